@@ -1,5 +1,7 @@
 """Influence and metrics."""
 
+import itertools
+
 import numpy as np
 
 from benchmarks import inputs
@@ -29,9 +31,10 @@ def concordance(rows: int) -> Job:
 def intervals(patients: int) -> Job:
     """Concordance and AUROC, each with its interval from 1,000 resamples."""
     duration, event, risk = inputs.survival(patients)
+    seeds = itertools.count()  # so that the resamples are never cached
 
     def run() -> object:
-        resampled = Bootstrap(patients, 1000, 0)
+        resampled = Bootstrap(patients, 1000, next(seeds))
         ranked = Survival(duration, event, resampled).concordance(risk)
         return ranked.low, Binary(event, resampled).auroc(risk).low
 

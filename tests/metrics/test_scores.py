@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from ehrstudy.metrics import Binary, Bootstrap, Survival
+from ehrstudy.metrics import Binary, Bootstrap, Survival, pairs
 
 HORIZON = 1.0
 
@@ -90,6 +90,32 @@ def test_concordance_of_a_subgroup():
         for rows in samples(c.bootstrap, c.subgroup)
     ]
     assert values(estimate) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("decimals", [1, 12])
+def test_first_order_resamples_of_concordance_agree_with_exact_ones(decimals, monkeypatch):
+    c = cohort(decimals, size=2 * pairs.EXACT_ROWS, resamples=300)
+    outcome = Survival(c.duration, c.event, c.bootstrap).where(c.subgroup)
+    rival = c.risk + np.random.default_rng(0).normal(0, 0.05, len(c.risk))
+
+    def scores():
+        own = outcome.concordance(c.risk)
+        return own, own - outcome.concordance(rival)
+
+    found = scores()
+    monkeypatch.setattr(pairs, "EXACT_ROWS", len(c.risk))
+    for estimate, exact in zip(found, scores(), strict=True):
+        assert estimate.value == pytest.approx(exact.value, abs=1e-12)
+        assert (
+            0 < np.std(np.subtract(values(estimate), values(exact))) < 0.2 * np.std(values(exact))
+        )
+        assert np.std(values(estimate)) == pytest.approx(np.std(values(exact)), rel=0.02)
+
+
+def test_a_perfect_ranking_of_many_patients_is_perfect_in_every_resample():
+    times = np.arange(2.0 * pairs.EXACT_ROWS)
+    outcome = Survival(times, times % 3 == 0, Bootstrap(len(times), 20))
+    assert set(values(outcome.concordance(-times))) == {1}
 
 
 def test_observed_risk_is_kaplan_meier():

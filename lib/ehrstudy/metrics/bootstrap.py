@@ -19,7 +19,7 @@ from ehrstudy.metrics.estimate import Estimate
 Statistic = Callable[[np.ndarray], np.ndarray]
 """Maps patient weights (patients, resamples) to one value a resample."""
 
-_BLOCK = 64  # resamples scored at once
+_BLOCK = 2**19  # weights that are scored at once, and stay in cache
 
 
 class Bootstrap:
@@ -91,4 +91,5 @@ def _draw(patients: int, resamples: int, seed: int) -> list[np.ndarray]:
     counts = np.empty((resamples, patients), np.uint8)
     for row in counts:
         row[:] = np.bincount(rng.integers(patients, size=patients), minlength=patients)
-    return [counts[start : start + _BLOCK].T.copy() for start in range(0, resamples, _BLOCK)]
+    size = max(8, _BLOCK // max(patients, 1))
+    return [counts[start : start + size].T.copy() for start in range(0, resamples, size)]

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from ehrprep.errors import Unsupported
 from ehrstudy.metrics.bootstrap import Bootstrap, Statistic
 from ehrstudy.metrics.outcomes import NO_EVENTS, flags, numbers
+
+EXACT_ROWS = 1000
+"""Beyond this many rows, resamples are scored to first order, which moves a width by about 1%."""
 
 
 class Pairs(NamedTuple):
@@ -65,27 +67,57 @@ def weighted_concordance(
     bootstrap: Bootstrap, duration: np.ndarray, event: np.ndarray, risk: np.ndarray
 ) -> Statistic:
     """Concordance when each pair counts as the product of its two patients' weights."""
-    levels = []
-    for kind, order, events, start, stop in _ranges(duration, event, risk):
-        if not events.size:
-            continue
-        # Only the total weight between one range's end and the next matters.
-        cuts, ends = np.unique([start, stop], return_inverse=True)
-        members = bootstrap.patient[order[cuts[0] : cuts[-1]]]
-        between = sparse.csr_array(
-            (np.ones(len(members), np.float32), members, np.append(0, cuts - cuts[0])),
-            shape=(len(cuts), bootstrap.size),
-        )
-        levels.append((kind, between, bootstrap.patient[events], *ends.reshape(2, -1)))
+    count = _every_pair if len(duration) <= EXACT_ROWS else _first_order
+    pairs = count(bootstrap, _ranges(duration, event, risk))
 
     def statistic(weights: np.ndarray) -> np.ndarray:
-        counts = {kind: np.zeros(weights.shape[1]) for kind in Pairs._fields}
-        for kind, between, patient, start, stop in levels:
-            before = np.cumsum(between @ weights, axis=0, dtype=np.float64)
-            counts[kind] += np.einsum("er,er->r", before[stop] - before[start], weights[patient])
-        return (counts["concordant"] + counts["tied"] / 2) / counts["comparable"]
+        right, wrong = pairs(weights)
+        return right / (right + wrong)
 
     return statistic
+
+
+def _every_pair(bootstrap: Bootstrap, found: Iterator[_Ranges]) -> Statistic:
+    """The weight of the pairs that are ranked rightly and wrongly, from a table of them all."""
+    size = len(bootstrap.patient)
+    counts = {kind: np.zeros((size, size), np.int8) for kind in Pairs._fields}
+    for kind, order, events, start, stop in found:
+        position = np.argsort(order)
+        counts[kind][events] += (start[:, None] <= position) & (position < stop[:, None])
+    earlier = counts["comparable"].any(axis=1)
+    table = _right_and_wrong({kind: each[earlier] for kind, each in counts.items()})
+
+    def pairs(weights: np.ndarray) -> np.ndarray:
+        by_row = weights[bootstrap.patient]
+        return (table @ by_row * by_row[earlier]).sum(axis=1)
+
+    return pairs
+
+
+def _first_order(bootstrap: Bootstrap, found: Iterator[_Ranges]) -> Statistic:
+    """`_every_pair` to first order in the weights, at a cost that is linear in the patients.
+
+    Each kind of pair grows by the mean weight of its earlier members times that of its later ones.
+    """
+    size = len(bootstrap.patient)
+    counts = {kind: np.zeros((2, size)) for kind in Pairs._fields}  # as earlier, as later member
+    for kind, order, events, start, stop in found:
+        counts[kind][0, events] += stop - start
+        edges = np.bincount(start, minlength=size + 1) - np.bincount(stop, minlength=size + 1)
+        counts[kind][1, order] += np.cumsum(edges[:-1])
+    totals = bootstrap.totals(*_right_and_wrong(counts).reshape(4, size))
+    unweighted = np.maximum(totals[::2].sum(axis=1, keepdims=True), 0.5)  # none stays none
+
+    def pairs(weights: np.ndarray) -> np.ndarray:
+        sums = totals @ weights
+        return sums[::2] * sums[1::2] / unweighted
+
+    return pairs
+
+
+def _right_and_wrong(counts: dict[str, np.ndarray]) -> np.ndarray:
+    right = counts["concordant"] + counts["tied"] / 2
+    return np.stack([right, counts["comparable"] - right])
 
 
 def _ranges(duration: np.ndarray, event: np.ndarray, risk: np.ndarray) -> Iterator[_Ranges]:
