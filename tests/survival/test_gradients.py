@@ -13,7 +13,8 @@ SEED = tf.constant([1, 2])
 
 
 @pytest.mark.parametrize("history", [True, False])
-def test_a_batch_equals_the_dense_snapshot(months, small, history):
+def test_a_batch_equals_the_dense_snapshot(months, small, history, monkeypatch):
+    monkeypatch.setattr(inputs, "_TABLE", 7 * len(months.codes))  # several pieces
     rows = np.random.default_rng(0).choice(len(months.age), 60)
     names = months.variables.name, months.codes.name
     data = as_tensors(inputs.arrays(months, rows, small.but(history=history), *names))

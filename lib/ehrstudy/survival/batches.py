@@ -72,16 +72,17 @@ def gather(data: Tensors, rows: tf.Tensor, variables: int) -> Covariates:
     ``variables`` counts the measured variables. Nothing here reads an outcome.
     """
     flat = tf.reshape(rows, [-1])
-    entry, entry_row = _entries(data, "value", flat)
-    cell = entry_row * variables + tf.gather(data["variable"], entry)
+    entry, first_cell = _entries(data, "value", flat, variables)
+    cell = first_cell + tf.gather(data["variable"], entry)
     latest = tf.math.unsorted_segment_max(entry, cell, tf.size(flat) * variables)
     latest = tf.reshape(latest, (tf.shape(rows)[0], tf.shape(rows)[1], variables))
     observed = tf.cast(latest >= 0, tf.float32)
     latest = tf.maximum(latest, 0)
     age, male, month = (tf.gather(data[name], rows)[..., None] for name in ("age", "male", "month"))
-    staleness = tf.cast(month - tf.gather(data["measured"], latest), tf.float32) / 12
+    value, measured = tf.unstack(tf.gather(data["reading"], latest), axis=-1)
+    staleness = (tf.cast(month, tf.float32) - measured) * (1 / 12)
     return Covariates(
-        values=tf.concat([age, tf.gather(data["value"], latest) * observed], -1),
+        values=tf.concat([age, value * observed], -1),
         observed=tf.concat([tf.ones_like(age), observed], -1),
         staleness=tf.concat([tf.zeros_like(age), staleness * observed], -1),
         male=male,
@@ -94,11 +95,14 @@ def gather_codes(data: Tensors, rows: tf.Tensor) -> Codes:
     return Codes(tf.gather(data["code"], entry), row, tf.shape(rows))
 
 
-def _entries(data: Tensors, name: str, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The positions of the rows' entries in a long array, and the row of each."""
+def _entries(
+    data: Tensors, name: str, rows: tf.Tensor, stride: int = 1
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The positions of the rows' entries in a long array, and the row of each times ``stride``."""
     begin, end = (tf.gather(data[f"{name}_{side}"], rows) for side in ("begin", "end"))
-    ranges = tf.ragged.range(begin, end, row_splits_dtype=tf.int32)
-    # A running count of where rows open is several times faster than ``value_rowids``.
-    size = tf.size(ranges.values)
-    opened = tf.math.unsorted_segment_sum(tf.ones_like(rows), ranges.row_splits[1:], size + 1)
-    return ranges.values, tf.cumsum(opened[:size])
+    # A second range, shifted by the row, is several times faster than ``value_rowids``.
+    shift = tf.range(tf.size(rows)) * stride
+    entry, shifted = (
+        tf.ragged.range(begin + by, end + by, row_splits_dtype=tf.int32).values for by in (0, shift)
+    )
+    return entry, shifted - entry

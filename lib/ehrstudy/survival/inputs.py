@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ehrprep import ragged
-from ehrprep.rows import PIECE, Entries, Months
+from ehrprep.rows import Entries, Months
 from ehrstudy.survival.config import Config
 
 AGE_CENTRE, AGE_SPREAD = 55.0, 15.0  # years
+_TABLE = 2**20  # cells of a table of patients by codes that stays in cache
 
 
 def rows_of(months: Months, patients: np.ndarray) -> np.ndarray:
@@ -23,7 +24,8 @@ def arrays(
     """The covariates of ``rows``, for a model of the named ``variables`` and ``codes``.
 
     Observations stay in long arrays, in which row i owns ``value_begin[i]:value_end[i]`` and
-    ``code_begin[i]:code_end[i]``. Those of other names or data types are left out.
+    ``code_begin[i]:code_end[i]``. A ``reading`` is a value and its month. Observations of other
+    names or data types are left out.
     """
     data = {
         "age": (months.age[rows] - AGE_CENTRE) / AGE_SPREAD,
@@ -42,7 +44,7 @@ def arrays(
         lengths = np.diff(entries.first, append=len(entries.column))
         keep = np.repeat(wanted, lengths) & (number >= 0)[entries.column]
         if name == "code" and config.history:
-            _drop_repeats(entries, lengths, keep)
+            _drop_repeats(entries, lengths, keep, len(table))
         before = np.zeros(len(keep) + 1, np.int32)
         np.cumsum(keep, out=before[1:])
         begin = entries.first[patient] if config.history else entries.start[rows]
@@ -52,12 +54,10 @@ def arrays(
             data["code"] = column
         else:
             # A spare entry gives unobserved variables something to read, even in an empty array.
-            parts = {
-                "variable": column,
-                "value": entries.value[keep],
-                "measured": entries.month[keep],
-            }
-            data |= {key: np.pad(part, (0, 1)) for key, part in parts.items()}
+            data["variable"] = np.pad(column, (0, 1))
+            data["reading"] = reading = np.zeros((len(column) + 1, 2), np.float32)
+            reading[:-1, 0] = entries.value[keep]
+            reading[:-1, 1] = entries.month[keep]
     return data
 
 
@@ -74,10 +74,14 @@ def code_weights(codes: pd.DataFrame, config: Config) -> np.ndarray:
     return weights if len(weights) else np.zeros(1, np.float32)
 
 
-def _drop_repeats(entries: Entries, lengths: np.ndarray, keep: np.ndarray) -> None:
+def _drop_repeats(entries: Entries, lengths: np.ndarray, keep: np.ndarray, codes: int) -> None:
     """Unmark all but a patient's first record of each code, so a history lists a code once."""
-    for piece in ragged.pieces(lengths, PIECE):
-        begin, owner = entries.first[piece.start], ragged.owners(lengths[piece])
-        kept = np.flatnonzero(keep[begin : begin + len(owner)])
-        pairs = (owner[kept].astype(np.int64) << 32) + entries.column[begin + kept]
-        keep[begin + kept[pd.Index(pairs).duplicated()]] = False
+    patients = max(1, _TABLE // max(codes, 1))
+    first_record = np.empty(patients * codes, np.int32)  # by patient of a piece, and code
+    for start in range(0, len(lengths), patients):
+        begin, owner = entries.first[start], ragged.owners(lengths[start : start + patients])
+        kept = np.flatnonzero(keep[begin : begin + len(owner)]).astype(np.int32)
+        cells = owner[kept] * codes + entries.column[begin + kept]
+        first_record[cells] = len(owner)
+        np.minimum.at(first_record, cells, kept)
+        keep[begin + kept] = first_record[cells] == kept
