@@ -144,9 +144,8 @@ study.table(tables.named(sizes.convert_dtypes()), "Test patients of each task.",
 # %%
 def recipe_for(of, model, level):
     cohort = of.windows
-    recipe = paper_level(model, level, cohort.length == 1, cohort.task).but(delta=delta)
-    if (model, level, cohort.task) == ("lr", "none", "intervention") and whole_stays[cohort.name]:
-        recipe = recipe.but(learning_rate=recipe.learning_rate / 10)
+    recipe = paper_level(model, level, cohort.length == 1, cohort.task, whole_stays[cohort.name])
+    recipe = recipe.but(delta=delta)
     return (recipe.at_level(clip, noise) if level == "high" else recipe).with_effort(effort)
 
 

@@ -127,16 +127,26 @@ _PAPER = {
     "hourly": (_SGD, (0.003, 0.03, 0.05)),
     "summary": (_SGD.but(summary=True), (0.1, 0.2, 0.3)),
     "intervention": (_SGD.but(epochs=5), (0.9, 0.9, 0.6)),
+    "whole stays": (_SGD.but(epochs=5), (0.09, 0.9, 0.6)),
     "grud": (_ADAM, (0.002, 0.007, 0.015)),
     "cnn": (_ADAM.but(model="cnn", epochs=2), (0.004, 0.009, 0.015)),
 }
 
 
 def paper_level(
-    model: Name, level: Level, summary: bool = False, task: str = "mortality"
+    model: Name,
+    level: Level,
+    summary: bool = False,
+    task: str = "mortality",
+    whole_stays: bool = False,
 ) -> Recipe:
-    """The paper's clip norm and noise at batches of 64, with a learning rate for that level."""
-    linear = "summary" if summary else "intervention" if task == "intervention" else "hourly"
+    """The paper's clip norm and noise at batches of 64, with a learning rate for that level.
+
+    With `whole_stays` a patient may have hundreds of intervention windows, whose unclipped
+    gradient needs shorter steps.
+    """
+    windows = "whole stays" if whole_stays else "intervention"
+    linear = "summary" if summary else windows if task == "intervention" else "hourly"
     recipe, rates = _PAPER[linear if model == "lr" else model]
     clip, noise = LEVELS[level]
     return recipe.but(learning_rate=rates[list(LEVELS).index(level)], clip=clip, noise=noise)
