@@ -11,6 +11,9 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 import tensorflow as tf
 
 tf.get_logger().setLevel("ERROR")
+# Once glibc has freed a block this large, it keeps the memory that each step frees and asks for
+# again, instead of handing it back to the system.
+bytes(30 * 2**20)
 
 __all__ = ["distributions", "start_xla", "tf"]
 

@@ -13,7 +13,7 @@ from ehrstudy.classifiers import Recipe
 from ehrstudy.classifiers.classifier import Inputs
 from ehrstudy.classifiers.stock import both_ways
 from ehrstudy.privacy import Ledger, Mechanism
-from ehrstudy.training import Layers, Model, Poisson, Schedule, as_tensors, train
+from ehrstudy.training import Layers, Model, Poisson, Schedule, as_tensors, loop, train
 from ehrstudy.training.layers import clipped_sum
 
 
@@ -78,6 +78,23 @@ def test_fast_path_equals_a_loop_over_patients(problem, starts):
     for clip in (0.1, 1.0, 5.0):
         found = one_step(*problem, starts, clip, 2.0)
         np.testing.assert_allclose(found, clip_and_sum(gradients, clip), atol=1e-5)
+
+
+@pytest.mark.parametrize("patients", [3, 41])
+def test_a_step_shared_between_two_cores_gives_the_same_sum(problem, patients, monkeypatch):
+    """With three patients one core has nothing to do, and with 41 the last chunk is short."""
+    monkeypatch.setattr(loop, "_WORK_FOR_TWO_CORES", 0)
+    starts = list(range(patients + 1))
+    expected = clip_and_sum(gradients_by_loop(*problem, starts), 1.0)
+    np.testing.assert_allclose(one_step(*problem, starts, 1.0), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, bool])
+def test_a_large_array_becomes_a_tensor_of_its_own(dtype):
+    array = np.random.default_rng(0).integers(2, size=(1500, 3001)).astype(dtype).T[::2]
+    expected, tensor = array.copy(), as_tensors({"x": array})["x"]
+    array[...] = 0
+    np.testing.assert_array_equal(tf.identity(tensor), expected)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

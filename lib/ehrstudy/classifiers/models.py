@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -104,9 +105,14 @@ class GRUD(Network):
     units: int = 64
 
     @property
+    def compiled(self) -> bool:
+        """Always: each hour is a few small operations."""
+        return True
+
+    @property
     def chunk(self) -> int:
-        """Large enough to outweigh the cost of starting each hour's small operations."""
-        return 128
+        """Few enough that a chunk stays in cache, and that a step's last wastes little."""
+        return 8
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         """Decay weights start above zero, because at zero the rectifier passes them no gradient."""
@@ -132,20 +138,19 @@ class GRUD(Network):
         def decay(rate: tf.Tensor) -> tf.Tensor:
             return tf.exp(-tf.nn.relu(rate))
 
-        value, mask, gap = tf.split(self._hours(data, rows), 3, -1)
-        kept = decay(gap * shared("value_decay") + shared("value_decay_bias"))
-        faded = value * mask + value * (1 - mask) * kept
-        gates = layers.dense("gates", faded, mask) + shared("gates_bias")
-        fades = decay(layers.dense("state_decay", gap) + shared("state_decay_bias"))
-        state = tf.zeros_like(fades[:, :, 0])
-        for gate, fade in zip(tf.unstack(gates, axis=2), tf.unstack(fades, axis=2), strict=True):
+        def hour(state: tf.Tensor, dense: Any, gate: tf.Tensor, fade: tf.Tensor) -> tf.Tensor:
             state = state * fade
             update, reset, new = tf.split(gate, 3, -1)
-            past_update, past_reset, past = tf.split(layers.dense("recurrent", state), 3, -1)
-            candidate = tf.tanh(tf.add_n([new, tf.sigmoid(tf.add_n([reset, past_reset])) * past]))
-            keep = tf.sigmoid(tf.add_n([update, past_update]))
-            state = tf.add_n([candidate, keep * (state - candidate)])
-        return state
+            past_update, past_reset, past = tf.split(dense(state), 3, -1)
+            candidate = tf.tanh(new + tf.sigmoid(reset + past_reset) * past)
+            return candidate + tf.sigmoid(update + past_update) * (state - candidate)
+
+        value, mask, gap = tf.split(self._hours(data, rows), 3, -1)
+        kept = decay(gap * shared("value_decay") + shared("value_decay_bias"))
+        faded = value * (mask + (1 - mask) * kept)
+        gates = layers.dense("gates", faded, mask) + shared("gates_bias")
+        fades = decay(layers.dense("state_decay", gap) + shared("state_decay_bias"))
+        return layers.recur("recurrent", hour, gates, fades)
 
 
 @dataclass(frozen=True)

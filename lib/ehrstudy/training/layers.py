@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ehrstudy.backend import tf
+from ehrstudy.training import recurrence
 
 Tensors = dict[str, tf.Tensor]
 
@@ -19,7 +20,7 @@ class Layers:
         self.weights = {name: tf.convert_to_tensor(value) for name, value in weights.items()}
 
     def dense(self, name: str, *inputs: tf.Tensor, gram: tf.Tensor | None = None) -> tf.Tensor:
-        """`inputs @ weight` over the last axis. It may be called often, as in a recurrence.
+        """`inputs @ weight` over the last axis. It may be called more than once.
 
         Several inputs stand side by side, and those that are plain data cost no backward pass.
         `gram`, if known, is each unit's exact `inputs @ inputs.T`, which spares a pass over them.
@@ -29,7 +30,8 @@ class Layers:
         blocks = tf.split(weight, widths) if len(inputs) > 1 else [weight]
         rows = [tf.reshape(part, (-1, part.shape[-1])) for part in inputs]
         outputs = tf.add_n([tf.matmul(a, b) for a, b in zip(rows, blocks, strict=True)])
-        return tf.reshape(outputs, [*_shape(inputs[0])[:-1], weight.shape[1]])
+        self._input(name, inputs, gram)
+        return self._output(name, tf.reshape(outputs, [*_shape(inputs[0])[:-1], weight.shape[1]]))
 
     def convolve(self, name: str, sequence: tf.Tensor) -> tf.Tensor:
         """A dense layer on every run of consecutive steps of (units, rows, steps, width).
@@ -41,6 +43,21 @@ class Layers:
         runs = np.arange(steps - span + 1)[:, None] + np.arange(span)
         unfolded = tf.gather(sequence, runs, axis=2)
         return self.dense(name, tf.reshape(unfolded, (units, rows, len(runs), span * width)))
+
+    def recur(self, name: str, cell: recurrence.Cell, *series: tf.Tensor) -> tf.Tensor:
+        """The last state of a recurrence from zero, over `series` of (units, rows, steps, width).
+
+        `cell(state, dense, *inputs)` gives the next state from one step of each series. It calls
+        `dense`, the product with the weight, once, and uses no other weight.
+        """
+        (units, rows, steps, _), (width, outputs) = _shape(series[0]), self.weights[name].shape
+        flat = [tf.reshape(x, (units * rows, steps, x.shape[-1])) for x in series]
+        probe = self._output(name, tf.zeros((units, rows, steps, outputs)))
+        last, read = recurrence.run(
+            cell, self.weights[name], flat, tf.reshape(probe, (units * rows, steps, outputs))
+        )
+        self._input(name, [tf.reshape(read, (units, rows, steps, width))])
+        return tf.reshape(last, (units, rows, width))
 
     def shared(self, name: str) -> tf.Tensor:
         """A weight for any other use, with a first axis that broadcasts against units.
@@ -57,6 +74,13 @@ class Layers:
         """The same weights with no gradient, for an optimisation inside the loss."""
         return Layers({name: tf.stop_gradient(value) for name, value in self.weights.items()})
 
+    def _input(self, name: str, parts: Sequence[tf.Tensor], gram: tf.Tensor | None = None) -> None:
+        """Called with what a weight multiplies."""
+
+    def _output(self, name: str, outputs: tf.Tensor) -> tf.Tensor:
+        """Called with a tensor that has the gradient of that product."""
+        return outputs
+
 
 class _Recorder(Layers):
     """Keeps each layer's inputs and outputs, from which patients' gradients can be read."""
@@ -64,17 +88,18 @@ class _Recorder(Layers):
     def __init__(self, weights: Tensors, units: Any, tape: tf.GradientTape) -> None:
         super().__init__(weights)
         self.units, self.tape = units, tape
-        self.inputs: dict[str, list[tuple[tf.Tensor, ...]]] = defaultdict(list)
+        self.inputs: dict[str, list[Sequence[tf.Tensor]]] = defaultdict(list)
         self.outputs: dict[str, list[tf.Tensor]] = defaultdict(list)
         self.copies: Tensors = {}
         self.grams: dict[str, tf.Tensor | None] = {}
 
-    def dense(self, name: str, *inputs: tf.Tensor, gram: tf.Tensor | None = None) -> tf.Tensor:
-        outputs = super().dense(name, *inputs)
-        self.tape.watch(outputs)
-        self.inputs[name].append(inputs)
-        self.outputs[name].append(outputs)
+    def _input(self, name: str, parts: Sequence[tf.Tensor], gram: tf.Tensor | None = None) -> None:
+        self.inputs[name].append(parts)
         self.grams[name] = gram if len(self.inputs[name]) == 1 else None
+
+    def _output(self, name: str, outputs: tf.Tensor) -> tf.Tensor:
+        self.tape.watch(outputs)
+        self.outputs[name].append(outputs)
         return outputs
 
     def convolve(self, name: str, sequence: tf.Tensor) -> tf.Tensor:
@@ -184,6 +209,8 @@ def _dense_square(parts: list[tf.Tensor], g: tf.Tensor, gram: tf.Tensor | None) 
 
 
 def _gram(x: tf.Tensor) -> tf.Tensor:
+    if x.shape.rank == 3 and x.shape[0] is not None:  # compiled, and XLA's batched product is slow
+        return tf.map_fn(_gram, x)
     return tf.matmul(x, x, transpose_b=True)
 
 

@@ -1,5 +1,6 @@
 """Training from start to finish: draw batches and noise, run the steps, charge the ledger."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ from ehrstudy.training.optimisers import Schedule
 from ehrstudy.training.sampling import Poisson, Rows, plan, standard_normal
 from ehrstudy.training.step import Block, State, Step, runner
 
-_CHUNKS_FOR_TWO_CORES = 8
-_BLOCK_NUMBERS = 2_000_000  # noise and row numbers that are drawn at a time
+_WORK_FOR_TWO_CORES = 900_000  # units times weights in a step
+_ALIGNMENT = 64  # bytes, of a tensor's memory
+_BLOCK_NUMBERS = 1_000_000  # noise and row numbers that are drawn at a time
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,14 @@ def train(
                 "stopping early would read patients outside the accountant."
             )
         rng = ledger.charge_training(mechanism, sampler.rate, schedule.steps)
+    size = sum(weight.shape[0] for weight in weights.values())
     step = Step(
         model,
         tuple((name, np.shape(initial[name])) for name in weights),
         schedule.optimiser,
         clipped=mechanism is not None,
         quantile=mechanism.quantile if mechanism else None,
-        large=sampler.batch >= _CHUNKS_FOR_TWO_CORES * model.chunk,
+        large=sampler.batch * size >= _WORK_FOR_TWO_CORES,
         single_rows=sampler.single_rows,
         whole_batch=sampler.batch if isinstance(sampler, Rows) else None,
     )
@@ -75,12 +78,13 @@ def train(
     state = State(weights, slots, weights if schedule.average else {}, clip)
     tensors = as_tensors(data)
 
-    width = sum(w.shape[0] for w in weights.values()) + 1 if mechanism else 0
+    width = size + 1 if mechanism else 0
     longest = max(1, int(_BLOCK_NUMBERS // (width + 8 * sampler.batch)))
-    between_checks = -(-schedule.steps // schedule.checks) if monitor else schedule.steps
-    best, history, done = None, [], 0
+    between_checks = math.ceil(schedule.steps / schedule.checks) if monitor else schedule.steps
+    best, history, done, run = None, [], 0, None
     for block in _ahead(_blocks(step, sampler, schedule, rng, width, longest, between_checks)):
-        state = runner(step, state, tensors, settings, block)
+        run = run or runner(step, state, tensors, settings, block)
+        state = run(state, tensors, settings, block)
         done += int(block.steps)
         if monitor and (done % between_checks == 0 or done == schedule.steps):
             history.append((done, float(monitor(_result(step, state)))))
@@ -94,8 +98,20 @@ def train(
 
 def as_tensors(data: Mapping[str, Any]) -> Tensors:
     """Arrays and numbers as tensors, with floats as float32."""
-    tensors = {name: tf.convert_to_tensor(value) for name, value in data.items()}
+    tensors = {name: _tensor(value) for name, value in data.items()}
     return {k: tf.cast(v, tf.float32) if v.dtype.is_floating else v for k, v in tensors.items()}
+
+
+def _tensor(value: Any) -> tf.Tensor:
+    """A large array is copied once, where TensorFlow would copy it twice, and into memory from
+    NumPy, whose huge pages make it quicker to read at random."""
+    if not isinstance(value, np.ndarray) or value.nbytes < 2**21 or value.dtype == bool:
+        return tf.convert_to_tensor(value)
+    memory = np.empty(value.nbytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    aligned = memory[start : start + value.nbytes].view(value.dtype).reshape(value.shape)
+    aligned[...] = value
+    return tf.experimental.dlpack.from_dlpack(aligned.__dlpack__())
 
 
 def _result(step: Step, state: State) -> Weights:
@@ -115,18 +131,19 @@ def _blocks(
     table = schedule.table()
     size = min(longest, between_checks)
     chunk = step.fixed_chunk or step.model.chunk
+    room = int(1.25 * size * sampler.batch)
     noise = np.random.default_rng(rng.integers(2**63, size=4))  # the same for any cohort size
     done = 0
     while done < schedule.steps:
         steps = min(size, between_checks - done % between_checks, schedule.steps - done)
         block = Block(
-            plan(sampler.draw(rng, size), size, chunk, exact=step.fixed_chunk is not None),
+            plan(sampler.draw(rng, steps), size, chunk, step.fixed_chunk is not None, room),
             np.int32(steps),
             np.resize(table[done : done + steps], (size, 2)),
             rng.integers(2**31, size=size, dtype=np.int32),
             standard_normal(noise, size, width),
         )
-        yield tf.nest.map_structure(tf.convert_to_tensor, block)
+        yield tf.nest.map_structure(_tensor, block)
         done += steps
 
 

@@ -87,11 +87,12 @@ class Plan(NamedTuple):
     steps: np.ndarray
 
 
-def plan(batches: Batches, steps: int, chunk: int, exact: bool) -> Plan:
+def plan(batches: Batches, steps: int, chunk: int, exact: bool, room: int = 0) -> Plan:
     """Cut each step into chunks of about `chunk` rows, never dividing a patient.
 
     With `exact`, every chunk but a step's last has exactly `chunk` rows. Otherwise a step is cut
-    evenly, into an even number of chunks so that two cores finish together.
+    evenly, into an even number of chunks so that two cores finish together. The arrays have
+    `room` for at least that many units.
     """
     step, first, count = batches
     if count.max(initial=0) > 1:  # patients of like length share a chunk, to pad less
@@ -104,7 +105,7 @@ def plan(batches: Batches, steps: int, chunk: int, exact: bool) -> Plan:
     opens = np.flatnonzero(np.diff(step, prepend=-1) | np.diff(piece, prepend=-1))
     arrays = first, count, np.append(opens, len(step))
     # Lengths are rounded up, so that XLA meets few shapes and a chunk may read past the end.
-    length = 1 << (len(step) + chunk).bit_length()
+    length = 1 << (max(len(step), room) + chunk).bit_length()
     padded = [np.pad(array, (0, length - len(array))).astype(np.int32) for array in arrays]
     bounds = np.searchsorted(step[opens], np.arange(steps + 1)).astype(np.int32)
     return Plan(padded[0], padded[1], padded[2], bounds)

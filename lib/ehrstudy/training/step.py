@@ -146,7 +146,7 @@ class Step:
         prior = gradient_sum(lambda layers: self.model.penalty(layers.weights, data), state.weights)
         weights, slots = {}, {}
         for name, weight in state.weights.items():
-            gradient = total[name] / settings["batch"] + prior[name]
+            gradient = total[name] * (1 / settings["batch"]) + prior[name]
             weights[name], slots[name] = optimisers.update(
                 self.optimiser,
                 weight,
@@ -159,17 +159,15 @@ class Step:
         return State(weights, slots, mean, clip)
 
 
-def runner(step: Step, state: State, data: Tensors, settings: Tensors, block: Block) -> State:
-    """Run a block of steps. The graph is traced once for cohorts and batches of any size."""
+def runner(step: Step, state: State, data: Tensors, settings: Tensors, block: Block) -> Any:
+    """The graph that runs a block of steps, traced once for cohorts and batches of any size."""
 
     def spec(tensor: tf.Tensor) -> tf.TensorSpec:
         return tf.TensorSpec([None, *tensor.shape[1:]] if tensor.shape.rank else [], tensor.dtype)
 
     loose = tf.nest.map_structure(spec, (data, block))
     tight = tf.nest.map_structure(tf.TensorSpec.from_tensor, (state, settings))
-    return _graph(step).get_concrete_function(tight[0], loose[0], tight[1], loose[1])(
-        state, data, settings, block
-    )
+    return _graph(step).get_concrete_function(tight[0], loose[0], tight[1], loose[1])
 
 
 @lru_cache(maxsize=64)
@@ -185,7 +183,8 @@ def _graph(step: Step) -> Any:
             schedule, draws = tf.gather(block.schedule, index), tf.gather(block.draws, index)
             return index + 1, apply(state, constants, settings, total, votes, schedule, draws)
 
+        # The next steps' rows, which need no weights, are gathered while this one's are used.
         start = (tf.constant(0), state)
-        return tf.while_loop(lambda i, _: i < block.steps, advance, start, parallel_iterations=1)[1]
+        return tf.while_loop(lambda i, _: i < block.steps, advance, start, parallel_iterations=3)[1]
 
     return tf.function(run, jit_compile=step.compiled and not step.halved, autograph=False)
