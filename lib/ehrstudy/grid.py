@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import joblib
 from threadpoolctl import threadpool_limits
@@ -48,8 +48,8 @@ class Workers:
             return
         check_scheduler(self.scheduler, self.sensitive)
         with _connect(self.scheduler) as client:
-            for worker in client.nthreads():  # a scheduler on this machine may have remote workers
-                check_scheduler(worker, self.sensitive)
+            if self.sensitive:
+                _check_cluster(client)
             with joblib.parallel_config(backend="dask"):
                 yield joblib.Parallel(-1, **options)
 
@@ -57,24 +57,46 @@ class Workers:
 def check_scheduler(address: str, sensitive: bool) -> None:
     """Refuse to send a user's records off this machine in the clear. Nothing is contacted."""
     try:
-        parts = urlsplit(address if "://" in address else f"tcp://{address}")
+        parts = _parts(address)
         valid = parts.hostname and parts.port and "@" not in parts.netloc
     except ValueError:
         valid = False
     if not valid:
         raise StudyError(f"{address!r} is not a scheduler address such as tls://HOST:8786.")
-    if sensitive and parts.scheme != "tls" and not _is_loopback(str(parts.hostname)):
+    if sensitive and _exposed(address):
         raise StudyError(
             f"Workers see patient data, and {address} is neither on this machine nor encrypted. "
             "Use a tls:// address, with the certificates in Dask's configuration."
         )
 
 
-def _is_loopback(host: str) -> bool:
+def _check_cluster(client: Any) -> None:
+    """A scheduler on this machine may have remote workers, or let them join during a grid."""
+    listening = client.run_on_scheduler(
+        lambda dask_scheduler: [each.listen_address for each in dask_scheduler.listeners]
+    )
+    for address in listening:
+        if _exposed(address):
+            raise StudyError(
+                f"Workers see patient data, and the scheduler lets any machine join at {address} "
+                "without encryption. Start it with --host 127.0.0.1, or with TLS."
+            )
+    for worker in client.nthreads():
+        check_scheduler(worker, sensitive=True)
+
+
+def _parts(address: str) -> SplitResult:
+    return urlsplit(address if "://" in address else f"tcp://{address}")
+
+
+def _exposed(address: str) -> bool:
+    """Whether what goes to ``address`` may cross a network in the clear."""
+    parts = _parts(address)
     try:
-        return ipaddress.ip_address(host).is_loopback
+        local = ipaddress.ip_address(str(parts.hostname)).is_loopback
     except ValueError:
-        return host == "localhost"
+        local = parts.hostname == "localhost"
+    return parts.scheme != "tls" and not local
 
 
 def _connect(address: str) -> Any:

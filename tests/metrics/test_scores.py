@@ -94,7 +94,7 @@ def test_concordance_of_a_subgroup():
 
 @pytest.mark.parametrize("decimals", [1, 12])
 def test_first_order_resamples_of_concordance_agree_with_exact_ones(decimals, monkeypatch):
-    c = cohort(decimals, size=2 * pairs.EXACT_ROWS, resamples=300)
+    c = cohort(decimals, size=4 * pairs.EXACT_PATIENTS, resamples=300)
     outcome = Survival(c.duration, c.event, c.bootstrap).where(c.subgroup)
     rival = c.risk + np.random.default_rng(0).normal(0, 0.05, len(c.risk))
 
@@ -103,7 +103,7 @@ def test_first_order_resamples_of_concordance_agree_with_exact_ones(decimals, mo
         return own, own - outcome.concordance(rival)
 
     found = scores()
-    monkeypatch.setattr(pairs, "EXACT_ROWS", len(c.risk))
+    monkeypatch.setattr(pairs, "EXACT_PATIENTS", len(c.risk))
     for estimate, exact in zip(found, scores(), strict=True):
         assert estimate.value == pytest.approx(exact.value, abs=1e-12)
         assert (
@@ -113,7 +113,7 @@ def test_first_order_resamples_of_concordance_agree_with_exact_ones(decimals, mo
 
 
 def test_a_perfect_ranking_of_many_patients_is_perfect_in_every_resample():
-    times = np.arange(2.0 * pairs.EXACT_ROWS)
+    times = np.arange(2.0 * pairs.EXACT_PATIENTS)
     outcome = Survival(times, times % 3 == 0, Bootstrap(len(times), 20))
     assert set(values(outcome.concordance(-times))) == {1}
 

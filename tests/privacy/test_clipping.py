@@ -89,7 +89,7 @@ def test_a_step_shared_between_two_cores_gives_the_same_sum(problem, patients, m
     np.testing.assert_allclose(one_step(*problem, starts, 1.0), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, bool])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, ">f4", bool])
 def test_a_large_array_becomes_a_tensor_of_its_own(dtype):
     array = np.random.default_rng(0).integers(2, size=(1500, 3001)).astype(dtype).T[::2]
     expected, tensor = array.copy(), as_tensors({"x": array})["x"]

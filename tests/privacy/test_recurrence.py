@@ -50,3 +50,12 @@ def test_a_cell_must_use_its_weight_once(calls):
 
     with pytest.raises(ValueError, match="exactly once"):
         Layers({"w": tf.eye(2)}).recur("w", cell, tf.ones((1, 1, 3, 2)))
+
+
+def test_a_weight_may_have_fewer_outputs_than_inputs():
+    layers, series = {"w": tf.constant([[0.5], [-2.0]])}, tf.ones((2, 1, 3, 2))
+    found, expected = (
+        kind(layers).recur("w", lambda state, dense, x: x + dense(state), series)
+        for kind in (Layers, Unrolled)
+    )
+    np.testing.assert_allclose(found, expected)

@@ -73,9 +73,9 @@ class Logistic(Network):
     """Logistic regression on the flattened window."""
 
     @property
-    def compiled(self) -> bool:
-        """Always: a step is a few small operations."""
-        return True
+    def compiled_chunk(self) -> int:
+        """A step is a few small operations, which gain from XLA."""
+        return self.chunk
 
     @property
     def chunk(self) -> int:
@@ -105,12 +105,12 @@ class GRUD(Network):
     units: int = 64
 
     @property
-    def compiled(self) -> bool:
-        """Always: each hour is a few small operations."""
-        return True
+    def chunk(self) -> int:
+        """Large enough to outweigh the cost of starting each hour's small operations."""
+        return 128
 
     @property
-    def chunk(self) -> int:
+    def compiled_chunk(self) -> int:
         """Few enough that a chunk stays in cache, and that a step's last wastes little."""
         return 8
 

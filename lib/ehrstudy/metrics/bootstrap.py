@@ -91,5 +91,5 @@ def _draw(patients: int, resamples: int, seed: int) -> list[np.ndarray]:
     counts = np.empty((resamples, patients), np.uint8)
     for row in counts:
         row[:] = np.bincount(rng.integers(patients, size=patients), minlength=patients)
-    size = max(8, _BLOCK // max(patients, 1))
+    size = np.clip(_BLOCK // max(patients, 1), 8, 64)
     return [counts[start : start + size].T.copy() for start in range(0, resamples, size)]

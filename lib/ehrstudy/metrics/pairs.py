@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from ehrprep.errors import Unsupported
 from ehrstudy.metrics.bootstrap import Bootstrap, Statistic
 from ehrstudy.metrics.outcomes import NO_EVENTS, flags, numbers
 
-EXACT_ROWS = 1000
-"""Beyond this many rows, resamples are scored to first order, which moves a width by about 1%."""
+EXACT_PATIENTS = 1000
+"""Beyond this many, resamples are scored to first order, which narrows an interval by 2% or so."""
 
 
 class Pairs(NamedTuple):
@@ -67,7 +68,7 @@ def weighted_concordance(
     bootstrap: Bootstrap, duration: np.ndarray, event: np.ndarray, risk: np.ndarray
 ) -> Statistic:
     """Concordance when each pair counts as the product of its two patients' weights."""
-    count = _every_pair if len(duration) <= EXACT_ROWS else _first_order
+    count = _every_pair if bootstrap.count() <= EXACT_PATIENTS else _first_order
     pairs = count(bootstrap, _ranges(duration, event, risk))
 
     def statistic(weights: np.ndarray) -> np.ndarray:
@@ -78,18 +79,26 @@ def weighted_concordance(
 
 
 def _every_pair(bootstrap: Bootstrap, found: Iterator[_Ranges]) -> Statistic:
-    """The weight of the pairs that are ranked rightly and wrongly, from a table of them all."""
-    size = len(bootstrap.patient)
-    counts = {kind: np.zeros((size, size), np.int8) for kind in Pairs._fields}
+    """The weight of the pairs that are ranked rightly, and of those ranked wrongly."""
+    levels = []
     for kind, order, events, start, stop in found:
-        position = np.argsort(order)
-        counts[kind][events] += (start[:, None] <= position) & (position < stop[:, None])
-    earlier = counts["comparable"].any(axis=1)
-    table = _right_and_wrong({kind: each[earlier] for kind, each in counts.items()})
+        if not events.size:
+            continue
+        # Only the total weight between one range's end and the next matters.
+        cuts, ends = np.unique([start, stop], return_inverse=True)
+        members = bootstrap.patient[order[cuts[0] : cuts[-1]]]
+        between = sparse.csr_array(
+            (np.ones(len(members), np.float32), members, np.append(0, cuts - cuts[0])),
+            shape=(len(cuts), bootstrap.size),
+        )
+        levels.append((kind, between, bootstrap.patient[events], *ends.reshape(2, -1)))
 
     def pairs(weights: np.ndarray) -> np.ndarray:
-        by_row = weights[bootstrap.patient]
-        return (table @ by_row * by_row[earlier]).sum(axis=1)
+        counts = {kind: np.zeros(weights.shape[1]) for kind in Pairs._fields}
+        for kind, between, patient, start, stop in levels:
+            before = np.cumsum(between @ weights, axis=0, dtype=np.float64)
+            counts[kind] += np.einsum("er,er->r", before[stop] - before[start], weights[patient])
+        return _right_and_wrong(counts)
 
     return pairs
 

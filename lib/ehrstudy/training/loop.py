@@ -18,6 +18,7 @@ from ehrstudy.training.sampling import Poisson, Rows, plan, standard_normal
 from ehrstudy.training.step import Block, State, Step, runner
 
 _WORK_FOR_TWO_CORES = 900_000  # units times weights in a step
+_NUMBERS = (np.float32, np.float64, np.int32, np.int64)
 _ALIGNMENT = 64  # bytes, of a tensor's memory
 _BLOCK_NUMBERS = 1_000_000  # noise and row numbers that are drawn at a time
 
@@ -105,7 +106,7 @@ def as_tensors(data: Mapping[str, Any]) -> Tensors:
 def _tensor(value: Any) -> tf.Tensor:
     """A large array is copied once, where TensorFlow would copy it twice, and into memory from
     NumPy, whose huge pages make it quicker to read at random."""
-    if not isinstance(value, np.ndarray) or value.nbytes < 2**21 or value.dtype == bool:
+    if not isinstance(value, np.ndarray) or value.nbytes < 2**21 or value.dtype not in _NUMBERS:
         return tf.convert_to_tensor(value)
     memory = np.empty(value.nbytes + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT

@@ -18,14 +18,14 @@ class Model(ABC):
     """
 
     @property
-    def compiled(self) -> bool:
-        """Whether to compile with XLA, which is done only where every unit has a single row."""
-        return False
-
-    @property
     def chunk(self) -> int:
         """Rows processed at a time. It changes the speed, never the mechanism."""
         return 256
+
+    @property
+    def compiled_chunk(self) -> int | None:
+        """If set, XLA compiles chunks of this many rows wherever every unit has a single row."""
+        return None
 
     @abstractmethod
     def initial_weights(self, rng: np.random.Generator) -> Weights:

@@ -37,7 +37,7 @@ def run(
                 raise ValueError("A recurrent cell must call `dense` exactly once.")
             return following, (state, *seen)
 
-        start = tf.zeros_like(tf.gather(probe, 0, axis=1)[:, :width])
+        start = tf.zeros((probe.shape[0] or tf.shape(probe)[0], width))
         last, (states, read, products) = _loop(forward, start, steps, [width, *weight.shape])
         read = _by_sequence(read)
 

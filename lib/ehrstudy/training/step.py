@@ -42,14 +42,14 @@ class Step:
     optimiser: optimisers.Optimiser
     clipped: bool
     quantile: float | None  # of the gradient norms, where the clip norm tracks one
-    large: bool  # whether a step has enough chunks to be worth a second core
+    large: bool  # whether a step has enough work to be worth a second core
     single_rows: bool
     whole_batch: int | None  # the batch size, where every step is one chunk of that size
 
     @property
     def compiled(self) -> bool:
         """Whether the chunks run under XLA, which needs shapes that never change."""
-        return self.model.compiled and self.single_rows
+        return self.model.compiled_chunk is not None and self.single_rows
 
     @property
     def halved(self) -> bool:
@@ -59,7 +59,7 @@ class Step:
     @property
     def fixed_chunk(self) -> int | None:
         """The number of units in every chunk, where that is a constant."""
-        return self.whole_batch or (self.model.chunk if self.compiled else None)
+        return self.whole_batch or (self.model.compiled_chunk if self.compiled else None)
 
     def shaped(self, vectors: Tensors) -> Tensors:
         """Weights in the shapes that the model gave them."""
