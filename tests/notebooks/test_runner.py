@@ -71,8 +71,13 @@ def test_a_cell_that_raises_fails_the_run_and_shows_no_value(tmp_path, python):
 
 
 def test_a_killed_run_resumes_where_it_stopped(tmp_path, python):
-    arguments = ["ehrstudy", "run", "--only", "fits", "--no-book"]
-    for point, finished in [("fit1", ["0"]), ("report", ["0", "1", "2"])]:
+    """Kills fall within the writing of a fit, a page and the results, a fit, and the rendering."""
+    arguments = ["ehrstudy", "run", "--only", "fits"]
+    every = ["0", "0", "1", "2"]  # the first fit is made again, as it was only half written
+    points = {"cache": every[:1], "fit1": every[:2]}
+    for point, finished in (
+        points | dict.fromkeys(["report", "pages", "book", "quick"], every)
+    ).items():
         switch = tmp_path / f"pause-{point}"
         switch.touch()
         process = psutil.Popen([sys.executable, "-m", *arguments])
@@ -87,7 +92,9 @@ def test_a_killed_run_resumes_where_it_stopped(tmp_path, python):
         assert fitted(tmp_path) == finished
         assert not (tmp_path / "runs/quick/results.csv").exists()
     assert python(*arguments).returncode == 0
-    assert fitted(tmp_path) == ["0", "1", "2"]
+    assert fitted(tmp_path) == every
+    assert not list((tmp_path / "runs").rglob("*.partial"))
+    assert (tmp_path / "runs/quick/book/notebooks/fits.html").exists()
     found = results.read(tmp_path / "runs/quick/results.csv")
     assert found.query("chapter == 'fits'").value.tolist() == [0.5, 0.625, 0.75]
 

@@ -23,8 +23,8 @@ class Counter(Model):
     xla: bool = False
 
     @property
-    def compiled(self):
-        return self.xla
+    def compiled_chunk(self):
+        return self.chunk if self.xla else None
 
     @property
     def chunk(self):

@@ -4,20 +4,27 @@ import subprocess
 import sys
 import time
 
+import dask
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, Security
 
+from ehrprep import months, sources, tasks
+from ehrstudy import classifiers
 from ehrstudy.errors import StudyError
 from ehrstudy.grid import check_scheduler
+from ehrstudy.survival import fitting
+from ehrstudy.survival.config import DEFAULT
 
 
 @pytest.fixture
-def scheduler(toy, tmp_path):
+def scheduler(toy, tmp_path, request, monkeypatch):
     """The address of a `dask scheduler` on loopback, which has one `dask worker`."""
-    contact = tmp_path / "scheduler.json"
+    contact, protocol = tmp_path / "scheduler.json", getattr(request, "param", "tcp")
     options = ["--host", "127.0.0.1", "--scheduler-file", str(contact), "--no-dashboard"]
-    options += ["--dashboard-address", "127.0.0.1:0"]
+    options += ["--dashboard-address", "127.0.0.1:0", "--protocol", protocol]
+    settings = certificates(tmp_path) if protocol == "tls" else {}
+    monkeypatch.setenv("DASK_INTERNAL_INHERIT_CONFIG", dask.config.serialize(settings))
     roles = (["scheduler", "--port", "0"], ["worker", "--no-nanny", "--nthreads", "2"])
     processes = [
         subprocess.Popen([sys.executable, "-m", "dask", *role, *options], cwd=tmp_path)
@@ -28,13 +35,24 @@ def scheduler(toy, tmp_path):
             assert processes[0].poll() is None
             time.sleep(0.1)
         address = json.loads(contact.read_text())["address"]
-        with Client(address) as client:
-            client.wait_for_workers(1, timeout=120)
-        yield address, processes[1].pid
+        with dask.config.set(dask.config.merge(dask.config.config, settings)):
+            with Client(address) as client:
+                client.wait_for_workers(1, timeout=120)
+            yield address, processes[1].pid
     finally:
         for process in processes:
             process.kill()
             process.wait()
+
+
+def certificates(folder):
+    """Dask's configuration, with one self-signed certificate for every role."""
+    security, key, certificate = Security.temporary(), folder / "key.pem", folder / "cert.pem"
+    key.write_text(security.tls_client_key)
+    certificate.write_text(security.tls_client_cert)
+    pair = {"key": str(key), "cert": str(certificate)}
+    tls = {"ca-file": str(certificate), "client": pair, "scheduler": pair, "worker": pair}
+    return {"distributed": {"comm": {"tls": tls}}}
 
 
 def test_results_are_the_same_here_in_workers_and_on_a_cluster(toy, open_study, scheduler):
@@ -49,6 +67,37 @@ def test_results_are_the_same_here_in_workers_and_on_a_cluster(toy, open_study, 
     assert {pid for pid, _ in cluster} == {worker}
     for others in (local, cluster):
         np.testing.assert_array_equal([v for _, v in others], [v for _, v in here])
+
+
+@pytest.mark.parametrize("scheduler", ["tls"], indirect=True)
+def test_seeded_fits_are_the_same_here_in_workers_and_over_tls(open_study, scheduler):
+    records = sources.load("simulated", patients=300, stays=200, prevalence=0.2)
+    windows, rows = tasks.windows(records, "mortality"), months.monthly_rows(records)
+    stays = {"windows": windows, "patients": np.ones(len(windows.patients), bool)}
+    recipes = classifiers.default_recipe("lr", 1.0), classifiers.paper_level("grud", "high")
+    visits = {"months": rows, "patients": np.ones(len(rows.patients), bool)}
+    config = DEFAULT.but(steps=20)
+
+    def weights(study):
+        fits = study.grid(classifiers.fit, [stays | {"recipe": recipe} for recipe in recipes])
+        fits += study.grid(fitting.fit, [visits | {"config": config, "seed": n} for n in (0, 1)])
+        return [fit.weights for fit in fits]
+
+    assert scheduler[0].startswith("tls://")
+    here = weights(open_study("here"))
+    np.testing.assert_equal(weights(open_study("local", workers="2")), here)
+    np.testing.assert_equal(weights(open_study("tls", scheduler=scheduler[0], data="mine")), here)
+
+
+def test_a_scheduler_that_other_machines_can_join_gets_no_records(
+    toy, open_study, scheduler, monkeypatch, tmp_path
+):
+    """Its report of where it listens is replaced, so that the test opens no port to the network."""
+    monkeypatch.setattr(Client, "run_on_scheduler", lambda *_: ["tcp://0.0.0.0:8786"])
+    with pytest.raises(StudyError, match="lets any machine join"):
+        open_study(scheduler=scheduler[0], data="mine").fit(toy.fit, x=1, log=tmp_path / "log")
+    assert not (tmp_path / "log").exists()
+    assert open_study("public", scheduler=scheduler[0]).fit(toy.fit, x=1) == 2
 
 
 # check_scheduler only reads the address: nothing below is contacted.
