@@ -93,8 +93,9 @@ def _targets(case: Case, rows: dict[str, Any]) -> Iterator[str]:
         checks.append((f"within {case.megabytes:,g} MB", row["peak_mb"] <= case.megabytes))
     if case.growth and case.smaller in rows:
         growth = row["ours"] / rows[case.smaller]["ours"]
-        text = f"{figure(growth)} times the small input's time, of at most {case.growth:g}"
-        checks.append((text, growth <= case.growth))
+        checks.append(
+            (f"{figure(growth)} times, of at most {case.growth:g}", growth <= case.growth)
+        )
     return (f"{text}: {'met' if met else '**missed**'}" for text, met in checks)
 
 
@@ -102,14 +103,21 @@ def _tables(results: pd.DataFrame, suite: Sequence[Case]) -> str:
     rows = {row["case"]: row for row in results.to_dict("records")}
     raced = ["| Case | Ours | Fastest peer | Speed-up | Peak MB | Targets |", "|---" * 6 + "|"]
     alone = ["| Case | Ours | Peak MB | Targets |", "|---" * 4 + "|"]
-    for case in (case for case in suite if case.name in rows):
-        row = rows[case.name]
+    grown = ["| Case | `_1x` | `_10x` | Peak MB at `_10x` | Growth in time |", "|---" * 5 + "|"]
+    smaller = {case.smaller for case in suite if case.name in rows}
+    for case in (case for case in suite if case.name in rows and case.name not in smaller):
+        row, table = rows[case.name], alone
         cells = [f"`{case.name}`", f"{figure(row['ours'])} {case.unit}"]
         if case.peers:
+            table = raced
             cells += [f"{figure(row['peer'])} ({row['peer_name']})", figure(row["speedup"])]
+        elif case.smaller in rows:
+            table = grown
+            small = f"{figure(rows[case.smaller]['ours'])} {case.unit}"
+            cells[:1] = [f"`{case.name.removesuffix('_10x')}`", small]
         cells += [f"{row['peak_mb']:,}", "; ".join(_targets(case, rows))]
-        (raced if case.peers else alone).append(f"| {' | '.join(cells)} |")
-    parts = ["\n".join(table) for table in (raced, alone) if len(table) > 2]
+        table.append(f"| {' | '.join(cells)} |")
+    parts = ["\n".join(table) for table in (raced, alone, grown) if len(table) > 2]
     if missing := [f"`{case.name}`" for case in suite if case.name not in rows]:
         parts.append(f"Not measured: {', '.join(missing)}.")
     return "\n\n".join(parts) + "\n"

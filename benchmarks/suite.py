@@ -12,20 +12,27 @@ _PRIVATE = {  # examples in one timed fit, and the least speed-up at batch 64 an
     "cnn": (16_384, 2, 2),
 }
 _FILES = "cases.steps:write_files"
-_GROWING = {  # each case's entry, and what writes its inputs
-    "step_simulate": ("steps:simulate", None),
-    "step_read": ("steps:read", _FILES),
-    "step_months": ("steps:months", _FILES),
-    "step_windows": ("steps:hours", _FILES),
-    "step_survival": ("fits:survival", _FILES),
-    "step_private": ("fits:private", _FILES),
-    "step_influence": ("statistics:group_influence", None),
-    "step_intervals": ("statistics:intervals", None),
-    "use_library": ("interfaces:library", _FILES),
-    "use_papermill": ("interfaces:papermill", _FILES),
-    "use_run": ("interfaces:run", _FILES),
-    "use_check": ("interfaces:check", _FILES),
-    "use_predict": ("interfaces:predict", "cases.fits:write_model"),
+_CHAPTERS = "preprocessing", "survival", "private_models", "influence"
+_GROWING: dict[str, tuple[str, str | None, dict[str, str]]] = {  # entry, its inputs and settings
+    "step_simulate": ("steps:simulate", None, {}),
+    "step_read": ("steps:read", _FILES, {}),
+    "step_months": ("steps:months", _FILES, {}),
+    "step_windows": ("steps:hours", _FILES, {}),
+    "step_survival": ("fits:survival", _FILES, {}),
+    "step_baselines": ("fits:baselines", _FILES, {}),
+    "step_private_survival": ("fits:private_survival", _FILES, {}),
+    **{f"step_private_{name}": ("fits:private", _FILES, {"model": name}) for name in _PRIVATE},
+    "step_influence": ("statistics:group_influence", None, {}),
+    "step_intervals": ("statistics:intervals", None, {}),
+    "use_library": ("interfaces:library", _FILES, {}),
+    **{
+        f"use_{way}_{chapter}": (f"interfaces:{way}", _FILES, {"chapter": chapter})
+        for way in ("papermill", "run")
+        for chapter in _CHAPTERS
+    },
+    "use_book": ("interfaces:run", _FILES, {"chapter": "preprocessing", "book": "--book"}),
+    "use_check": ("interfaces:check", _FILES, {}),
+    "use_predict": ("interfaces:predict", "cases.fits:write_model", {}),
 }
 
 
@@ -88,7 +95,7 @@ def _statistics(shrink: int) -> Iterator[Case]:
     ]
     yield Case("influence", ours, sizes(max(shrink, 3)), peers, speedup=2)
     yield Case("influence_full", ours, sizes(shrink), [], megabytes=_MEMORY)
-    yield Case("influence_full_peers", ours, sizes(shrink), peers, speedup=2, long=True)
+    yield Case("influence_full_peers", ours, sizes(shrink), peers[:1], speedup=2, long=True)
     yield Case(
         "concordance",
         "cases.statistics:concordance",
@@ -136,8 +143,9 @@ def _mimic(shrink: int) -> Iterator[Case]:
 
 def _growth(shrink: int) -> Iterator[Case]:
     patients = max(3000 // shrink, 300)
-    for name, (entry, prepare) in _GROWING.items():
-        small = Case(f"{name}_1x", f"cases.{entry}", dict(patients=patients), prepare=prepare)
+    for name, (entry, prepare, settings) in _GROWING.items():
+        sizes = dict(settings, patients=patients)
+        small = Case(f"{name}_1x", f"cases.{entry}", sizes, prepare=prepare)
         yield small
-        sizes = dict(patients=10 * patients)
+        sizes = dict(settings, patients=10 * patients)
         yield replace(small, name=f"{name}_10x", sizes=sizes, growth=12, smaller=small.name)

@@ -9,8 +9,7 @@ import jupytext
 from benchmarks.cases import steps
 from benchmarks.worker import Job
 
-_CHAPTER = "preprocessing"
-_NOTEBOOK = Path(__file__).resolve().parents[2] / "notebooks" / f"{_CHAPTER}.py"
+_ROOT = Path(__file__).resolve().parents[2]
 _SCRIPT = """
 import sys
 from pathlib import Path
@@ -30,21 +29,22 @@ def _python(*arguments: str | Path) -> Job:
 
 
 def library(patients: int) -> Job:
-    """A script that builds the chapter's cohorts, and draws nothing."""
+    """A script that builds the preprocessing chapter's cohorts, and draws nothing."""
     return _python("-c", _SCRIPT, steps.tables(patients))
 
 
-def papermill(patients: int) -> Job:
-    """Plain papermill on the chapter."""
-    notebook = Path(f"{_CHAPTER}.ipynb").absolute()
-    jupytext.write(jupytext.read(_NOTEBOOK), notebook)
-    return _python("-m", "papermill", notebook, "out.ipynb", "-p", "data", steps.tables(patients))
+def papermill(patients: int, chapter: str) -> Job:
+    """Plain papermill on a chapter, with the quick study's settings."""
+    notebook = Path(f"{chapter}.ipynb").absolute()
+    jupytext.write(jupytext.read(_ROOT / "notebooks" / f"{chapter}.py"), notebook)
+    options = "-f", _ROOT / "params" / "quick.yml", "-p", "data", steps.tables(patients)
+    return _python("-m", "papermill", notebook, "out.ipynb", *options)
 
 
-def run(patients: int) -> Job:
-    """`ehrstudy run` on the same chapter, without rendering the book."""
-    options = "--only", _CHAPTER, "--no-book", "-p", "data", steps.tables(patients)
-    return _python("-m", "ehrstudy", "run", "published", *options)
+def run(patients: int, chapter: str, book: str = "--no-book") -> Job:
+    """`ehrstudy run` on the same."""
+    options = "--only", chapter, book, "-p", "data", steps.tables(patients)
+    return _python("-m", "ehrstudy", "run", "quick", *options)
 
 
 def check(patients: int) -> Job:

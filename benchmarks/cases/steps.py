@@ -23,7 +23,7 @@ def tables(patients: int) -> Path:
     return Path(f"tables_{patients}").absolute()
 
 
-def write_files(patients: int) -> None:
+def write_files(patients: int, **_: object) -> None:
     """The tables, and the records, monthly rows and windows that come of them."""
     if tables(patients).exists():
         return
