@@ -21,7 +21,7 @@ from benchmarks import environments
 
 OURS = "ehrstudy"
 _REPEATS = 5
-_PATIENCE = 2.0  # seconds of samples after which a contender is not repeated
+_PATIENCE = 15.0  # seconds of samples after which a contender is not repeated
 _MEMORY_INTERVAL = 0.25  # seconds
 
 
