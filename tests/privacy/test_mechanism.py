@@ -36,13 +36,13 @@ class Counter(Model):
     def loss(self, layers, data, rows, seed):
         return layers.shared("count") * tf.gather(data["pull"], rows)
 
-    def penalty(self, weights, data):
-        return data["prior"] * tf.reduce_sum(weights["count"])
+    def ridge(self, name, data):
+        return data["prior"] if name == "count" else 0.0
 
 
-def summed(patients, rate, steps, mechanism, ledger, xla=False, pull=1.0, prior=0.0):
+def summed(patients, rate, steps, mechanism, ledger, xla=False, pull=1.0):
     """Minus the weights after plain SGD that undoes the divisor: the steps' noised sums."""
-    data = {"pull": np.broadcast_to(pull, patients), "prior": prior}
+    data = {"pull": np.broadcast_to(pull, patients), "prior": 0.0}
     sampler = Poisson(np.arange(patients + 1), rate, patients)
     schedule = Schedule(steps, rate * patients, momentum=0.0)
     found = train(Counter(xla), data, sampler, schedule, mechanism=mechanism, ledger=ledger)
@@ -77,9 +77,13 @@ def test_empty_steps_get_independent_noise_and_are_charged(xla):
     assert abs(np.corrcoef(noise["a"], noise["b"])[0, 1]) < 0.05
 
 
-def test_a_prior_is_applied_once_and_is_not_clipped():
-    found = summed(100, 1.0, 1, Mechanism(0.5, 0.0), Ledger(True, 0), prior=7.0)
-    assert found["count"][0] == pytest.approx(100 * 0.5 + 100 * 7.0)
+def test_a_prior_is_applied_once_to_its_own_weight_and_is_not_clipped():
+    data = {"pull": np.ones(100), "prior": 7.0}
+    fit = Counter(False), data, Poisson(np.arange(101), 1.0, 100), Schedule(1, 1.0, momentum=0.0)
+    start = {"count": np.full(1, 3.0), "b": np.ones(5000)}
+    found = train(*fit, start=start, mechanism=Mechanism(0.5, 0.0), ledger=Ledger(True, 0)).weights
+    assert found["count"][0] == pytest.approx(3 - 0.5 - 7 * 3)
+    assert (found["b"] == 1).all()
 
 
 def test_adaptive_clip_finds_its_quantile_and_shares_the_noise():

@@ -1,6 +1,7 @@
 """The privacy paper's three classifiers, over windows of hourly values, masks and gaps."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,12 +52,9 @@ class Network(Model):
             return tf.nn.softplus(logits[..., 0] * tf.cast(1 - 2 * label, tf.float32))
         return -tf.reduce_sum(tf.nn.log_softmax(logits) * tf.one_hot(label, self.classes), -1)
 
-    def penalty(self, weights: Tensors, data: Tensors) -> tf.Tensor:
-        """Ridge."""
-        others = tf.add_n([tf.nn.l2_loss(w) for name, w in weights.items() if name != "intercept"])
-        return data["ridge"] * others + data.get("intercept_ridge", data["ridge"]) * tf.nn.l2_loss(
-            weights["intercept"]
-        )
+    def ridge(self, name: str, data: Mapping[str, Any]) -> float:
+        """The same for every weight, but perhaps the intercept."""
+        return data.get(f"{name}_ridge", data["ridge"])
 
     def _head(self, output: np.ndarray) -> Weights:
         static = {"static": np.zeros((self.static, self.outputs))} if self.static else {}

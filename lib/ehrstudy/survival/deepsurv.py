@@ -1,7 +1,8 @@
 """DeepSurv (Katzman et al., 2018): a perceptron trained on Cox's partial likelihood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,9 +43,8 @@ class DeepSurv(Model):
             tf.math.log(at_risk @ tf.exp(score)) - score
         )
 
-    def penalty(self, weights: Tensors, data: Tensors) -> tf.Tensor:
-        squares = [tf.nn.l2_loss(weights[name]) for name in ("first", "second", "output")]
-        return data["decay"] * tf.add_n(squares)
+    def ridge(self, name: str, data: Mapping[str, Any]) -> float:
+        return 0.0 if name.endswith(".bias") else data["decay"]
 
 
 def deepsurv(design: Design, seed: int) -> Predictor:

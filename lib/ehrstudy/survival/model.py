@@ -1,6 +1,8 @@
 """Deep Survival Analysis as a loss for the shared training loop."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -70,13 +72,13 @@ class DeepSurvival(Model):
         covariates = generative.covariate_bound(config, layers, q, noise, x, codes)
         return -generative.failure_bound(config, layers, risk, outcome) - gain * covariates
 
-    def penalty(self, weights: Tensors, data: Tensors) -> tf.Tensor:
+    def ridge(self, name: str, data: Mapping[str, Any]) -> float:
         """Standard normal priors, spread over the rows, and the decay of the risk encoder."""
-        linear, hidden = (data[name] / data["patients"] for name in _DECAYS)
-        decays = dict.fromkeys(("risk", "risk.codes"), linear)
-        decays |= dict.fromkeys(("risk.hidden", "risk.hidden.codes", "risk.output"), hidden)
-        prior = data["covariate_gain"] / data["rows"]
-        return tf.add_n([decays.get(name, prior) * tf.nn.l2_loss(w) for name, w in weights.items()])
+        if name in ("risk", "risk.codes"):
+            return data["linear_decay"] / data["patients"]
+        if name in ("risk.hidden", "risk.hidden.codes", "risk.output"):
+            return data["hidden_decay"] / data["patients"]
+        return data["covariate_gain"] / data["rows"]
 
     def posterior(
         self, layers: Layers, data: Tensors, rows: np.ndarray, hidden: np.ndarray | None = None

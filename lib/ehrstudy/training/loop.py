@@ -43,7 +43,7 @@ def train(
     ledger: Ledger | None = None,
     monitor: Callable[[Weights], float] | None = None,
 ) -> Trained:
-    """Minimise the units' mean loss plus the model's penalty.
+    """Minimise the units' mean loss plus the model's ridge penalty.
 
     With a `mechanism` this is DP-SGD: the `ledger` supplies the batches and the noise and is
     charged for every step, empty ones too, and `seed` sets only the starting weights. Without
@@ -52,7 +52,8 @@ def train(
     """
     rng = np.random.default_rng(seed)
     initial = model.initial_weights(rng) | (start or {})
-    weights = {name: tf.constant(np.ravel(initial[name]), tf.float32) for name in sorted(initial)}
+    names = sorted(initial)
+    weights = tf.constant(np.concatenate([np.ravel(initial[name]) for name in names]), tf.float32)
     if mechanism is not None:
         if ledger is None or not isinstance(sampler, Poisson) or monitor is not None:
             raise ValueError(
@@ -60,10 +61,10 @@ def train(
                 "stopping early would read patients outside the accountant."
             )
         rng = ledger.charge_training(mechanism, sampler.rate, schedule.steps)
-    size = sum(weight.shape[0] for weight in weights.values())
+    size = weights.shape[0]
     step = Step(
         model,
-        tuple((name, np.shape(initial[name])) for name in weights),
+        tuple((name, np.shape(initial[name])) for name in names),
         schedule.optimiser,
         clipped=mechanism is not None,
         quantile=mechanism.quantile if mechanism else None,
@@ -71,12 +72,18 @@ def train(
         single_rows=sampler.single_rows,
         whole_batch=sampler.batch if isinstance(sampler, Rows) else None,
     )
-    numbers = {"batch": sampler.batch, "row_divisor": sampler.row_divisor}
-    numbers |= {"momentum": schedule.momentum, **(mechanism.settings() if mechanism else {})}
+    ridges = [float(model.ridge(name, data)) for name in names]
+    numbers = {
+        "batch": sampler.batch,
+        "row_divisor": sampler.row_divisor,
+        "momentum": schedule.momentum,
+        "ridge": np.repeat(ridges, [np.size(initial[name]) for name in names]),
+        **(mechanism.settings() if mechanism else {}),
+    }
     settings = {name: tf.constant(value, tf.float32) for name, value in numbers.items()}
-    slots = {name: optimisers.initial_slots(schedule.optimiser, w) for name, w in weights.items()}
+    slots = optimisers.initial_slots(schedule.optimiser, weights)
     clip = tf.constant(mechanism.clip if mechanism else 0, tf.float32)
-    state = State(weights, slots, weights if schedule.average else {}, clip)
+    state = State(weights, slots, weights if schedule.average else weights[:0], clip)
     tensors = as_tensors(data)
 
     width = size + 1 if mechanism else 0
@@ -116,7 +123,8 @@ def _tensor(value: Any) -> tf.Tensor:
 
 
 def _result(step: Step, state: State) -> Weights:
-    return {name: value.numpy() for name, value in step.shaped(state.mean or state.weights).items()}
+    vector = state.mean if state.mean.shape[0] else state.weights
+    return {name: value.numpy() for name, value in step.shaped(vector).items()}
 
 
 def _blocks(

@@ -1,6 +1,8 @@
 """What the training loop needs from a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -40,12 +42,12 @@ class Model(ABC):
         is for `tf.random.stateless_*`, and is new at every call.
         """
 
-    def penalty(self, weights: Tensors, data: Tensors) -> tf.Tensor:
-        """A prior or ridge term, added once and outside clipping.
+    def ridge(self, name: str, data: Mapping[str, Any]) -> float:
+        """The penalty on a weight is half this times its sum of squares: a normal prior.
 
-        It sees each weight as a flat vector, and only the scalars of `data`.
+        It is added outside clipping, so it must not depend on any patient.
         """
-        return tf.constant(0.0)
+        return 0.0
 
 
 def glorot(rng: np.random.Generator, inputs: int, outputs: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The training step as a TensorFlow graph: sum gradients by chunk, add noise, update."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -14,12 +15,13 @@ from ehrstudy.training.sampling import Plan
 class State(NamedTuple):
     """All that changes from one step to the next.
 
-    Weights are kept as vectors, which XLA updates three times as fast as narrow matrices.
+    All weights lie end to end in one vector. Each further tensor would cost the loop and XLA a few
+    microseconds a step, and XLA updates a vector three times as fast as a narrow matrix.
     """
 
-    weights: Tensors
-    slots: dict[str, tuple[tf.Tensor, ...]]
-    mean: Tensors
+    weights: tf.Tensor
+    slots: tuple[tf.Tensor, ...]
+    mean: tf.Tensor  # empty, unless the iterates are averaged
     clip: tf.Tensor
 
 
@@ -61,13 +63,24 @@ class Step:
         """The number of units in every chunk, where that is a constant."""
         return self.whole_batch or (self.model.compiled_chunk if self.compiled else None)
 
-    def shaped(self, vectors: Tensors) -> Tensors:
+    def shaped(self, vector: tf.Tensor) -> Tensors:
         """Weights in the shapes that the model gave them."""
-        return {name: tf.reshape(vectors[name], shape) for name, shape in self.shapes}
+        parts = tf.split(vector, [math.prod(shape) for _, shape in self.shapes])
+        return {
+            name: tf.reshape(part, shape)
+            for (name, shape), part in zip(self.shapes, parts, strict=True)
+        }
 
     def chunk(
-        self, state: State, data: Tensors, settings: Tensors, plan: Plan, index: Any, seed: Any
-    ) -> tuple[Tensors, tf.Tensor]:
+        self,
+        weights: Tensors,
+        clip: tf.Tensor,
+        data: Tensors,
+        settings: Tensors,
+        plan: Plan,
+        index: Any,
+        seed: Any,
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
         """One chunk's gradient sum, and half its excess of unclipped units over clipped ones."""
         begin, end = (tf.gather(plan.chunks, index + i) for i in (0, 1))
         units = self.fixed_chunk or end - begin
@@ -83,56 +96,59 @@ class Step:
             return tf.where(real, losses, 0.0) / settings["row_divisor"]
 
         if self.clipped:
-            sums, norms = clipped_sum(loss, self.shaped(state.weights), units, state.clip)
-            each = tf.where(norms <= state.clip, 0.5, -0.5)
+            sums, norms = clipped_sum(loss, weights, units, clip)
+            each = tf.where(norms <= clip, 0.5, -0.5)
             votes = tf.reduce_sum(tf.where(place < end, each, 0.0))
         else:
-            sums, votes = gradient_sum(loss, self.shaped(state.weights)), tf.constant(0.0)
-        return {name: tf.reshape(value, [-1]) for name, value in sums.items()}, votes
+            sums, votes = gradient_sum(loss, weights), tf.constant(0.0)
+        return [tf.reshape(sums[name], [-1]) for name in weights], votes
 
     def batch(
         self, state: State, data: Tensors, settings: Tensors, block: Block, step: Any
-    ) -> tuple[Tensors, tf.Tensor]:
-        """The sum of a step's chunks."""
+    ) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        """The sums of a step's chunks, in one share for each core that XLA is to use."""
         begin, end = (tf.gather(block.plan.steps, step + i) for i in (0, 1))
         seed = tf.gather(block.seeds, step)
-        if self.whole_batch:
-            return self.chunk(state, data, settings, block.plan, begin, seed)
 
-        def run(begin: Any, end: Any) -> tuple[Tensors, tf.Tensor]:
+        def run(begin: Any, end: Any) -> tuple[tf.Tensor, tf.Tensor]:
+            weights = self.shaped(state.weights)
+
+            def chunk(index: Any) -> tuple[list[tf.Tensor], tf.Tensor]:
+                return self.chunk(weights, state.clip, data, settings, block.plan, index, seed)
+
             def add(index: Any, sums: Any) -> tuple[Any, Any]:
-                new = self.chunk(state, data, settings, block.plan, index, seed)
-                return index + 1, tf.nest.map_structure(tf.add, sums, new)
+                return index + 1, tf.nest.map_structure(tf.add, sums, chunk(index))
 
-            zeros = tf.nest.map_structure(tf.zeros_like, (state.weights, 0.0))
-            return tf.while_loop(lambda i, _: i < end, add, (begin, zeros), parallel_iterations=2)[
-                1
-            ]
+            if self.whole_batch:
+                parts, votes = chunk(begin)
+            else:
+                start = begin, ([tf.zeros(math.prod(shape)) for _, shape in self.shapes], 0.0)
+                _, (parts, votes) = tf.while_loop(
+                    lambda i, _: i < end, add, start, parallel_iterations=2
+                )
+            return tf.concat(parts, 0), votes
 
         if not self.halved:
-            return run(begin, end)
+            return [run(begin, end)]
         half = tf.function(run, jit_compile=True, autograph=False)
         middle = (begin + end) // 2
-        return tf.nest.map_structure(tf.add, half(begin, middle), half(middle, end))
+        return [half(begin, middle), half(middle, end)]
 
     def apply(
         self,
         state: State,
-        data: Tensors,
         settings: Tensors,
-        total: Tensors,
-        votes: tf.Tensor,
+        shares: list[tuple[tf.Tensor, tf.Tensor]],
         schedule: tf.Tensor,
         draws: tf.Tensor,
     ) -> State:
         """Add noise to a step's sum, then the penalty's gradient, and move the weights."""
+        total, votes = (tf.add_n(list(side)) for side in zip(*shares, strict=True))
         clip = state.clip
         if self.clipped:
             from ehrstudy.privacy import queries
 
-            sizes = [value.shape[0] for value in total.values()]
-            *parts, spare = tf.split(draws, [*sizes, 1])
-            normal = dict(zip(total, parts, strict=True))
+            normal, spare = tf.split(draws, [total.shape[0], 1])
             total, _ = queries.noised_sum(total, clip, settings["noise"], normal)
             if self.quantile is not None:
                 clip = queries.adapted_clip(
@@ -143,19 +159,13 @@ class Step:
                     settings["batch"],
                     spare,
                 )
-        prior = gradient_sum(lambda layers: self.model.penalty(layers.weights, data), state.weights)
-        weights, slots = {}, {}
-        for name, weight in state.weights.items():
-            gradient = total[name] * (1 / settings["batch"]) + prior[name]
-            weights[name], slots[name] = optimisers.update(
-                self.optimiser,
-                weight,
-                gradient,
-                state.slots[name],
-                schedule[0],
-                settings["momentum"],
-            )
-        mean = {name: old + schedule[1] * (weights[name] - old) for name, old in state.mean.items()}
+        gradient = total * (1 / settings["batch"]) + settings["ridge"] * state.weights
+        weights, slots = optimisers.update(
+            self.optimiser, state.weights, gradient, state.slots, schedule[0], settings["momentum"]
+        )
+        mean = state.mean
+        if mean.shape[0]:
+            mean += schedule[1] * (weights - mean)
         return State(weights, slots, mean, clip)
 
 
@@ -176,12 +186,10 @@ def _graph(step: Step) -> Any:
     apply = tf.function(step.apply, jit_compile=True, autograph=False)
 
     def run(state: State, data: Tensors, settings: Tensors, block: Block) -> State:
-        constants = {name: value for name, value in data.items() if value.shape.rank == 0}
-
         def advance(index: Any, state: State) -> tuple[Any, State]:
-            total, votes = step.batch(state, data, settings, block, index)
+            shares = step.batch(state, data, settings, block, index)
             schedule, draws = tf.gather(block.schedule, index), tf.gather(block.draws, index)
-            return index + 1, apply(state, constants, settings, total, votes, schedule, draws)
+            return index + 1, apply(state, settings, shares, schedule, draws)
 
         # The next steps' rows, which need no weights, are gathered while this one's are used.
         start = (tf.constant(0), state)
