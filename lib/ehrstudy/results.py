@@ -20,6 +20,9 @@ REMARKS = ["reason", "verdict"]  # a chapter may carry these beside its rows; th
 # Trained results may differ from stored ones by ABSOLUTE + RELATIVE * |stored|.
 ABSOLUTE, RELATIVE = 0.005, 0.01
 EPSILON_RELATIVE = 1e-4
+# A fit with a high learning rate magnifies rounding, which shows in the level of its risks.
+CALIBRATION, CALIBRATION_RELATIVE = ("expected_over_observed", "calibration_slope"), 0.05
+_JUDGED = ("claim_", "target_")  # metrics whose group is a verdict
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
 _FORMULA = re.compile(r"^(?=[\s']*[=+\-@]|[\t\r'])")
@@ -78,18 +81,34 @@ def read(path: Path) -> pd.DataFrame:
 
 
 def differences(found: pd.DataFrame, stored: pd.DataFrame) -> list[str]:
-    """One line for each row that is missing, new or outside the tolerance. Counts must be equal."""
-    both = found.merge(stored, on=KEYS, how="outer", suffixes=("", "_stored"), indicator="side")
-    tolerances = dict.fromkeys(["value", "low", "high"], (RELATIVE, ABSOLUTE))
-    tolerances |= {"epsilon": (EPSILON_RELATIVE, 0.0)} | dict.fromkeys(COUNTS, (0.0, 0.0))
+    """One line for each row that is missing, new or outside the tolerance. Counts must be equal.
+
+    A verdict may change only with its numbers, as when rounding takes an interval past a bound.
+    """
+    both = _verdicts_apart(found).merge(
+        _verdicts_apart(stored), on=KEYS, how="outer", suffixes=("", "_stored"), indicator="side"
+    )
     lines = []
     for row in both.to_dict("records"):
         label = "/".join(row[name] for name in KEYS)
         if row["side"] != "both":
             lines.append(f"{label}: {'not stored' if row['side'] == 'left_only' else 'missing'}")
             continue
+        loose = CALIBRATION_RELATIVE if row["metric"].startswith(CALIBRATION) else RELATIVE
+        tolerances = dict.fromkeys(["value", "low", "high"], (loose, ABSOLUTE))
+        tolerances |= {"epsilon": (EPSILON_RELATIVE, 0.0)} | dict.fromkeys(COUNTS, (0.0, 0.0))
+        moved = False
         for name, (relative, absolute) in tolerances.items():
             new, old = (np.nan if pd.isna(row[n]) else row[n] for n in (name, f"{name}_stored"))
+            moved |= f"{new:.6g}" != f"{old:.6g}"
             if not np.isclose(new, old, relative, absolute, equal_nan=True):
                 lines.append(f"{label}: {name} is {new:.6g}, stored {old:.6g}")
+        if row["verdict"] != row["verdict_stored"] and not moved:
+            lines.append(f"{label}: verdict is {row['verdict']}, stored {row['verdict_stored']}")
     return lines
+
+
+def _verdicts_apart(table: pd.DataFrame) -> pd.DataFrame:
+    """With verdicts moved from ``group`` to a column of their own, out of the rows' keys."""
+    judged = table.metric.str.startswith(_JUDGED)
+    return table.assign(verdict=table.group.where(judged, ""), group=table.group.mask(judged, ""))

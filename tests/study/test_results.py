@@ -47,6 +47,25 @@ def test_differences_allow_for_another_processor_and_no_more(change, complaint):
     assert complaint in lines[0] if complaint else not lines
 
 
+@pytest.mark.parametrize(
+    ("metric", "value", "allowed"),
+    [("calibration_slope", 1.04, True), ("calibration_slope", 1.07, False), ("auroc", 1.04, False)],
+)
+def test_calibration_alone_has_a_wider_tolerance(metric, value, allowed):
+    found, stored = (results.tidy([{"metric": metric, "value": v}]) for v in (value, 1.0))
+    assert bool(results.differences(found, stored)) != allowed
+
+
+@pytest.mark.parametrize(
+    ("low", "complaint"), [(0.0002, None), (-0.0003, "verdict is met"), (0.006, "low is 0.006")]
+)
+def test_a_verdict_may_change_only_by_rounding(low, complaint):
+    row = {"metric": "target_lead", "group": "inconclusive", "value": 0.007, "low": -0.0003}
+    found = results.tidy([row | {"group": "met", "low": low}])
+    lines = results.differences(found, results.tidy([row]))
+    assert complaint in lines[0] if complaint else not lines
+
+
 def test_a_missing_row_is_a_difference():
     assert results.differences(results.tidy([]), results.tidy([ROW])) == [
         "/nafld////all/auroc: missing"
