@@ -22,7 +22,7 @@ from ehrprep.records import Records
 from ehrprep.table import Table, require_follow_up
 from ehrprep.task import REACH, Task
 from ehrstudy import scope
-from ehrstudy.privacy import Ledger, Statement
+from ehrstudy.privacy import Ledger, Statement, budget
 from ehrstudy.privacy.survey import SHARES, Survey
 
 _ROWS_A_BUCKET = 4  # of the sketch of the training rows, so that it shows no one row
@@ -51,6 +51,7 @@ class Estimator(BaseEstimator, ABC):
     statement_: Statement | None
     weights_: dict[str, np.ndarray]
 
+    @budget.entered
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
         """Learn from a cohort, from predictors ``X`` and outcomes ``y``, or from records.
 
@@ -219,11 +220,9 @@ class Estimator(BaseEstimator, ABC):
 
         It is charged to the ledger that the fit then finds among its ``options``.
         """
-        budget: Any = getattr(self, "recipe", None) or self
-        ledger = options.get("ledger") or Ledger(
-            data.public, self.get_params()["seed"], budget.delta
-        )
-        noise = ledger.noise_for_share(budget.epsilon or 1.0, SHARES[name])
+        asked: Any = getattr(self, "recipe", None) or self
+        ledger = options.get("ledger") or Ledger(data.public, self.get_params()["seed"], asked.delta)
+        noise = ledger.noise_for_share(asked.epsilon or 1.0, SHARES[name])
         options["ledger"] = ledger
         return lambda rows: ledger.release(name, rows, 1.0, noise), noise
 
