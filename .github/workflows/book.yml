@@ -16,18 +16,18 @@ jobs:
     env:
       EHRSTUDY_DATA: ${{ github.workspace }}/runs/open-data
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Keep the downloaded open data between runs
-        uses: actions/cache@v4
+        uses: actions/cache@v6
         with:
           path: runs/open-data
           key: open-data-${{ hashFiles('data_prep/ehrprep/sources/*.py') }}
       - run: .ci/run
       - run: make book
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
 
@@ -46,4 +46,4 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
