@@ -1,0 +1,1 @@
+"""Accuracy beside other tools, on public tables: `python -m benchmarks.accuracy --help`."""
