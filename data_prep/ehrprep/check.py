@@ -177,7 +177,7 @@ def _describe_table(table: Table) -> Report:
             "kind": f"{column.nunique()} levels" if column.dtype == object else "number",
             "gaps": int(column.isna().sum()),
         }
-        for name, column in table.frame[list(table.predictors)].items()
+        for name, column in zip(table.predictors, map(table.typed, table.predictors), strict=True)
     ]
     asked = bool(table.question.event or table.question.label)
     notes = [

@@ -118,11 +118,12 @@ class Cohort(ABC):
                 and ``schema``.
 
         Raises:
-            DataError: Naming the column and the cause, if the table cannot answer the question.
+            DataError: If the table cannot be read, or lacks a column. What is wrong with its cells
+                is said by a fit or an evaluation, since in a private one it must not be.
         """
         from ehrprep.table import Table
 
-        return Table.of(table, Question.of(**question))
+        return Table.as_given(table, Question.of(**question))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.task!r})"

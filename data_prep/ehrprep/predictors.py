@@ -1,7 +1,12 @@
 """A table's columns as predictors: numbers or categories, and neither identifiers nor outcomes."""
 
+import math
 import re
 import unicodedata
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,36 +19,73 @@ from ehrprep.sources.cells import GAPS
 from ehrprep.splits import MIN_EVENTS
 
 GAP = "(missing)"
-_NAMED_ID = re.compile(r"(?i:(^|[\W_])(p?id|mrn|rownames?)$|^unnamed)|^$|[a-z]I[Dd]$")
+LARGEST = 1e18  # a number past this counts as this, so that its square fits a float32
+IDENTIFIER = "is an identifier: few rows share each of its values"
+NAMED_ID = re.compile(r"(?i:(^|[\W_])(p?id|mrn|rownames?)$|^unnamed)|^$|[a-z]I[Dd]$")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_TRUTH = {"true": "1", "false": "0"}
+_SCREENED = 5000  # rows searched for the outcome, or more if it is rare
 _ALL_BUT = 0.99  # of pairs or patients that a column must get right to give the outcome away
 _MOSTLY = 0.9  # of a column's cells that must be numbers for it to be one of numbers
 
 
 def as_numbers(column: pd.Series, limits: bool = False) -> np.ndarray:
-    """Float64, with NaN for whatever is not a finite number. With ``limits``, <5 is 5."""
-    if limits and column.dtype == object:
-        column = column.astype(str).str.lstrip("<>=≤≥ ").where(column.notna())
+    """Float64, with NaN for whatever is not a finite number. With ``limits``, <5 is 5.
+
+    Like `as_words`, it reads each cell as it would in any other column.
+    """
     if column.dtype.kind == "m":
         column = column.dt.total_seconds() / 86_400
-    if column.dtype.kind == "M":
-        return np.full(len(column), np.nan)
-    if column.dtype.kind not in "biuf":
-        column = pd.to_numeric(column.astype(object), errors="coerce")
-    numbers = column.to_numpy(float, na_value=np.nan)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+    if column.dtype.kind in "biuf":
+        numbers = np.ascontiguousarray(column.to_numpy(float, na_value=np.nan))
+    else:
+        position, values = pd.factorize(column)
+        numbers = np.array([*(_number(value, limits) for value in values), np.nan])[position]
+    endless = np.isinf(numbers)
+    return np.where(endless, np.nan, numbers) if endless.any() else numbers
+
+
+def _number(cell: Any, limits: bool = False) -> float:
+    if isinstance(cell, timedelta):
+        return cell.total_seconds() / 86_400
+    if isinstance(cell, str):
+        text = cell.strip().lower().lstrip("<>=≤≥ " if limits else "")
+        if "," in text:
+            text = text.replace(",", "" if _THOUSANDS.fullmatch(text) else ".")
+        cell = "" if "_" in text else _TRUTH.get(text, text)
+    try:
+        return float(cell)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def coded(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's position among some words, and those words. The last is None, for a gap."""
+    position, values = pd.factorize(column)
+    words = (
+        spelled(number + 0.0 if math.isfinite(number := _number(value)) else value)
+        for value in values
+    )
+    words = (unicodedata.normalize("NFKC", word).lower() for word in words)
+    return position, np.array([*(None if word.upper() in GAPS else word for word in words), None])
 
 
 def as_words(column: pd.Series) -> pd.Series:
-    """Lower-case text, in which a number has one spelling and a gap is None."""
+    """Lower-case text, in which a number has one spelling, true is 1 and a gap is None."""
+    position, words = coded(column)
+    return pd.Series(words[position], column.index, object, column.name)
+
+
+def worded(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Which cells are words, and which are limits such as <5. Among numbers, None is neither."""
+    if column.dtype.kind in "biufm":
+        return (np.zeros(len(column), bool),) * 2
     position, values = pd.factorize(column)
-    numbers = as_numbers(pd.Series(values, dtype=object))
-    words = [
-        spelled(value if np.isnan(number) or isinstance(value, bool | np.bool_) else number)
-        for value, number in zip(values, numbers, strict=True)
-    ]
-    words = [unicodedata.normalize("NFKC", word).lower() for word in words]
-    kept = np.array([*(None if word.upper() in GAPS else word for word in words), None])
-    return pd.Series(kept[position], column.index, object, column.name)
+    cells = pd.Series([*values, None], dtype=object)
+    words = np.isnan(as_numbers(cells))
+    limits = words & np.isfinite(as_numbers(cells, limits=True))
+    words[words] = as_words(cells[words]).replace("none", None).notna()
+    return (words & ~limits)[position], limits[position]
 
 
 def as_groups(column: pd.Series) -> pd.Categorical:
@@ -61,57 +103,78 @@ def as_groups(column: pd.Series) -> pd.Categorical:
     return pd.Categorical(words.map(first).fillna(GAP))
 
 
-def typed(column: pd.Series, declared: Declared | None, notes: list[str]) -> pd.Series:
-    """A predictor as float64 or as text. ``notes`` gains what was turned into gaps."""
+def typed(column: pd.Series, declared: Declared | None) -> pd.Series:
+    """A predictor as float64 or as text, by the schema or else by what most of its cells are."""
     declared = declared or Declared()
-    kind = declared.kind or (
-        "category" if declared.levels else "number" if declared.range else None
-    )
-    if column.dtype == "category" or pd.api.types.infer_dtype(column) == "boolean":
-        kind = kind or "category"
-    limits = column.dtype == object and column.nunique() > min(10, len(column) / 3)
-    numbers = pd.Series(
-        as_numbers(column, limits or kind == "number"), column.index, name=column.name
-    )
-    given = column.notna() if column.dtype.kind in "biuf" else as_words(column).notna()
-    # Stages 1, 2, 3 and 3a are levels, but a few words among many numbers are stray cells.
-    strays = given.sum() - numbers.count()
-    counted = not strays or (numbers.count() >= _MOSTLY * given.sum() and numbers.nunique() > 10)
-    if kind == "number" or (kind is None and counted):
-        found = numbers.where(numbers.between(*declared.range)) if declared.range else numbers
-    else:
+    kind = declared.stated or ("category" if column.dtype == "category" else None)
+    if kind is None and column.dtype.kind not in "biufm":
+        words, limits = worded(column)
+        numbers = pd.Series(as_numbers(column, limits=True))
+        # Stages 1, 2, 3 and 3a are levels, but a few words among many numbers are stray cells.
+        counted = numbers.count() >= _MOSTLY * (numbers.count() + words.sum())
+        many = numbers.nunique() > (10 if words.any() else min(10, len(column) / 3))
+        plain = numbers.count() and not (words | limits).any()
+        kind = "number" if plain or (counted and many) else "category"
+    if kind == "category":
         found = as_words(column)
-        if declared.levels:
-            found = found.where(found.isin(as_words(pd.Series(declared.levels))), None)
-    if lost := given.sum() - found.count():
-        if lost > given.sum() / 2:
-            raise DataError(f"Most of the column {column.name} does not fit its schema.")
-        cause = "are not numbers" if declared == Declared() else "do not fit its schema"
-        notes.append(f"Some cells of the column {column.name} {cause}, and count as gaps.")
-    return found
+        return found.where(found.isin(levels(declared)), None) if declared.levels else found
+    found = pd.Series(as_numbers(column, limits=True), column.index, name=column.name)
+    return found.where(found.between(*declared.range)) if declared.range else found
 
 
-def refuse_unfit(predictors: pd.DataFrame, truth: Truth, horizon: float | None) -> None:
-    """Refuse predictors that name the patients, or that could be known only with the outcome."""
-    sample = slice(None, None, 1 + len(predictors) // 50_000)
-    if min(truth.label[sample].sum(), (1 - truth.label[sample]).sum()) < MIN_EVENTS:
-        sample = slice(None)
-    problems = [
-        f"The column {name} {cause}."
-        for name, column in predictors.items()
-        if (
-            cause := _identifies(column)
+def levels(declared: Declared) -> tuple[str, ...]:
+    """A schema's levels as `as_words` spells them."""
+    return tuple(as_words(pd.Series(declared.levels, dtype=object)).fillna(GAP).unique())
+
+
+def misfits(column: pd.Series, declared: Declared | None) -> np.ndarray:
+    """The cells that are filled in, and that `typed` makes gaps of."""
+    if column.dtype.kind in "biufm" and not declared:
+        return np.zeros(len(column), bool)
+    found = typed(column, declared)
+    if found.dtype == object:
+        given = as_words(column).notna().to_numpy()
+    else:
+        given = worded(column)[0] | np.isfinite(as_numbers(column, limits=True))
+    if (lost := given & found.isna().to_numpy()).sum() > given.sum() / 2:
+        raise DataError(f"Most of the column {column.name} does not fit its schema.")
+    return lost
+
+
+def refuse_unfit(predictors: Iterable[pd.Series], truth: Truth, horizon: float | None) -> None:
+    """Refuse `typed` predictors that name the patients, or are known only with the outcome."""
+    size, events = len(truth.label), truth.label.sum()
+    sample = spread_out(size, _SCREENED * max(1, size / 50 / max(min(events, size - events), 1)))
+    refuse(
+        {
+            str(column.name): _identifies(column)
             or _gives_away(column.iloc[sample], truth.at(sample), horizon)
-        )
-    ]
-    if problems:
+            for column in predictors
+        }
+    )
+
+
+def refuse(causes: dict[str, str]) -> None:
+    """Refuse the columns that have a cause."""
+    if problems := [f"The column {name} {cause}." for name, cause in causes.items() if cause]:
         raise DataError(
             f"{' '.join(problems)} List such columns in ignore, or name the patient's as id. "
             "To keep one, give its kind in schema."
         )
 
 
+@lru_cache(maxsize=2)
+def spread_out(size: int, most: float) -> np.ndarray | slice:
+    """So many of ``size`` rows, at random but the same each time."""
+    if size <= most:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(size, int(most), replace=False))
+
+
 def _identifies(column: pd.Series) -> str:
+    named = bool(NAMED_ID.search(str(column.name)))
+    if not named and column.dtype != object and (column.iloc[:1000] % 1).any():
+        return ""
     values = column.dropna()
     distinct, rows = values.nunique(), len(values)
     if values.dtype == object:
@@ -124,8 +187,8 @@ def _identifies(column: pd.Series) -> str:
         serial = distinct > 0.95 * rows and np.ptp(values) < 3 * distinct
         long = values.min() >= max(1e6, values.max() / 10) and distinct > rows / 4
         found = serial or (long and (values % 10).any())
-    found |= bool(_NAMED_ID.search(str(column.name))) and distinct > max(10, rows / 5)
-    return "is an identifier: few rows share each of its values" * bool(found)
+    found |= named and distinct > max(10, rows / 5)
+    return IDENTIFIER * bool(found)
 
 
 def _gives_away(column: pd.Series, truth: Truth, horizon: float | None) -> str:

@@ -73,6 +73,11 @@ class Declared(BaseModel):
     range: tuple[float, float] | None = None
     levels: Words | None = None
 
+    @property
+    def stated(self) -> str | None:
+        """The kind, given or implied."""
+        return self.kind or ("category" if self.levels else "number" if self.range else None)
+
 
 class Question(BaseModel):
     """The outcome and its horizons: where a table holds them, or how records give them."""

@@ -3,30 +3,40 @@
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ehrprep import question as questions
 from ehrprep import splits
 from ehrprep.cohort import Cohort, Truth
 from ehrprep.errors import DataError, Skipped, Unsupported, suggest
-from ehrprep.predictors import as_numbers, as_words, refuse_unfit, typed
-from ehrprep.question import Question, spelled
+from ehrprep.predictors import LARGEST, as_numbers, as_words, misfits, refuse_unfit, typed
+from ehrprep.question import Declared, Question, spelled
 from ehrprep.records import Attrition
+from ehrprep.sources.findings import Unreadable
 from ehrprep.sources.options import Options
 
-_YES, _NO = {"1", "true", "yes", "t", "y"}, {"0", "false", "no", "f", "n"}
+STATUS = (
+    "it is not 0 or 1, true or false, yes or no. Give the values of the event as outcome, and any "
+    "that rule it out as competing; the rest are censored."
+)
+_YES, _NO = {"1", "yes", "t", "y"}, {"0", "no", "f", "n"}
+_LEFT_OUT = "Some rows could not be read, and were left out."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Table(Cohort):
     """The rows of a ``frame``, in its order. `Cohort.from_table` makes one.
 
-    Its ``predictors`` are columns of float64 or of text. ``notes`` say what was assumed, and
-    ``skipped`` gives the file and lines of what could not be read, so it is not to be shared.
+    It keeps its cells as they were given, and says nothing of them until it is `vetted`. A private
+    fit never asks for that, so no one patient decides how a column is read, or whether there is
+    a model. ``notes`` say what was assumed, and ``skipped`` gives the lines of what could not be
+    read, so it is not to be shared.
     """
 
     frame: pd.DataFrame
@@ -36,22 +46,32 @@ class Table(Cohort):
     times: dict[str, float]
     notes: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
+    faults: tuple[DataError, ...] = ()
+    unread: int = 0  # patients who were dropped for one of the faults
+    training: bool = True  # false if the predictors are a fitted model's
+    screen: bool = True
+    checked: bool = False
+    together: bool = False  # whether a model gets each patient's rows as one unit
 
     @classmethod
-    def of(
+    def of(cls, table: pd.DataFrame | str | Path, question: Question, **more: Any) -> Self:
+        """`as_given`, and then `vetted`."""
+        return cls.as_given(table, question, **more).vetted()
+
+    @classmethod
+    def as_given(
         cls,
         table: pd.DataFrame | str | Path,
         question: Question,
         predictors: Sequence[str] | None = None,
         options: Options | None = None,
         screen: bool = True,
-        categories: Sequence[str] = (),
     ) -> Self:
         """The cohort that answers ``question``, or with a question of no outcome, its rows alone.
 
-        Given a model's ``predictors``, of which some are ``categories``, other columns are left
-        alone. Otherwise ``screen`` refuses
-        one that is an identifier or gives the outcome away.
+        A row whose patient or outcome cannot be read is dropped, and kept as a fault. Given a
+        model's ``predictors``, other columns are left alone. Without ``screen``, `vetted` lets a
+        predictor be an identifier or give the outcome away.
         """
         if (
             wrong := set(question.given())
@@ -59,35 +79,46 @@ class Table(Cohort):
             - {"outcome", "competing", "horizons"}
         ):
             raise DataError(f"{min(wrong)} is for a folder of records, and these data are a table.")
-        frame = _frame(table, [question.id or "patient_id", *categories], options)
-        skipped = list(map(str, left_out := frame.attrs.get("left_out", [])))
-        notes = ["Some rows or cells could not be read, and were left out."] * bool(left_out)
-        given = predictors is not None
-        identifier = _find(frame, question.id or "patient_id", bool(question.id) and not given)
+        frame = _frame(table, [question.id or "patient_id"], options)
+        skipped, doubts = (frame.attrs.pop(name, []) for name in ("left_out", "doubts"))
+        faults: list[DataError] = [Unreadable(doubts, "table")] if doubts else []
+        training, notes = predictors is None, [_LEFT_OUT] * bool(skipped)
+        identifier = _find(frame, question.id or "patient_id", bool(question.id) and training)
         if question.id and not identifier:
             notes.append(f"There is no column {question.id}, so each row counts as a patient.")
-        frame, truth, dropped, used = _outcomes(frame, question, not given)
+        cohort = Attrition(len(frame))
+        truth, used, faulty = _outcomes(frame, question, training, cohort, faults)
+        owner, names = _patients(frame[identifier]) if identifier else (np.arange(len(frame)), None)
+        if (nameless := (owner < 0) & cohort.kept).any():
+            faults.append(DataError(f"The column {identifier} is empty {_where(frame, nameless)}."))
+        if (faulty := (faulty | nameless) & cohort.kept).any():
+            if not (cohort.kept & ~faulty).any():
+                raise faults[0]
+            cohort.drop("The patient or the outcome cannot be read", faulty)
+        unread = 0
+        if not (kept := cohort.kept).all():
+            unread = len(np.setdiff1d(owner[faulty & ~nameless], owner[kept]))
+            frame, truth = frame[kept], truth.at(kept)
+            owner, left = pd.factorize(owner[kept])
+            names = names if names is None else names[left]
+        if names is None:
+            names = pa.array(owner + 1).cast(pa.string()).to_numpy(zero_copy_only=False)
+
         if predictors is None:
+            for name in question.schema:
+                _find(frame, name)
             unused = {identifier, *used, *(_find(frame, name) for name in question.ignore)}
             predictors = [name for name in frame if name not in unused]
             if not predictors:
                 raise DataError("The table has no predictors: every column is ignored or used.")
-            schema = {_find(frame, name): it for name, it in question.schema.items()}
-            columns = {name: typed(frame[name], schema.get(name), notes) for name in predictors}
         else:
-            columns = {name: frame[_find(frame, name)] for name in predictors}
-        frame = pd.DataFrame(dict(frame.items()) | columns, frame.index)
-
-        ids = pd.Series(np.arange(1, len(frame) + 1)) if identifier is None else frame[identifier]
-        if ids.isna().any():
-            raise DataError(f"The column {identifier} is empty {_where(frame, ids.isna())}.")
-        owner, names = pd.factorize(ids.map(spelled))
-        cohort = cls(
+            frame = frame.rename(columns={_find(frame, it): it for it in predictors}, copy=False)
+        found = cls(
             name="own",
             task="outcome",
             public=False,
             simulated=False,
-            dropped=dropped,
+            dropped=cohort.table(),
             patients=pd.DataFrame({"patient_id": names, "split": None}),
             question=question.model_copy(update={"id": identifier}),
             population="the rows of a table",
@@ -96,36 +127,90 @@ class Table(Cohort):
             owner=owner,
             outcomes=truth,
             times=questions.horizons(question.horizons, in_years=False),
-            skipped=tuple(skipped),
+            notes=tuple(notes),
+            skipped=tuple(map(str, skipped)),
+            faults=tuple(faults),
+            unread=unread,
+            training=training,
+            screen=screen,
         )
-        if question.competing and truth.competing is not None and not truth.competing.any():
+        return found.by(question.horizons) if training and question.time else found
+
+    def vetted(self) -> Self:
+        """The same cohort, with notes on its cells. It reads them exactly, and warns of each note.
+
+        Raises:
+            DataError: Naming the column and the cause, if the table cannot answer the question.
+        """
+        if self.checked:
+            return self
+        self.require_readable()
+        notes, skipped, (label, _, competing) = [], list(self.skipped), self.truth
+        asked, schema = bool(self.question.event or self.question.label), self.schema
+        for name in self.predictors if self.training else ():
+            if (lost := misfits(self.frame[name], schema.get(name))).any():
+                cause = "do not fit its schema" if name in schema else "are not numbers"
+                notes.append(f"Some cells of the column {name} {cause}, and count as gaps.")
+                skipped.append(f"A cell of {name} counts as a gap {_where(self.frame, lost)}.")
+        if self.question.competing and competing is not None and not competing.any():
             notes.append(
                 "No row has a competing event. If they have other values here, give those."
             )
-        if used and not given and 0 < truth.label.sum() < splits.MIN_EVENTS:
+        if asked and self.training and 0 < label.sum() < splits.MIN_EVENTS:
             notes.append(f"With fewer than {splits.MIN_EVENTS} events, no model can be trusted.")
-        cohort = replace(cohort, notes=tuple(notes))
-        for note in [*skipped, *notes[bool(skipped) :]]:
+        notes = [*self.notes, *notes]
+        for note in [*skipped, *notes[bool(self.skipped) :]]:
             warnings.warn(note, Skipped, stacklevel=3)
-        if used:
-            cohort.require_events()
-        if truth.duration is not None and not given:
-            cohort = cohort.by(question.horizons)
-        if screen and used and not given:
-            unsure = frame[[name for name in predictors if name not in schema]]
-            refuse_unfit(unsure, truth, next(iter(cohort.horizons.values()), None))
+        cohort = replace(self, notes=tuple(notes), skipped=tuple(skipped), checked=True)
+        if asked:
+            self.require_events()
+        if asked and self.training:
+            cohort._require_follow_up()
+            unsure = (self.typed(it) for it in self.predictors if self.screen and it not in schema)
+            refuse_unfit(unsure, self.truth, next(iter(self.horizons.values()), None))
         return cohort
+
+    def require_readable(self) -> None:
+        """Raise the first of the faults."""
+        for fault in self.faults:
+            raise fault
 
     def by(self, horizons: Iterable[Any]) -> Self:
         """The same cohort at other ``horizons``; given none, at the median time of an event."""
         label, duration, _ = self.truth
         assert duration is not None
-        if not duration.any():
-            raise DataError(f"Every time in the column {self.question.time} is zero.")
-        middle = float(np.median(duration[label == 1]) or np.median(duration[duration > 0]))
-        times = questions.horizons(list(horizons), in_years=False) or {f"{middle:g}": middle}
-        require_follow_up(times, duration.max(), self.question.time)
-        return replace(self, times=times)
+        choices = duration[label == 1], duration[duration > 0], [1]
+        medians = (float(np.median(times)) for times in choices if len(times))
+        times = questions.horizons(list(horizons), in_years=False) or {
+            f"{(middle := next(filter(None, medians))):g}": middle
+        }
+        cohort = replace(self, times=times)
+        cohort._require_follow_up()
+        return cohort
+
+    def _require_follow_up(self) -> None:
+        if self.checked and (duration := self.truth.duration) is not None:
+            if not duration.any():
+                raise DataError(f"Every time in the column {self.question.time} is zero.")
+            require_follow_up(self.times, duration.max(), self.question.time)
+
+    def by_patient(self) -> Self:
+        """The rows as a private fit reads them: each patient's side by side, and as one unit."""
+        cohort = replace(self, together=True, checked=False, chosen=None)
+        if (np.diff(self.owner) >= 0).all():
+            return cohort
+        order = np.argsort(self.owner, kind="stable")
+        rows = self.frame.iloc[order]
+        return replace(cohort, frame=rows, owner=self.owner[order], outcomes=self.truth.at(order))
+
+    @cached_property
+    def schema(self) -> dict[str, Declared]:
+        """The question's, by the table's own spelling of each column."""
+        return {_find(self.frame, name, False): it for name, it in self.question.schema.items()}
+
+    def typed(self, name: str) -> pd.Series:
+        """A predictor as numbers or as words, by all its cells."""
+        return typed(self.frame[name], self.schema.get(name))
 
     @property
     def patient(self) -> np.ndarray:
@@ -183,7 +268,8 @@ def _frame(table: Any, text: list[str], options: Options | None) -> pd.DataFrame
     if isinstance(table, str | Path):
         from ehrprep.sources.frames import read_frame
 
-        table = read_frame(Path(table).expanduser(), options, text).rename_axis("line")
+        table = read_frame(Path(table).expanduser(), options, text)
+        table.index.name = "line"
     elif not isinstance(table, pd.DataFrame):
         raise DataError(f"A table is a DataFrame or a file, not a {type(table).__name__}.")
     frame = table.rename(columns=str, copy=False)
@@ -213,13 +299,27 @@ def _where(frame: pd.DataFrame, faulty: Any) -> str:
     return f"in {place}" + (f" and {len(more):,} more" if more else "")
 
 
+def _patients(ids: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's position among the distinct identifiers, or -1 if it has none; and those."""
+    position, values = pd.factorize(ids)
+    number, names = pd.factorize(np.array([spelled(value) for value in values.tolist()], object))
+    return np.append(number, -1)[position], names
+
+
 def _outcomes(
-    frame: pd.DataFrame, question: Question, training: bool
-) -> tuple[pd.DataFrame, Truth, pd.DataFrame, list[str]]:
-    """The rows that have an outcome, that outcome, who was dropped, and the columns that say."""
-    cohort, names = Attrition(len(frame)), (question.time, question.event, question.label)
+    frame: pd.DataFrame,
+    question: Question,
+    training: bool,
+    cohort: Attrition,
+    faults: list[DataError],
+) -> tuple[Truth, list[str], np.ndarray]:
+    """Each row's outcome, the columns that say, and the rows where they cannot be read.
+
+    Rows that have none are dropped from ``cohort``, and ``faults`` gains what is wrong.
+    """
+    names, faulty = (question.time, question.event, question.label), np.zeros(len(frame), bool)
     if not any(names):
-        return frame, Truth(np.zeros(len(frame), np.int32)), cohort.table(), []
+        return Truth(np.zeros(len(frame), np.int32)), [], faulty
     if list(map(bool, names)) not in ([True, True, False], [False, False, True]):
         raise DataError("Name the columns time and event, or else the column label.")
     if question.label and (question.horizons or question.competing):
@@ -228,28 +328,24 @@ def _outcomes(
     for name in used:
         column = frame[name] if frame[name].dtype.kind in "biufm" else as_words(frame[name])
         cohort.drop(f"No value of {name}", column.isna())
-    for problem in frame.attrs.get("left_out", []):
-        if problem.column in used:
-            raise DataError(f"An outcome cannot be read. {problem}")
     duration = None
     if question.time:
-        duration = as_numbers(frame[used[0]])
-        faults = {"not a number": np.isnan(duration) & cohort.kept, "negative": duration < 0}
-        for cause, faulty in faults.items():
-            if faulty.any():
-                raise DataError(
-                    f"The time in the column {used[0]} is {cause} {_where(frame, faulty)}."
-                )
-        duration = duration[cohort.kept]
-    frame = frame[cohort.kept]
-    event, competing = _status(frame[used[-1]], question, training)
+        duration = np.minimum(as_numbers(frame[used[0]]), LARGEST)
+        for cause, rows in {"not a number": np.isnan(duration), "negative": duration < 0}.items():
+            if (rows := rows & cohort.kept).any():
+                said = f"The time in the column {used[0]} is {cause} {_where(frame, rows)}."
+                faults.append(DataError(said))
+                faulty |= rows
+    status = as_words(frame[used[-1]]).where(cohort.kept, None).astype("category")
+    event, competing, unknown = _status(status, question, training, faults)
     truth = Truth(event.astype(np.int32), duration, None if duration is None else competing)
-    return frame, truth, cohort.table(), used
+    return truth, used, faulty | unknown
 
 
-def _status(column: pd.Series, question: Question, training: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows ended in the event, and which in a competing one."""
-    words = as_words(column)
+def _status(
+    words: pd.Series, question: Question, training: bool, faults: list[DataError]
+) -> tuple[np.ndarray, ...]:
+    """Which rows ended in the event, which in a competing one, and which are not understood."""
     counts = words.value_counts()
     common = counts.index[counts >= splits.MIN_EVENTS][:12]
     values = f"Its common values are {', '.join(common)}." if len(common) else ""
@@ -257,16 +353,15 @@ def _status(column: pd.Series, question: Question, training: bool) -> tuple[np.n
         set(as_words(pd.Series(given, dtype=object)))
         for given in (question.outcome or [], question.competing)
     )
-    if not outcome and not set(counts.index) - competing <= _YES | _NO:
-        raise DataError(
-            f"The status in the column {column.name} is not understood: it is not 0 or 1, true or "
-            f"false, yes or no. {values} Give those of the event as outcome, and any that rule it "
-            "out as competing; the rest are censored."
-        )
     if outcome & competing:
-        raise DataError(f"A value of the column {column.name} is both outcome and competing.")
+        raise DataError(f"A value of the column {words.name} is both outcome and competing.")
+    unknown, said = set() if outcome else set(counts.index) - competing - _YES - _NO, []
+    if unknown:
+        said.append(f"The status in the column {words.name} is not understood: {STATUS} {values}")
     for given in (outcome, competing):
         if training and (absent := ", ".join(sorted(given - set(counts.index)))):
             nothing = "There are no events of this kind: " * (not given & set(counts.index))
-            raise DataError(f"{nothing}The column {column.name} is never {absent}. {values}")
-    return words.isin(outcome or _YES - competing).to_numpy(), words.isin(competing).to_numpy()
+            said.append(f"{nothing}The column {words.name} is never {absent}. {values}")
+    faults += map(DataError, said)
+    kinds = outcome or _YES - competing, competing, unknown
+    return tuple(words.isin(kind).to_numpy() for kind in kinds)

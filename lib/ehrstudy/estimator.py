@@ -15,14 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 from ehrprep import encoding, question
 from ehrprep.cohort import Cohort, Known
 from ehrprep.encoding import Predictor
-from ehrprep.errors import DataError, Unsupported
+from ehrprep.errors import DataError
 from ehrprep.moments import Moments
 from ehrprep.question import Question
 from ehrprep.records import Records
 from ehrprep.table import Table, require_follow_up
 from ehrprep.task import REACH, Task
 from ehrstudy import scope
-from ehrstudy.privacy import Ledger, Statement, budget
+from ehrstudy.privacy import Ledger, Statement, budget, tables
 from ehrstudy.privacy.survey import SHARES, Survey
 
 _ROWS_A_BUCKET = 4  # of the sketch of the training rows, so that it shows no one row
@@ -53,35 +53,47 @@ class Estimator(BaseEstimator, ABC):
 
     @budget.entered
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
-        """Learn from a cohort, from predictors ``X`` and outcomes ``y``, or from records.
+        """Learn from a cohort, predictors ``X`` and outcomes ``y``, or data and a question.
 
-        With records, ``options`` may be the fields of a `Task`.
+        The data are records, a DataFrame or a table's file. ``options`` then hold the fields of the
+        question, and for a file perhaps the reader's ``options``.
         """
         if isinstance(X, Cohort | Records) and y is not None:
             raise DataError("A cohort holds its own outcomes, so fit takes no y beside it.")
-        if isinstance(X, Records):
+        if not isinstance(X, Cohort):
             asked = {name: options.pop(name) for name in options.keys() & Task.model_fields.keys()}
-            X = self._of_records(X, Task(**asked), options)
-        cohort = self._at_horizons(X if isinstance(X, Cohort) else self._of_arrays(X, y))
-        table = cohort if isinstance(cohort, Table) else None
-        if table and self.private:
-            raise Unsupported(
-                "A private fit to a table is not available: its scaling and its levels would be "
-                "read from the patients without being charged. Private fits take records."
+            if isinstance(X, Records):
+                X = self._of_records(X, Task(**asked), options)
+            elif y is None and (asked or isinstance(X, str | Path)):
+                X = Table.as_given(X, Question.of(**asked), options=options.pop("options", None))
+            else:
+                X = self._of_arrays(X, y, **asked)
+        if isinstance(X, Table) and not (X.question.event or X.question.label):
+            raise DataError("Name the table's outcome: time and event, or label.")
+        cohort = self._at_horizons(X.by_patient() if isinstance(X, Table) and self.private else X)
+        self.columns_ = ()
+        if isinstance(cohort, Table) and self.private:
+            ledger, epsilon = self._ledger(cohort, options)
+            cohort, self.columns_ = tables.learn(
+                cohort, Survey(len(cohort.patients), ledger, epsilon)
             )
-        if self.private and isinstance(cohort, Moments) and cohort.horizons:
+        elif isinstance(cohort, Table):
+            cohort = cohort.vetted()
+            self.columns_ = encoding.learn(cohort)
+        elif self.private and isinstance(cohort, Moments) and cohort.horizons:
             cohort = cohort.with_noised_end(*self._counter("end of records", cohort, options))
         self.question_, self.task_, self.horizons_ = cohort.question, cohort.task, cohort.horizons
-        self.columns_ = encoding.learn(table) if table else ()
         self.statement_ = None
         self.weights_ = self._fit(self.inputs(cohort, fitting=True), **options)
         if not self.private:
             # Where many rows are alike, as with a few categories, only identifiers tell them apart.
-            alike = table and encoding.identities(table, self.columns_, False).duplicated().mean()
-            self.weights_["named"] = np.array((alike or 0) > 0.2)
-            if cohort.question.id or not self.weights_["named"]:
+            rows = self._identities(cohort, named=False)
+            named = bool(self.columns_) and len(rows) < 0.8 * len(cohort.patient)
+            self.weights_["named"] = np.array(named)
+            if cohort.question.id or not named:
                 buckets = np.clip(len(cohort.patients) // _ROWS_A_BUCKET, 4, 50_000)
-                self.weights_["sketch"] = self._sketch(cohort, buckets)
+                rows = self._identities(cohort, named) if named else rows
+                self.weights_["sketch"] = _sketch(rows, buckets)
         if isinstance(cohort, Table | Moments) and (duration := cohort.truth.duration) is not None:
             longest = REACH * max(self.horizons_.values()) if self.private else duration.max()
             self.scope_ = replace(self.scope_, follow_up=float(longest))
@@ -142,12 +154,21 @@ class Estimator(BaseEstimator, ABC):
         return f"The model's outcome is {outcome}{by}{unit}, among {self.scope_.population}."
 
     def cohort(self, X: Any, question: Question | None = None, **options: Any) -> Cohort:
-        """``X`` as a cohort with the model's inputs. A table has outcomes given a ``question``."""
+        """``X`` as a cohort with the model's inputs. A table has outcomes given a ``question``.
+
+        With the option ``exact=False`` no cell of a table causes an error or a warning, as a
+        private release needs.
+        """
+        exact = options.pop("exact", True)
         check_is_fitted(self, "weights_")
         tabular = isinstance(X, Table) or not isinstance(X, Cohort | Records)
         if tabular != bool(self.columns_):
             kinds = ["a folder of records", "a table"]
             raise DataError(f"The model was fitted to {kinds[not tabular]}, not {kinds[tabular]}.")
+        if isinstance(X, Table) and not exact:
+            return replace(X, faults=())
+        if isinstance(X, Table):
+            X.require_readable()
         if isinstance(X, Cohort):
             return X
         if isinstance(X, Records):
@@ -160,15 +181,19 @@ class Estimator(BaseEstimator, ABC):
             if np.shape(X)[1:] != (len(names),):
                 raise DataError(f"X must have the model's {len(names)} columns.")
             X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=names)
-        levelled = [column.name for column in self.columns_ if column.levels]
-        return Table.of(X, question or Question(), names, categories=levelled, **options)
+        table = Table.as_given(X, question or Question(), names, **options)
+        return table.vetted() if exact else replace(table, faults=())
 
     def check(self, cohort: Cohort) -> list[str]:
         """Remarks on how new patients differ from the model's; a `DataError` if too much."""
+        for each in self.columns_:
+            each.require_kind(cohort.column(each.name))
         return self.scope_.check(self.known(cohort), units=not self.columns_)
 
     def unusual(self, table: Table) -> list[str]:
         """The different `remarks` on a table's cells."""
+        for each in self.columns_:
+            each.require_kind(table.column(each.name))
         found = (each.remarks(table.column(each.name)) for each in self.columns_)
         return [remark.strip() for remarks in found for remark in np.unique(remarks) if remark]
 
@@ -193,37 +218,43 @@ class Estimator(BaseEstimator, ABC):
         """Whether the model was fitted to many of these patients. None if it cannot tell."""
         if (own := self.weights_.get("sketch")) is None:
             return None
-        other = self._sketch(cohort, len(own))
+        other = _sketch(self._identities(cohort, bool(self.weights_["named"])), len(own))
         chance = np.sqrt((own**2).sum() * (other**2).sum() / len(own))
         return bool((own == other).all() or own @ other > 4 * chance)
 
-    def _sketch(self, cohort: Cohort, buckets: int) -> np.ndarray:
-        """Sums of random signs. The product of two sketches counts the rows that they share."""
+    def _identities(self, cohort: Cohort, named: bool) -> np.ndarray:
+        """Distinct hashes of patients, or of a table's rows; if ``named``, with their patient."""
         rows = cohort.patients.filter(["patient_id", "birth"])
         if isinstance(cohort, Table):
-            rows = encoding.identities(cohort, self.columns_, bool(self.weights_["named"]))
-        hashes = np.unique(pd.util.hash_pandas_object(rows, index=False)).view(np.int64)
-        return np.bincount(hashes % buckets, np.sign(hashes), buckets)
+            rows = rows.iloc[cohort.patient] if named else pd.DataFrame()
+            rows = rows.assign(cells=encoding.identities(cohort, self.columns_))
+        return np.unique(pd.util.hash_pandas_object(rows, index=False)).view(np.int64)
 
-    def _of_arrays(self, X: Any, y: Any) -> Table:
+    def _of_arrays(self, X: Any, y: Any, **asked: Any) -> Table:
         X = X.toarray() if sparse.issparse(X) else X
         if y is None or len(y) != len(X):
             raise DataError("Give fit a Cohort, or predictors X and an outcome y for each row.")
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X).add_prefix("x")
-        outcomes = self._outcomes(y)
+        outcomes, frame = self._outcomes(y), frame.copy(deep=False)
         names = {name: name + "_" * (name in frame) for name in outcomes}
-        frame = frame.assign(**{names[name]: each for name, each in outcomes.items()})
-        return Table.of(frame, Question.of(**names), screen=False)
+        for name, each in outcomes.items():
+            frame[names[name]] = each
+        return Table.as_given(frame, Question.of(**asked | names), screen=False)
+
+    def _ledger(self, data: Any, options: dict[str, Any]) -> tuple[Ledger, float]:
+        """The ledger that a private fit will find among its ``options``, and the epsilon of which
+        releases take their shares."""
+        asked: Any = getattr(self, "recipe", None) or self
+        ledger = options.get("ledger") or Ledger(
+            data.public, self.get_params()["seed"], asked.delta
+        )
+        options["ledger"] = ledger
+        return ledger, 1.0 if asked.epsilon is None else asked.epsilon
 
     def _counter(self, name: str, data: Any, options: dict[str, Any]) -> tuple[Any, float]:
-        """A way to sum a unit vector a patient before a private fit, and its noise.
-
-        It is charged to the ledger that the fit then finds among its ``options``.
-        """
-        asked: Any = getattr(self, "recipe", None) or self
-        ledger = options.get("ledger") or Ledger(data.public, self.get_params()["seed"], asked.delta)
-        noise = ledger.noise_for_share(asked.epsilon or 1.0, SHARES[name])
-        options["ledger"] = ledger
+        """A charged way to sum a unit vector a patient before a private fit, and its noise."""
+        ledger, epsilon = self._ledger(data, options)
+        noise = ledger.noise_for_share(epsilon or 1.0, SHARES[name])
         return lambda rows: ledger.release(name, rows, 1.0, noise), noise
 
     def _survey(
@@ -236,9 +267,10 @@ class Estimator(BaseEstimator, ABC):
         if ledger is None:
             cohort.require_events()
             return Survey(len(cohort.patients))
-        scope.before_spending(known)
         survey = Survey(len(cohort.patients), ledger, 1.0 if epsilon is None else epsilon)
-        scope.require_soundness(known, cohort.endings(), survey)
+        if not self.columns_:  # a table has been checked already
+            scope.before_spending(known)
+            scope.require_soundness(known, cohort.endings(), survey)
         return survey
 
     def _describe(self, cohort: Cohort, known: Known, survey: Survey) -> None:
@@ -276,6 +308,11 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def _outcomes(self, y: Any) -> dict[str, np.ndarray]:
         """scikit-learn's ``y`` as the columns of a question."""
+
+
+def _sketch(hashes: np.ndarray, buckets: int) -> np.ndarray:
+    """Sums of random signs. The product of two sketches counts the rows that they share."""
+    return np.bincount(hashes % buckets, np.sign(hashes), buckets)
 
 
 def _number(name: str) -> Any:

@@ -55,9 +55,10 @@ class Scope:
             counts = known.counts()
             error = 1 / np.sqrt(np.maximum(counts[: len(mean)], 1))
             return scope.having(counts / len(known.values), mean, error, spread)
-        values = np.nan_to_num(known.values / _LARGEST_VALUE).clip(-1, 1)
-        records = np.hstack([values, np.isfinite(known.values), known.codes.toarray()])
-        totals, noise = survey.total("input profile", records, _PROFILE_CLIP)
+        survey, rows = survey.sample(len(known.names))
+        values = np.nan_to_num(known.values[rows] / _LARGEST_VALUE).clip(-1, 1)
+        records = np.hstack([values, np.isfinite(known.values[rows]), known.codes[rows].toarray()])
+        totals, noise = survey.total("frequency and mean of each input", records, _PROFILE_CLIP)
         sums, counts = np.split(totals, [values.shape[1]])
         share = ((counts - _CLEAR * noise) / survey.size).clip(0, 1)
         behind = np.maximum(counts[: len(sums)], noise) / _LARGEST_VALUE
@@ -135,7 +136,7 @@ def require_soundness(known: Known, endings: tuple[np.ndarray, np.ndarray], surv
     declared, (event, overrun) = known.where(known.declared), endings
     described = np.isfinite(declared.values).any(axis=1) | (declared.codes.getnnz(axis=1) > 0)
     votes = np.column_stack([described, overrun - event / 2])
-    (described, overrun), noise = survey.total("soundness", votes, np.sqrt(2))
+    (described, overrun), noise = survey.total("check of the records", votes, np.sqrt(2))
     if described < 4 * noise < survey.size / 3:
         raise Unsupported(NOTHING_DECLARED)
     if overrun > 4 * noise + survey.size / 100:

@@ -3,7 +3,6 @@
 import gzip
 import re
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -23,15 +22,16 @@ CLEAN = pd.DataFrame(
     {
         "Patient ID": ["007", "008", "009", "010"],
         "time": [12.5, 3, 40, 7],
-        "crp": [0.01, 1.25, np.nan, 1250.5],
+        "crp": ["<0.01", 1.25, None, 1250.5],
         "smoker": ["smoker", "jamais fumé", None, "smoker"],
     }
 )
+CONTINENTAL = re.sub(r"(?<!<0)\.", ",", TEXT.replace(",", ";"))
 ROWS = [list(CLEAN), *CLEAN.values.tolist()]
 SAVED = {
     "plain.csv": (TEXT, [2, 3, 4, 5]),
     "tabs.tsv": (TEXT.replace(",", "\t"), [2, 3, 4, 5]),
-    "continental.csv": (TEXT.replace(",", ";").replace(".", ",").encode("cp1252"), [2, 3, 4, 5]),
+    "continental.csv": (CONTINENTAL.encode("cp1252"), [2, 3, 4, 5]),
     "unicode.txt": (TEXT.replace("\n", "\r\n").encode("utf-16"), [2, 3, 4, 5]),
     "packed.csv.gz": (gzip.compress(TEXT.encode()), [2, 3, 4, 5]),
     "title.csv": ("Cohort, site A\nMade in,2024,,\n\n" + TEXT, [5, 6, 7, 8]),
@@ -41,7 +41,6 @@ SAVED = {
     "line break.csv": (TEXT.replace("jamais fumé", '"\njamais fumé"'), [2, 3, 5, 6]),
     "last comma.csv": (TEXT.replace("\n", ",\n"), [2, 3, 4, 5]),
     "book.xlsx": (workbook([["Cohort"], [], *ROWS], [["Notes"]]), [4, 5, 6, 7]),
-    "stored.parquet": (CLEAN.set_axis([5, 1, 2, 9]).to_parquet(), [1, 2, 3, 4]),
 }
 
 
@@ -59,17 +58,14 @@ def test_the_way_it_is_saved_changes_only_the_lines(read, name):
     content, lines = SAVED[name]
     frame = read(content, name)
     pd.testing.assert_frame_equal(frame, CLEAN.set_axis(lines))
-    assert frame.attrs["left_out"] == []
+    assert frame.attrs == {"left_out": [], "doubts": []}
 
 
-def test_a_few_words_among_numbers_are_gaps_and_many_make_text(read):
+def test_each_cell_is_a_number_or_a_word_whatever_its_column_holds(read):
     rows = [f"{'SECRET' if n == 7 else n},{'2b' if n % 3 else '01'},1_{n}" for n in range(30)]
     frame = read("\n".join(["K,stage,sample", *rows]))
-    assert frame.index[frame.K.isna()].tolist() == [9]
-    assert (set(frame.stage), frame["sample"][2]) == ({"01", "2b"}, "1_0")
-    (problem,) = frame.attrs["left_out"]
-    assert str(problem).startswith("cohort.csv, line 9, column K: not a number")
-    assert "SECRET" not in str(problem)
+    assert frame.K.tolist() == [*range(7), "SECRET", *range(8, 30)]
+    assert (set(frame.stage), frame["sample"][2]) == ({1, "2b"}, "1_0")
 
 
 def test_rows_of_units_and_totals_are_no_patients(read):
@@ -79,10 +75,17 @@ def test_rows_of_units_and_totals_are_no_patients(read):
 
 
 def test_an_ambiguous_number_needs_the_option(read):
-    with pytest.raises(DataError, match=r"line 2, column b: .*decimal_mark"):
-        read("a;b\n1;1.234\n")
+    (doubt,) = read("a;b\n1;1.234\n").attrs["doubts"]
+    assert re.search("line 2, column b: .*decimal_mark", str(doubt))
     assert read("a;b\n1;1.234\n", decimal_mark="comma").b.item() == 1234
     assert read("a,b\n1,1.234\n").b.item() == 1.234
+
+
+def test_many_rows_settle_the_decimal_mark_and_one_cannot(read):
+    assert read("a;b\n1;1.234\n" + "2,5;3\n" * 11).b[2] == 1234
+    frame = read("a;b\n1;1.234\n2,5;3,5\n")
+    assert frame.values.tolist() == [[1, 1.234], [2.5, 3.5]] and frame.attrs["doubts"]
+    assert "disagrees" in str(read("a;b\n1,5;2.5\n").attrs["doubts"][0])
 
 
 def test_parquet_keeps_its_types(read):
@@ -104,7 +107,6 @@ def test_parquet_keeps_its_types(read):
         ("a,b\n1,2\n\n1,2,5\n3,4\n", "line 4: .*more or fewer cells"),
         ("a,b\n1,2,5\n3,4,5\n", "lines 2, 3: .*more or fewer cells"),
         ('a,b\n1,2\n3,"x\n5,6\n', "line 3: a quote"),
-        ("a;b\n1,5;2.5\n", "disagrees"),
     ],
 )
 def test_what_cannot_be_read_is_named(read, content, message):

@@ -16,8 +16,8 @@ def guarded(months, split):
 
 def test_every_look_at_the_data_is_charged_within_the_budget(guarded):
     names = [charge.name for charge in guarded.statement.charges]
-    looks = ["cohort size", "soundness", "input profile", "input centre"]
-    assert names == [*looks, "DP-SGD", "recalibration"]
+    looks = ["cohort size", "check of the records", "frequency and mean of each input"]
+    assert names == [*looks, "mean of the features", "DP-SGD", "recalibration"]
     assert 7.9 < guarded.statement.epsilon <= 8
     assert guarded.history_ == ()
 

@@ -158,7 +158,6 @@ def test_a_bad_table_is_refused_by_column_and_cause(table, command, tmp_path, ca
     ("flags", "cause"),
     [
         (ASKED[:4], "status in the column status is not understood"),
-        ([*ASKED, "--epsilon", 1], "private fit to a table"),
         ([*ASKED, "--epsilon", 1, "--model", "cox"], "cox has no private fit"),
         ([*ASKED, "--index", "discharge"], "index is for a folder"),
         ([*ASKED, "--epsilon", ""], "epsilon: Input should be a valid number"),

@@ -88,9 +88,13 @@ def test_pipelines_and_cross_validation(estimator, table):
 
 
 @pytest.mark.parametrize("estimator", [DeepSurvival(epsilon=3), Classifier(epsilon=1)], ids=repr)
-def test_a_private_fit_to_a_table_is_refused(estimator, table, asked):
-    with pytest.raises(DataError, match="private fit to a table"):
-        estimator.fit(Cohort.from_table(table, **asked))
+def test_a_private_fit_recovers_known_risks(estimator, table, asked, invented):
+    model = clone(estimator).fit(table, **asked, horizons=[365])
+    new, truth = invented(3000, seed=1)
+    risk = model.predict_risk(new)[365]
+    assert model.statement.guarantees and model.statement.epsilon <= estimator.epsilon
+    assert risk.mean() == pytest.approx(truth.mean(), rel=0.3)
+    assert np.corrcoef(risk, truth)[0, 1] > 0.8
 
 
 def test_cox_from_rotterdam_to_germany_agrees_with_lifelines():

@@ -26,10 +26,11 @@ class Column:
     A result may be beyond an assay's range, as <0.01 is, and is then the limit. A birth is a time
     that may be a year alone. A time such as 9999-12-31 is missing, or else ``not_yet``. With
     ``words``, the cells of NAME that are not numbers are no fault, and are kept in NAME_words.
+    A cell is a number that keeps such words as NA and None there too.
     A ``whole`` number has no decimal mark, so one reading of it is enough.
     """
 
-    kind: Literal["text", "label", "number", "result", "time", "birth"]
+    kind: Literal["text", "label", "number", "result", "cell", "time", "birth"]
     present: bool = True
     filled: bool = True
     heading: str | None = None
@@ -90,12 +91,14 @@ class Column:
             value = f"if({cell} IS NULL OR isnan({number}), NULL, finite({number}))"
             return [{name: value, f"{name}_words": "NULL::VARCHAR"}, {second: f'"{name}"'}]
         limits = self.kind == "result"
+        unread = "isfinite({}) IS NOT TRUE" if self.kind == "cell" else "isnan({})"
+        unread = " AND ".join(map(unread.format, (f'"{name}"', second)))
         read = f"read_number({cell}::VARCHAR, {plain}, {text}, '{{}}', '{{}}', {limits})"
         return [
             {plain: f"plain_number({cell}::VARCHAR)"},
             {text: f"CASE WHEN isfinite({plain}) IS NOT TRUE THEN narrow({written}) END"},
             {name: read.format(*".,"), second: read.format(*",.")},
-            {f"{name}_words": f'CASE WHEN isnan("{name}") AND isnan({second}) THEN {text} END'},
+            {f"{name}_words": f"CASE WHEN {unread} THEN {text} END"},
         ]
 
     def _times(

@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -14,15 +15,15 @@ import pyarrow.parquet as pq
 
 from ehrprep.records import database
 from ehrprep.sources import cells, files
-from ehrprep.sources.columns import LABEL, RESULT, TEXT
+from ehrprep.sources.columns import LABEL, TEXT, Column
 from ehrprep.sources.delimited import Header, column_name
 from ehrprep.sources.findings import Damaged, Problem, Unreadable
 from ehrprep.sources.options import Options
 from ehrprep.sources.scans import MAX_COLUMNS, Scan, Tally
-from ehrprep.sources.spellings import NUMBERS
+from ehrprep.sources.spellings import NUMBERS, Fault
 
-WORDS = 0.1
-"""The share of a column's filled cells that may be words while it is still a column of numbers."""
+_CELL = Column("cell", words=True)
+_WORDS = 0.1  # of a column's cells, past which it says nothing of how numbers are spelled
 _TOTAL = r"(?i)(grand )?(totals?|sum|mean|average):?"
 
 
@@ -31,9 +32,10 @@ def read_frame(
 ) -> pd.DataFrame:
     """The table in a CSV, TSV, gzipped, Parquet or .xlsx file, indexed by each row's line.
 
-    A column of numbers is float64, and any other is text with None in its gaps. A few words among
-    numbers become gaps, and are listed as `Problem` in ``attrs["left_out"]``. Columns named in
-    ``text`` are always text. Parquet keeps its types, and its rows are numbered from 1.
+    Each cell is a float, a word or a gap, whatever the rest of its column holds. Columns named in
+    ``text`` are always text. Parquet keeps its types, and its rows are numbered from 1. Two lists
+    of `Problem` come with it: ``attrs["left_out"]`` has rows of units or totals, and
+    ``attrs["doubts"]`` has numbers whose decimal mark is in doubt.
 
     Raises:
         Unreadable: with the file, line and column of each problem.
@@ -80,8 +82,8 @@ def _stored(path: Path, header: Header, as_text: set[str]) -> pd.DataFrame:
         elif pa.types.is_decimal(column.type):
             column = column.cast(pa.float64())
         if heading and not heading.startswith("__index_level_"):
-            columns[heading] = column
-    return _frame(columns, np.arange(1, len(table) + 1), [])
+            columns[heading] = column.to_pandas()
+    return _frame(columns, np.arange(1, len(table) + 1), [], [])
 
 
 def _with_gaps(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -96,10 +98,9 @@ def _parsed(
     as_text: set[str],
     options: Options,
 ) -> pd.DataFrame:
-    """Read every column as numbers, and then once more the columns that turn out to be text."""
     at = {f"v{position}": position for position in range(len(header.headings))}
     headings = dict(zip(at, header.headings, strict=True))
-    kinds = {key: TEXT if column_name(headings[key]) in as_text else RESULT for key in at}
+    kinds = {key: TEXT if column_name(headings[key]) in as_text else _CELL for key in at}
     scan = Scan(db, scratch, "numbers", kinds | {"first": LABEL})
     scan.add(path, path.name, header, at | {"first": 0})
     size, tallies, _ = scan.finish()
@@ -116,42 +117,52 @@ def _parsed(
         ]
     )
     named = [key for key in at if headings[key]]
-    numeric = {
-        key: tallies[key] for key in named if kinds[key].parsed and _is_numeric(tallies[key])
-    }
-    chosen, faults = NUMBERS.settle(numeric, options, header.delimiter == ",")
-    found: dict[bool, list[Problem]] = {True: margins, False: []}
-    for condition, key, cause, stray in faults:
-        cause = "not a number, so it is read as a gap" if stray else cause
-        found[stray] += scan.problems(f"{scan.rows} WHERE {condition}", headings[key], cause)
-    _stop(found[False])
-
-    # A few values that repeat, of which some are limits such as <50, are levels.
-    distinct = ", ".join(
-        ["0", *(f"approx_count_distinct({chosen.get(key, key)})" for key in numeric)]
-    )
-    counts = db.sql(f"SELECT {distinct} FROM {scan.cells}").fetchall()[0][1:]
-    few = {key for key, count in zip(numeric, counts, strict=True) if count <= min(10, size / 3)}
-    worded = {
-        key: TEXT for key in named if kinds[key].parsed and (key in few or key not in numeric)
-    }
-    tables = dict.fromkeys(named, scan.cells)
-    if worded:
-        words = Scan(db, scratch, "words", worded)
-        words.add(path, path.name, header, {key: at[key] for key in worded})
-        for key in worded:
-            limits = f"FROM {words.cells} WHERE {key}[1] IN ('<', '>', '≤', '≥') LIMIT 1"
-            if key not in few or db.sql(limits).fetchall():
-                tables[key], chosen[key] = words.cells, key
+    parsed = {key: tallies[key] for key in named if kinds[key].parsed}
+    numbers, faults = _readings(parsed, options, header.delimiter == ",", len(named))
+    doubts = [
+        problem
+        for condition, key, cause, _ in faults
+        for problem in scan.problems(f"{scan.rows} WHERE {condition}", headings[key], cause)
+    ]
     db.execute("SET preserve_insertion_order = true")
-    rows = db.execute(f"SELECT rowid, void FROM {scan.cells}").df()
-    filled = ~rows.void.to_numpy()
+
+    def select(value: str) -> pa.ChunkedArray:
+        return db.sql(f"SELECT {value} FROM {scan.cells} WHERE NOT void").to_arrow_table()[0]
+
     columns = {}
     for key in named:
-        column = db.sql(f"SELECT {chosen.get(key, key)} FROM {tables[key]}").to_arrow_table()[0]
-        column = _with_gaps(column) if pa.types.is_string(column.type) else column
-        columns[headings[key]] = column if filled.all() else column.filter(pa.array(filled))
-    return _frame(columns, scan.lines(0, rows.rowid.to_numpy()[filled]), found[True])
+        words = _with_gaps(select(f"{key}_words" if key in parsed else key))
+        found = select(numbers[key]).to_numpy() if key in parsed else np.full(len(words), np.nan)
+        if key not in parsed or words.null_count < len(words):
+            text, counted = words.to_pandas().to_numpy(object, copy=True), np.isfinite(found)
+            text[counted], found = found[counted], text
+        columns[headings[key]] = found
+    return _frame(columns, scan.lines(0, select("rowid").to_numpy()), margins, doubts)
+
+
+def _readings(
+    tallies: dict[str, Tally], options: Options, commas: bool, width: int
+) -> tuple[dict[str, str], list[Fault]]:
+    """SQL for each column's numbers, and the cells that are in doubt.
+
+    A cell such as 1.234 has two readings. Its mark is decimal, or between ``commas`` that of
+    standard CSV, unless the option or more cells than one row could hold say otherwise.
+    """
+    numeric = {key: it for key, it in tallies.items() if it.unread <= max(1, _WORDS * it.filled)}
+    chosen, faults = NUMBERS.settle(numeric, options, commas)
+    point, comma = (sum(tally.only(side) for tally in numeric.values()) for side in (0, 1))
+    mark = options.decimal_mark
+    if not mark and abs(point - comma) > max(10, width):
+        mark = "point" if point > comma else "comma"
+    numbers, faults = {}, [fault for fault in faults if not fault.stray]
+    for key in tallies:
+        usual = key if commas else f"if(abs({key}) < abs({key}_2), {key}, {key}_2)"
+        either = {"point": key, "comma": f"{key}_2", None: usual}[mark]
+        numbers[key] = f"if(isnan({key}), {key}_2, if(isnan({key}_2), {key}, {either}))"
+        if not mark and point + comma and key in numeric and numeric[key].differ:
+            doubt = f"isfinite({chosen[key]}) AND {chosen[key]} <> {numbers[key]}"
+            faults.append(Fault(doubt, key, NUMBERS.ambiguous, False))
+    return numbers, faults
 
 
 def _leave_out_margins(scan: Scan, tallies: dict[str, Tally]) -> list[Problem]:
@@ -176,13 +187,9 @@ def _leave_out_margins(scan: Scan, tallies: dict[str, Tally]) -> list[Problem]:
     return found
 
 
-def _is_numeric(tally: Tally) -> bool:
-    return tally.unread <= WORDS * tally.filled or (tally.unread == 1 and tally.filled > 3)
-
-
 def _frame(
-    columns: dict[str, pa.ChunkedArray], lines: np.ndarray, left_out: list[Problem]
+    columns: dict[str, Any], lines: np.ndarray, left_out: list[Problem], doubts: list[Problem]
 ) -> pd.DataFrame:
-    frame = pa.table(columns).to_pandas().set_axis(pd.Index(lines), copy=False)
-    frame.attrs["left_out"] = left_out
+    frame = pd.DataFrame(columns, copy=False).set_axis(pd.Index(lines), copy=False)
+    frame.attrs = {"left_out": left_out, "doubts": doubts}
     return frame

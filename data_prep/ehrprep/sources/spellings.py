@@ -28,6 +28,11 @@ class Spelling:
     settings: tuple[str, str]
     unread: str
 
+    @property
+    def ambiguous(self) -> str:
+        advice = f"set {self.parameter} to {' or '.join(self.settings)}"
+        return f"the {self.subject} is ambiguous (as in {self.example}); {advice}"
+
     def settle(
         self, tallies: Mapping[str, Tally], options: Options, commas: bool
     ) -> tuple[dict[str, str], list[Fault]]:
@@ -40,7 +45,6 @@ class Spelling:
         votes = [sum(tally.only(side) for tally in tallies.values()) for side in (0, 1)]
         side = self.settings.index(setting) if setting else int(votes[1] > votes[0])
         clash = f"the parameter {self.parameter}" if setting else "other cells of the table"
-        advice = f"set {self.parameter} to {' or '.join(self.settings)}"
         slip = self is NUMBERS and 100 * votes[1 - side] <= votes[side]
         chosen, faults = {}, []
         for name, tally in tallies.items():
@@ -56,8 +60,7 @@ class Spelling:
                 # Between commas, 1.234 is standard CSV; it is 1,234 that is in doubt.
                 standard = self is NUMBERS and commas
                 doubt = f"abs({mine}) > abs({other})" if standard else f"{mine} <> {other}"
-                cause = f"the {self.subject} is ambiguous (as in {self.example}); {advice}"
-                faults.append(Fault(doubt, name, cause, False))
+                faults.append(Fault(doubt, name, self.ambiguous, False))
         return chosen, faults
 
 

@@ -81,7 +81,7 @@ class Classifier(ClassifierMixin, Estimator):
         super().fit(X, y, **options)
         self.horizons_ = dict(list(self.horizons_.items())[:1])
         if y is not None:
-            self.labels_ = tuple(np.unique(y).tolist())
+            self.labels_ = (0, 1) if self.private else tuple(np.unique(y).tolist())
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -225,6 +225,8 @@ class Classifier(ClassifierMixin, Estimator):
         return tasks.windows(records, "mortality")
 
     def _outcomes(self, y: Any) -> dict[str, np.ndarray]:
+        if self.private:  # read as a table's label, since which classes there are is no public fact
+            return {"label": np.ravel(y if hasattr(y, "dtype") else np.array(y, object))}
         label, labels = pd.factorize(np.ravel(np.array(y, object)), sort=True)
         if len(labels) != 2 or (label < 0).any():
             raise DataError("y must have two classes, and no gaps.")

@@ -32,7 +32,9 @@ def descend(
         bound = _FEATURE_BOUND * np.sqrt(features.shape[1])
         extra["centre"] = survey.centre(features, bound, recipes.CENTRING_SHARE).astype(np.float32)
         inputs = inputs.centred(extra["centre"])
-        shares = survey.mean("mean classes", np.eye(len(cohort.classes))[cohort.label[firsts]], 1.0)
+        shares = survey.mean(
+            "frequency of the outcome", np.eye(len(cohort.classes))[cohort.label[firsts]], 1.0
+        )
         logs = np.log(np.maximum(shares, 0.02))
         start["intercept"] = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
 
@@ -94,7 +96,9 @@ def _apply_rules(
     if recipe.private and None in (recipe.clip, recipe.learning_rate):
         features = inputs.features(firsts)
         bound = _FEATURE_BOUND * np.sqrt(features.shape[1])
-        norm = survey.mean("mean norm", np.linalg.norm(features, axis=1, keepdims=True), bound)[0]
+        norm = survey.mean(
+            "typical length of the features", np.linalg.norm(features, axis=1, keepdims=True), bound
+        )[0]
         norm = float(np.clip(norm, bound / 8, bound) * np.sqrt(inputs.network.length))
         clip = recipe.clip or recipes.CLIP_SHARE * norm
         travel = steps * clip * (1 - recipe.decay / 2) / (1 - recipe.momentum)

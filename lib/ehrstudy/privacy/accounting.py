@@ -5,7 +5,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import Any
 
 from scipy.optimize import brentq
 
@@ -21,7 +22,9 @@ logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of Renyi orders th
 class Charge:
     """`steps` Gaussian releases of a sum over a Poisson sample of the patients.
 
-    Each patient adds at most `clip` to the sum, and the noise has deviation `noise * clip`.
+    Each patient adds at most `clip` to the sum, and the noise has deviation `noise * clip`. Where
+    the sums are counts of names, and a name is released if its count passes a `threshold`, `delta`
+    is the chance that one which only a single patient has is among them.
     """
 
     name: str
@@ -29,6 +32,8 @@ class Charge:
     rate: float = 1.0
     steps: int = 1
     clip: float = 1.0
+    threshold: float | None = None
+    delta: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -58,23 +63,31 @@ def statement(charges: Iterable[Charge], delta: float, seeded: bool) -> Statemen
 
 
 def total(statements: Iterable[Statement]) -> Statement:
-    """What several fits spend together, for a patient who is in all of them."""
+    """What several fits spend together, for a patient who is in all of them.
+
+    The deltas of thresholds add up. Beside them, the total takes the least delta of any fit.
+    """
     statements = tuple(statements)
     charges = [charge for each in statements for charge in each.charges]
-    delta = min((each.delta for each in statements), default=DELTA)
+    spare = (each.delta - sum(charge.delta for charge in each.charges) for each in statements)
+    delta = float(f"{min(spare, default=DELTA) + sum(charge.delta for charge in charges):.12g}")
     return statement(charges, delta, any(each.seeded for each in statements))
 
 
 def epsilon(charges: Iterable[Charge], delta: float) -> tuple[float, str]:
     """Epsilon at `delta`, and the accountant that gave it: "PLD", or "RDP" for large losses."""
     steps: Counter[tuple[float, float]] = Counter()
+    slips = []
     for charge in charges:
         steps[charge.noise, charge.rate] += charge.steps
-    return _epsilon(tuple(sorted(steps.items())), delta)
+        slips += [charge.delta] * bool(charge.delta)
+    return _epsilon(tuple(sorted(steps.items())), tuple(sorted(slips)), delta)
 
 
 @lru_cache(maxsize=4096)
-def _epsilon(steps: tuple[tuple[tuple[float, float], int], ...], delta: float) -> tuple[float, str]:
+def _epsilon(
+    steps: tuple[tuple[tuple[float, float], int], ...], slips: tuple[float, ...], delta: float
+) -> tuple[float, str]:
     import dp_accounting as dp
 
     if not steps:
@@ -82,12 +95,6 @@ def _epsilon(steps: tuple[tuple[tuple[float, float], int], ...], delta: float) -
     least_noise = min(noise for (noise, _), _ in steps)
     if least_noise == 0:
         return math.inf, "none"
-    events = []
-    for (noise, rate), count in steps:
-        one = dp.GaussianDpEvent(noise)
-        sampled = one if rate == 1 else dp.PoissonSampledDpEvent(rate, one)
-        events.append(dp.SelfComposedDpEvent(sampled, count))
-    event = dp.ComposedDpEvent(events)
     # The central limit of the composed loss (Bu et al. 2020) only sizes the accountant's grid.
     mu = (
         math.inf
@@ -98,12 +105,30 @@ def _epsilon(steps: tuple[tuple[tuple[float, float], int], ...], delta: float) -
     )
     rough = mu * (mu / 2 + 4)
     if rough > _LARGEST_PLD_EPSILON:
-        return float(dp.rdp.RdpAccountant(_ORDERS).compose(event).get_epsilon(delta)), "RDP"
+        accountant = dp.rdp.RdpAccountant(_ORDERS)
+        for (noise, rate), count in steps:
+            accountant.compose(dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise)), count)
+        return float(accountant.get_epsilon(max(delta - sum(slips), 0))), "RDP"
     # Rounding is pessimistic: a coarse grid can only overstate epsilon.
     per_step = mu / math.sqrt(sum(count for _, count in steps))
-    grid = max(per_step / 16, 1e-4 / least_noise)
-    accountant = dp.pld.PLDAccountant(value_discretization_interval=grid)
-    return float(accountant.compose(event).get_epsilon(delta)), "PLD"
+    grid = 2 ** round(math.log2(max(per_step / 20, 1e-4 / least_noise)))
+    losses = [_loss(noise, rate, count, grid) for (noise, rate), count in steps]
+    for slip in slips:  # past a threshold, a name that only one patient has shows that she is there
+        guarantee = dp.pld.common.DifferentialPrivacyParameters(0, slip)
+        losses.append(dp.pld.privacy_loss_distribution.from_privacy_parameters(guarantee, grid))
+    composed = reduce(lambda one, other: one.compose(other), losses)
+    return float(composed.get_epsilon_for_delta(delta)), "PLD"
+
+
+@lru_cache(maxsize=128)
+def _loss(noise: float, rate: float, count: int, grid: float) -> Any:
+    """The privacy-loss distribution of so many Gaussian steps, as `PLDAccountant` makes it."""
+    from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
+
+    if rate == 1:
+        return from_gaussian_mechanism(noise / math.sqrt(count), value_discretization_interval=grid)
+    one = from_gaussian_mechanism(noise, value_discretization_interval=grid, sampling_prob=rate)
+    return one.self_compose(count)
 
 
 def calibrate(charges: Callable[[float], Iterable[Charge]], target: float, delta: float) -> float:

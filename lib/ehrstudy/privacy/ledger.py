@@ -3,15 +3,18 @@
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from randomgen import AESCounter
+from scipy import sparse, special
 
 from ehrstudy.privacy import accounting
 from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 
 _VOTE_SHARE = 0.05  # of each adaptive step's budget
+_THRESHOLD_SHARE = 0.01  # of delta
 _CLEAR = 2.5  # noise deviations
 _TRAINING = "DP-SGD"
 _KEY_BYTES = 16
@@ -55,6 +58,7 @@ class Ledger:
         self.seeded = public and seed is not None
         self.delta = delta or DELTA
         self.charges: list[Charge] = []
+        self._size: float | None = None
         self._delta_follows_size = delta is None and not public
         self._rng = (
             np.random.default_rng([seed or 0, 1])
@@ -65,35 +69,62 @@ class Ledger:
     def size(self, patients: int, noise: float) -> float:
         """The cohort size with noise of deviation `noise`, to two significant figures.
 
-        It is never less than `noise`, so that rules which divide by it stay tame.
+        It is never less than `noise`, so that rules which divide by it stay tame. It is released
+        once, however often it is asked for.
         """
-        noised = self.release("cohort size", np.ones((patients, 1)), 1.0, noise)[0]
-        size = float(f"{max(noised, noise, 1):.2g}")
-        if self._delta_follows_size:
-            self.delta = min(DELTA, 0.1 / size)
-        return size
+        if self._size is None:
+            noised = self.release("cohort size", np.ones((patients, 1)), 1.0, noise)[0]
+            self._size = float(f"{max(noised, noise, 1):.2g}")
+            if self._delta_follows_size:
+                self.delta = min(DELTA, 0.1 / self._size)
+        return self._size
 
-    def release(self, name: str, records: np.ndarray, clip: float, noise: float) -> np.ndarray:
+    def sample(self, patients: int, rate: float) -> np.ndarray:
+        """Patients drawn independently, to save time. No privacy is claimed for it."""
+        return np.flatnonzero(self._rng.random(patients) < rate)
+
+    def release(self, name: str, records: Any, clip: float, noise: float) -> np.ndarray:
         """The noised sum of `records`, which has one row for each patient, and is charged.
 
         Rows are clipped to norm `clip`, and those that are not finite count as zero.
         """
         from ehrstudy.privacy import queries
 
-        records = np.asarray(records, np.float64)
-        records = records[np.isfinite(records).all(axis=1)]
-        total = clip / np.maximum(np.linalg.norm(records, axis=1), clip) @ records
+        if sparse.issparse(records):
+            norms = sparse.linalg.norm(records := records.astype(np.float64).tocsr(), axis=1)
+        else:
+            records = np.asarray(records, np.float64)
+            norms = np.sqrt(np.einsum("ij,ij->i", records, records))
+        if not (finite := np.isfinite(norms)).all():
+            records, norms = records[finite], norms[finite]
+        total = records.T @ (clip / np.maximum(norms, clip))
         draws = self._rng.standard_normal(total.shape)
         noised, event = queries.noised_sum(queries.tf.constant(total), clip, noise, draws)
         self.charges.append(Charge(name, _multiplier(event), clip=clip))
         return np.asarray(noised)
+
+    def common(
+        self, name: str, having: sparse.csr_matrix, clip: float, noise: float, most: int
+    ) -> np.ndarray:
+        """The noised count of each name that passes a threshold, and zero for the others.
+
+        `having` has a row for each patient and a column for each name that anyone has, with ones
+        for hers. Who has over `most` counts for none. A name that is hers alone has a count of 1
+        or less, and the threshold makes the chance that any such passes a hundredth of delta.
+        """
+        having = sparse.diags(1.0 * (having.getnnz(axis=1) <= most)) @ having
+        counts = self.release(name, having, clip, noise)
+        slip = _THRESHOLD_SHARE * self.delta
+        threshold = _round_up(1 + clip * noise * -special.ndtri(slip / most))
+        self.charges[-1] = replace(self.charges[-1], threshold=threshold, delta=slip)
+        return np.where((counts > threshold) & (having.getnnz(axis=0) > 0), counts, 0)
 
     def centre(self, records: np.ndarray, clip: float, noise: float, size: float) -> np.ndarray:
         """The released mean of `records`, with zero wherever it could be noise alone.
 
         Otherwise centring would turn each variable that nobody has into a constant input.
         """
-        noised = self.release("input centre", records, clip, noise)
+        noised = self.release("mean of the features", records, clip, noise)
         return np.where(np.abs(noised) > _CLEAR * clip * noise, noised / size, 0.0)
 
     def charge_training(self, mechanism: Mechanism, rate: float, steps: int) -> np.random.Generator:

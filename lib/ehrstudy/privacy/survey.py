@@ -1,8 +1,11 @@
 """What a fit learns of its patients besides gradients: exactly, or noised and charged."""
 
+from copy import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from ehrstudy.privacy.ledger import Ledger
 
@@ -10,13 +13,14 @@ SHARES = {
     "size": 0.005,
     "choice of task": 0.02,
     "end of records": 0.01,
-    "soundness": 0.005,
-    "input profile": 0.02,
+    "check of the records": 0.005,
+    "frequency and mean of each input": 0.02,
     "follow-up": 0.01,
-    "mean classes": 0.005,
-    "mean norm": 0.01,
+    "frequency of the outcome": 0.005,
+    "typical length of the features": 0.01,
 }
 """Shares of a target epsilon that every kind of model gives alike. Training gets what is left."""
+_ENOUGH = 1500
 
 
 @dataclass
@@ -45,13 +49,30 @@ class Survey:
         return self.ledger.noise_for_training(self.epsilon, rate, steps, later)
 
     def total(
-        self, name: str, records: np.ndarray, clip: float, share: float | None = None
+        self, name: str, records: Any, clip: float, share: float | None = None
     ) -> tuple[np.ndarray, float]:
         """The sum of one row a patient, and the standard deviation of the noise in each entry."""
         if self.ledger is None:
             return records.sum(axis=0, dtype=float), 0.0
         noise = self.noise(share or SHARES[name])
         return self.ledger.release(name, records, clip, noise), clip * noise
+
+    def tally(
+        self, name: str, bins: np.ndarray, width: int, share: float
+    ) -> tuple[np.ndarray, float]:
+        """For each row of ``bins``, which has a column a patient, how many are in each of ``width``
+        bins; and the noise. A bin of -1 is none."""
+        counts, noise = self.total(name, one_hot(bins, width), np.sqrt(len(bins)), share)
+        return counts.reshape(-1, width), noise
+
+    def sample(self, width: int) -> tuple["Survey", Any]:
+        """A survey of no more patients than make the noise in ``width`` means slight, and those."""
+        rate = _ENOUGH * max(self.noise(), 2) * np.sqrt(width) / self.size
+        if self.ledger is None or rate >= 1:
+            return self, slice(None)
+        chosen, part = self.ledger.sample(self.patients, rate), copy(self)
+        part.patients, part.size = len(chosen), rate * self.size
+        return part, chosen
 
     def mean(self, name: str, records: np.ndarray, clip: float) -> np.ndarray:
         """The mean of one row a patient."""
@@ -62,6 +83,14 @@ class Survey:
         if self.ledger is None:
             return features.mean(axis=0)
         return self.ledger.centre(features, clip, self.noise(share), self.size)
+
+
+def one_hot(bins: np.ndarray, widths: Any) -> sparse.csr_matrix:
+    """A row for each column of ``bins``, with a one in each block of ``widths``, or none for -1."""
+    widths, counted = np.broadcast_to(widths, len(bins)), bins.T >= 0
+    column = (bins.T + (np.cumsum(widths) - widths))[counted]
+    rows = np.append(0, np.cumsum(counted.sum(axis=1)))
+    return sparse.csr_matrix((np.ones(len(column)), column, rows), (len(counted), widths.sum()))
 
 
 def shrunk_ratio(
