@@ -86,8 +86,8 @@ class Predictor:
         median = np.interp(0, self.scores, self.values)
         numbers -= median
         numbers /= self.spread
-        place = numbers.clip(-1e30, 1e30, out=np.empty(len(numbers), np.float32)).view(np.uint32)
-        place, long = place >> 16, len(place) > len(_GRID)
+        bits = numbers.clip(-1e30, 1e30, out=np.empty(len(numbers), np.float32)).view(np.uint32)
+        place, long = bits >> 16, len(bits) > len(_GRID)
         rounded = median + self.spread * (_GRID if long else _GRID[place])
         standard = ((rounded - self.centre) / self.spread).clip(-CLIP, CLIP)
         found = ((standard + np.interp(rounded, self.values, self.scores)) / 2).astype(np.float32)
