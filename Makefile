@@ -24,7 +24,7 @@ book: $(READY) ## Render the committed notebooks into _build/html
 	$(BIN)/jupyter-book build --all --warningiserror --keep-going --quiet .
 
 validate: $(READY) ## Execute the whole published study and compare it with what is committed
-	$(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 7200 notebooks/*.ipynb
+	$(BIN)/pytest --nbval --nbval-current-env --nbval-cell-timeout 7200 notebooks/*.ipynb notebooks/lessons/*.ipynb
 
 publish: $(READY) ## Execute the published study, or CHAPTERS="a b", and store its outputs
 	$(BIN)/python -m tools.publish $(CHAPTERS)

@@ -24,12 +24,11 @@ sphinx:
       - sphinx_external_toc
       - sphinxcontrib.bibtex
       - sphinx.ext.autodoc
-      - sphinx.ext.autosummary
       - sphinx.ext.napoleon
       - sphinx-mathjax-offline
       - ehrstudy.study.book.extension
     language: en
-    include_patterns: ["notebooks/*.ipynb", "docs/**"]
+    include_patterns: ["notebooks/*.ipynb", "notebooks/lessons/*.ipynb", "docs/**"]
     html_copy_source: false
     html_show_copyright: false
     html_theme_options:
@@ -41,11 +40,18 @@ sphinx:
     nb_render_markdown_format: commonmark # computed prose can hold no directive
     bibtex_reference_style: author_year
     bibtex_default_style: plain
-    autosummary_generate: false
+    add_module_names: false
+    autodoc_typehints: none
+    autodoc_default_options:
+      exclude-members: >- # public to the package's other modules, but not to its users
+        at, bootstrap, check, fold, folds, given, inputs, judged, known, of, on, outcome, outputs,
+        remarks, repeats, require_events, risk, risks, row, rows, seed, survival, times, truth,
+        unusual, youngest, model_config, set_fit_request, set_predict_request, set_score_request
     autodoc_member_order: bysource
-    autodoc_inherit_docstrings: false
     autodoc_preserve_defaults: true
     napoleon_use_ivar: true
+    napoleon_use_param: false
+    strip_signature_backslash: true # or config_ loses its underscore
     default_role: literal
     toc_object_entries: false
     python_use_unqualified_type_names: true

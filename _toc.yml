@@ -1,22 +1,27 @@
 format: jb-book
 root: notebooks/index
 parts:
-  - caption: Records
+  - caption: Start here
     chapters:
+      - file: docs/start
       - file: notebooks/preprocessing
   - caption: Survival
     chapters:
+      - file: notebooks/lessons/deep_exponential_family
       - file: notebooks/survival
       - file: notebooks/survival_beyond
   - caption: Privacy
     chapters:
+      - file: notebooks/lessons/private_step
       - file: notebooks/privacy
       - file: notebooks/privacy_causes
+      - file: notebooks/lessons/influence_by_hand
       - file: notebooks/influence
       - file: notebooks/private_models
       - file: notebooks/private_survival
   - caption: Your data
     chapters:
+      - file: notebooks/lessons/new_question
       - file: notebooks/own_question
       - file: notebooks/report
       - file: notebooks/own_records
@@ -24,11 +29,30 @@ parts:
     chapters:
       - file: notebooks/scorecard
       - file: notebooks/budget
+      - file: docs/errata
   - caption: Manual
     chapters:
-      - glob: docs/*
+      - file: docs/tables
+      - file: docs/your-data
+      - file: docs/formats
+      - file: docs/questions
+      - file: docs/models
+      - file: docs/privacy
+      - file: docs/rerunning
+      - file: docs/parameters
+      - file: docs/survival
+      - file: docs/influence
+      - file: docs/metrics
+  - caption: Developing
+    chapters:
+      - file: docs/architecture
+      - file: docs/data-model
+      - file: docs/validation
+      - file: docs/performance
   - caption: Reference
     chapters:
-      - file: docs/reference/ehrprep
-      - file: docs/reference/ehrstudy
+      - file: docs/reference/index
+        sections:
+          - glob: docs/reference/names/*
+      - file: docs/data-sources
       - file: docs/reference/bibliography

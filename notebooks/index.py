@@ -12,8 +12,32 @@
 #
 # Can a generative model predict heart disease from patchy records better than the score that
 # clinics use? And can a model learn from patients without giving any one of them away? This book
-# rebuilds two papers that ask those questions {cite:p}`ranganath2016,suriyakumar2020`, tests them
-# on open data, and goes further. Its results are computed, and you can compute them again.
+# teaches the methods of two papers that ask those questions
+# {cite:p}`ranganath2016,suriyakumar2020`, tests their claims on open data, and hands you the tools.
+# To try them now, [go from nothing installed to a first result](../docs/start.md).
+#
+# ## The terms
+#
+# Concordance, AUROC
+# : The chance that a model puts two patients in the right order of risk: 0.5 is a coin toss, and 1
+#   is perfect. Concordance is for a time to an event, and AUROC for a yes or no.
+#
+# ε (epsilon)
+# : The most that one patient's presence can sway a private model. No result becomes more than about
+#   $e^\varepsilon$ times as likely. Around 1 is strong, and far above 10 promises little.
+#
+# High
+# : The strongest of the privacy paper's three settings for [private
+#   training](lessons/private_step.ipynb). The others are Low and None.
+#
+# NAFLD, NHANES, PhysioNet 2012
+# : [Open data](../docs/data-sources.md): a Minnesota cohort with and without fatty liver disease, a
+#   health survey of the United States, and stays in intensive care.
+#
+# ## What we found
+#
+# All figures are on patients whom the model did not see. Ranges are 95% intervals. The models of
+# death are logistic regressions, each set beside our best one without privacy.
 
 # %% tags=["parameters", "remove-cell"]
 data = None
@@ -23,96 +47,39 @@ from ehrstudy.study import Study
 
 study = Study.open("index", globals())
 
-# %% tags=["remove-cell"]
-import pandas as pd
-
-from ehrstudy import plots
-
-results = study.results().dropna(subset="value")
-results = results[results.dataset != "simulated"]
-headline = results[results.group == "all"]
-
-
-def span(rows, digits=3):
-    """The least and the greatest of some rows' values, with their data."""
-    values = dict.fromkeys(f"{value:z.{digits}f}" for value in (rows.value.min(), rows.value.max()))
-    return " to ".join(values)
-
-
-def pick(chapter, metric, model, setting=".*", table=results):
-    rows = table[(table.chapter == chapter) & (table.metric == metric) & (table.model == model)]
-    return rows[
-        rows.setting.str.fullmatch(setting) & ~rows.task.isin(["long_stay", "intervention"])
-    ]
-
-
 # %% tags=["remove-input", "nbval-check-output"]
-findings = []
-lead = pick("survival", "claim_beats_framingham", "dsa", "default")
-rival = pick("survival_beyond", "target_above_best_baseline", "dsa")
-if len(lead) and len(rival):
-    findings.append(
-        f"**Survival.** In concordance, Deep Survival Analysis leads Framingham by {span(lead)}, "
-        f"and the best of Cox, boosting and DeepSurv by {span(rival)}."
-    )
-loss = pick("privacy", "claim_utility_falls", "lr")
-level = pick("privacy", "expected_over_observed", "lr", "high", headline)
-if len(loss) and len(level):
-    findings.append(
-        f"**The cost of privacy.** At the paper's strongest level, logistic regression loses "
-        f"{span(loss)} of AUROC for death, where the paper lost 0.22. It expects "
-        f"{span(level, 2)} times the deaths that occur."
-    )
-loss = pick("private_models", "target_auroc_loss", "lr")
-level = pick("private_models", "target_expected_over_observed", "lr")
-if len(loss) and len(level):
-    findings.append(
-        f"**Our recipe.** At ε = {loss.epsilon.max():.2g} for each patient, it loses {span(loss)} "
-        f"of AUROC and expects {span(level, 2)} times the deaths."
-    )
-used = ", ".join(plots.DATASETS[name] for name in results.dataset.unique())
-findings = [f"- {line}" for line in findings] or ["This run has no headline results."]
-study.say("\n".join(findings) + (f"\n\nRanges are across datasets: {used}." if used else ""))
+from ehrstudy import plots
+from ehrstudy.study.book import headlines
+
+study.say(headlines.findings(study.results()) or "This run has no headline results.")
 
 # %% tags=["remove-input"]
-ARMS = {
-    "No privacy": ("private_models", "baseline"),
-    "The paper's High": ("privacy_causes", "high"),
-    "Our recipe": ("private_models", "eps.*"),
-}
-if len(loss):
-    shown = pd.concat(
-        pick(chapter, metric, "lr", setting, headline).assign(arm=arm)
-        for arm, (chapter, setting) in ARMS.items()
-        for metric in ("auroc", "expected_over_observed")
-    )
-    colours = dict(zip(ARMS, [plots.BLACK, plots.VERMILION, plots.GREEN], strict=True))
-    figure, _ = plots.intervals(shown, "dataset", hue="arm", colours=colours, height=2.1)
+if len(shown := headlines.mortality(study.results())):
+    colours = dict(zip(headlines.ARMS, [plots.BLACK, plots.VERMILION, plots.GREEN], strict=True))
+    figure, panels = plots.intervals(shown, "dataset", hue="arm", colours=colours, height=2.1)
+    panels[0, 1].axvline(1, color=plots.GREY, linewidth=1)
     alt = "AUROC and expected over observed deaths without privacy, under High and with our recipe."
     caption = "Ranking (left) and level (right) of the predicted risk of death, with 95% intervals."
-    study.figure(figure, caption, alt=alt, data=list(loss.dataset))
+    study.figure(figure, caption, alt=alt, data=list(shown.dataset))
 
 # %% [markdown]
+# The [scorecard](scorecard.ipynb) judges each of the papers' claims, and links to its evidence.
+#
 # ## Four ways in
 #
-# **Read.** The [scorecard](scorecard.ipynb) has a verdict on each claim. The story starts with
-# [the records](preprocessing.ipynb), then runs through [survival](survival.ipynb) and
-# [privacy](privacy.ipynb). [Errata and choices](../docs/errata.md) lists where we depart from the
-# papers, and [the data](../docs/data-sources.md) credits the sources.
+# **Learn.** Three short lessons write each method from scratch: [a deep exponential
+# family](lessons/deep_exponential_family.ipynb), [a private step](lessons/private_step.ipynb) and
+# [a patient's influence](lessons/influence_by_hand.ipynb).
 #
-# **Use.** Fit a model to [your own table](../docs/tables.md), or ask [your own
-# question](../docs/questions.md) of your records. One chapter [compares the
-# models](own_question.ipynb) on it, and another is the [validation report](report.ipynb).
+# **Read.** The study starts with [the records](preprocessing.ipynb), then runs through
+# [survival](survival.ipynb) and [privacy](privacy.ipynb). [Errata and choices](../docs/errata.md)
+# lists where we depart from the papers.
 #
-# **Rerun.** In a clone, `make run` builds a small version of this book offline. Then change [a
-# parameter](../docs/parameters.md), or name [a folder of your own records](../docs/your-data.md):
+# **Use.** Fit a model to [your own table](../docs/tables.md), or
+# [ask a new question of records](lessons/new_question.ipynb).
 #
-# ```sh
-# .venv/bin/ehrstudy run quick -p epsilon 2 --out runs/epsilon2
-# ```
-#
-# **Validate.** `make test` executes every chapter and compares it with the stored results, and the
-# same check [runs in CI](../docs/validation.md).
+# **Check.** [Rerun any chapter](../docs/rerunning.md), with other settings or your own records.
+# [The tests](../docs/validation.md) execute the chapters and compare them with the stored results.
 
 # %% tags=["remove-cell"]
 study.close()

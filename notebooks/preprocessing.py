@@ -262,8 +262,9 @@ study.figure(
 # %% [markdown]
 # ## Hourly windows
 #
-# The privacy paper takes its inputs from MIMIC-Extract {cite:p}`wang2020`. Each variable has three
-# numbers in each hour $h$: the last hourly mean $x$, whether it was measured, and the time since.
+# The privacy paper takes its models from the benchmarks of MIMIC-Extract {cite:p}`wang2020`, so we
+# take our inputs from there too. Each variable has three numbers in each hour $h$: the last hourly
+# mean $x$, whether it was measured, and the time since.
 # With $s$ the latest hour up to $h$ that has a measurement, we use
 #
 # $$

@@ -10,9 +10,23 @@
 # %% [markdown]
 # # Which of the papers' claims hold?
 #
-# This page is computed from `results.csv`. Neither paper's records are open, so a verdict says
-# whether the claim holds on the data named beside it, and not whether the authors' figures are
-# right. Each chapter states its rule. Simulated patients never count for or against a paper.
+# Neither paper's records are open. So a verdict says whether a claim holds on the data named beside
+# it, and not whether the authors' figures are right. Each of our figures links to its evidence, and
+# <a download href="results.csv">results.csv</a> has every number of the study.
+#
+# ## How a verdict is reached
+#
+# Every verdict in this book compares a 95% interval with a bound that is stated beside it.
+#
+# | The interval lies | A paper's claim is | A target of ours is |
+# |---|---|---|
+# | Wholly on the right side | supported | met |
+# | Wholly on the wrong side | not supported | missed |
+# | Across the bound | inconclusive | inconclusive |
+#
+# So "inconclusive" often means that the test patients are too few to tell. A claim is "not
+# testable" where the data lack what it needs, and on simulated patients, who are left out here. Our
+# own targets are judged in their chapters.
 
 # %% tags=["parameters", "remove-cell"]
 data = None
@@ -28,71 +42,124 @@ from importlib.resources import files
 import pandas as pd
 
 from ehrstudy import plots, tables
+from ehrstudy.study.display import Link
 
-wording = pd.read_csv(files("ehrstudy.study") / "papers" / "claims.csv", dtype=str, na_filter=False)
-rows = wording.merge(study.results(), on=["chapter", "metric"], suffixes=("_asked", ""))
-for column in ("task", "model"):
-    rows = rows[(rows[f"{column}_asked"] == "") | (rows[f"{column}_asked"] == rows[column])]
-rows = rows[rows.dataset != "simulated"]
+results = study.results().query("dataset != 'simulated' and group == 'all'")
+claims = results[results.metric.str.startswith("claim_")]
+FACTOR = {"bound": 1, "spec": ".2f"}
+NAMES = {"dataset": "Data", "task": "Task", "model": "Model", "setting": "Version"}
+EVIDENCE = "the-answer"  # the section of a chapter that gives its verdicts
+VERSIONS = {"paper": "As in the paper", "default": "With our changes"}
 
-# %% tags=["remove-cell"]
-SHORT = plots.MODEL_NAMES | {"lr": "Linear", "boosting": "Boosting"}
-card = pd.DataFrame(
-    {
-        "Statement": rows.statement + " (" + rows.measure + ")",
-        "Data": rows.dataset.map(plots.DATASETS),
-        "Model": rows.model.map(SHORT).where(rows.model != "dsa", rows.setting),
-        "Paper": rows.paper.replace("", None),
-        "Ours": [
-            tables.interval(row, ",.0f" if row.value > 100 else None) for row in rows.itertuples()
-        ],
-        "Verdict": rows.verdict,
-    }
-).set_index(["Statement", "Data"])
-is_claim = rows.metric.str.startswith("claim_").to_numpy(bool)
-in_survival = (rows.chapter == "survival").to_numpy(bool)
+
+def card(claim, measure, paper=None, by=(), bound=0, spec=".3f", beside=None):
+    """A claim's rows. `beside` is the setting without privacy that a loss is measured from."""
+    rows = claims[claims.metric == f"claim_{claim}"]
+    if rows.empty:
+        return study.say("This run did not test it.")
+    table = pd.DataFrame(index=rows.index)
+    for key in ("dataset", *by):
+        table[NAMES[key]] = [VERSIONS.get(it) or plots.spelled(key, it) for it in rows[key]]
+    if beside:
+        keys, auroc = ["chapter", "dataset", "task", "model"], results.query("metric == 'auroc'")
+        before = rows[keys].merge(auroc[auroc.setting == beside], "left").value
+        table["AUROC without privacy"] = before.to_numpy()
+        table["Paper"] = [f"{paper(row):.2f}" for row in rows.itertuples()]
+    elif paper:
+        table["Paper"] = paper
+    table["Ours"] = [
+        Link(tables.interval(row, spec, paper(row) / 2 if beside else bound), row.chapter, EVIDENCE)
+        for row in rows.itertuples()
+    ]
+    table["Verdict"] = rows.verdict
+    study.table(table.set_index([NAMES[key] for key in ("dataset", *by)]), measure, data=None)
+
+
+printed = pd.read_csv(files("ehrstudy.study") / "papers" / "privacy.csv", keep_default_na=False)
+printed = printed.set_index(["task", "model", "setting"]).auroc
+
+
+def printed_loss(row):
+    loss = printed[row.task, row.model, "none"] - printed[row.task, row.model, "high"]
+    return round(loss, 2)
+
 
 # %% [markdown]
 # ## Deep Survival Analysis
 #
-# The setting `paper` follows {cite:t}`ranganath2016`, and `default` has our changes. See
-# [the chapter](survival.ipynb).
+# The claims of {cite:t}`ranganath2016`, for the model as they describe it and with
+# [our changes](survival_beyond.ipynb).
+#
+# ### Does it beat the Framingham score?
 
 # %% tags=["remove-input", "nbval-check-output"]
-caption = "Claims of the survival paper, with paired 95% intervals."
-study.table(card[is_claim & in_survival], caption, data=None)
+measure = "Its concordance less Framingham's. The claim needs more than 0."
+card("beats_framingham", measure, "0.075", by=["setting"])
+
+# %% [markdown]
+# ### Do diagnoses predict better than any other type of data?
+
+# %% tags=["remove-input", "nbval-check-output"]
+measure = "Log likelihood from diagnoses, less the best other type's. The claim needs more than 0."
+card("diagnoses_best", measure, "0.106", by=["setting"])
 
 # %% [markdown]
 # ## Private prediction
 #
-# The claims of {cite:t}`suriyakumar2020` are tested in the chapters on [utility](privacy.ipynb),
-# [its causes](privacy_causes.ipynb), [influence](influence.ipynb) and [our
-# recipe](private_models.ipynb). A loss of AUROC supports the paper if it is at least half the
-# paper's. Relative influence is the spread of the majority's summed influence over the minority's,
-# and the paper's factors come from its Tables 3 and 4.
+# The claims of {cite:t}`suriyakumar2020`. High is their strongest level of privacy.
+#
+# ### Does High cost a great deal of accuracy?
+#
+# As in the paper, the loss is from its own level None. The front page starts from our best model
+# without privacy instead.
 
 # %% tags=["remove-input", "nbval-check-output"]
-caption = "Claims of the privacy paper, with 95% intervals."
-study.table(card[is_claim & ~in_survival], caption, data=None)
+measure = "AUROC lost. The claim needs at least half of the paper's loss."
+card("utility_falls", measure, printed_loss, by=["task", "model"], beside="none")
 
 # %% [markdown]
-# ## Our own targets
-#
-# The survival model's recalibration was revised once after a first cross-validation, so its
-# expected over observed is not a clean test.
-#
-# A target is met when its whole interval lies within it, and missed when none of it does. So
-# "inconclusive" often means that the estimate is within the target and the test patients are too
-# few to prove it.
+# ### Does privacy cost more where the outcome is rare?
 
 # %% tags=["remove-input", "nbval-check-output"]
-study.table(card[~is_claim].drop(columns="Paper"), "Targets beyond the papers.", data=None)
+card("long_tail", "The extra AUROC lost when deaths are rare. The claim needs more than 0.")
+
+# %% [markdown]
+# ### Does privacy give a majority too much influence?
+#
+# Each figure is the factor by which High multiplies the majority's influence, relative to the
+# minority's. The paper's factors come from its Tables 3 and 4. The claim needs a factor above 1,
+# which also exceeds that of random groups and is confirmed by retraining.
+
+# %% tags=["remove-input", "nbval-check-output"]
+card("majority_outcome", "Survivors against those who died.", "3.3", **FACTOR)
+card("majority_group", "The majority group, on the minority's patients.", "4.5", **FACTOR)
+card("majority_group_on_itself", "The majority group, on its own patients.", "1.7", **FACTOR)
+
+# %% [markdown]
+# ### Does clipping bound each patient's influence?
+
+# %% tags=["remove-input", "nbval-check-output"]
+measure = "The strongest patients' effect, High over None. The claim needs less than 1."
+card("clipping_bounds_influence", measure, **FACTOR)
+
+# %% [markdown]
+# ### Does group privacy explain that pattern?
+
+# %% tags=["remove-input", "nbval-check-output"]
+measure = "ε for the smallest group. The claim needs a bound that promises something."
+card("group_privacy_explains", measure, spec=",.0f")
+
+# %% [markdown]
+# ### Is DP-SGD unsuited to health care?
+
+# %% tags=["remove-input", "nbval-check-output"]
+measure = "AUROC for death lost by our recipe. The claim needs at least half of the paper's loss."
+card("unfit", measure, printed_loss, beside="baseline")
 
 # %% [markdown]
 # ## The answer
 
 # %% tags=["remove-input", "nbval-check-output"]
-for name, part in {"the papers' claims": card[is_claim], "our targets": card[~is_claim]}.items():
-    tally = ", ".join(f"{count} {word}" for word, count in part.Verdict.value_counts().items())
-    study.say(f"Tests of {name}: {tally or 'none in this run'}.")
+tally = ", ".join(f"{count} {word}" for word, count in claims.verdict.value_counts().items())
+study.say(f"Tests of the papers' claims: {tally or 'none in this run'}.")
 study.close()

@@ -1,24 +1,35 @@
 """Execute the published study and store its notebooks and results in the repository."""
 
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from ehrprep.errors import DataError
 from ehrstudy.errors import StudyError
 from ehrstudy.study import results
-from ehrstudy.study.book import chapters
+from ehrstudy.study.book import chapters, pages
 from ehrstudy.study.book.files import PUBLISHED_RESULTS
 from ehrstudy.study.parameters.reading import read
+from ehrstudy.study.runner.execute import Executor
 from ehrstudy.study.runner.run import TOTALS, Run, choose
+from ehrstudy.study.session import Session
 from ehrstudy.writing import write_atomically
+from tools import readme
 
 
 def publish(only: Sequence[str], out: Path) -> None:
-    """Publish some chapters, or all, and then the pages that summarise them.
+    """Publish some chapters and lessons, or all, and then the pages that summarise them.
 
     The privacy totals cover every chapter, so they change only when ``out`` holds them all.
     """
+    named = bool(only)
+    lessons = [name for name in chapters.lessons() if name in only or not only]
+    for name in lessons:
+        _store_lesson(name)
+    only = [name for name in only if name not in lessons]
+    if named and not only:
+        return
     run = Run(read("published"), out)
     order = chapters.names()
     summaries = [name for name in order if name in chapters.SUMMARIES]
@@ -37,6 +48,17 @@ def publish(only: Sequence[str], out: Path) -> None:
         _store(run, chosen)
         run.execute(summaries, PUBLISHED_RESULTS)
         _store(run, summaries)
+    readme.rewrite()
+
+
+def _store_lesson(name: str) -> None:
+    with tempfile.TemporaryDirectory() as empty:
+        session = Session(run=empty)
+        session.folder.create()
+        session.folder.notebook(name).parent.mkdir(parents=True)
+        executed = Executor({}, session).execute(name, lambda: None)
+    page = pages.to_bytes(pages.page(executed, {}, sensitive=False))
+    write_atomically(PUBLISHED_RESULTS.parent / f"{name}.ipynb", page)
 
 
 def _store(run: Run, names: Sequence[str]) -> None:

@@ -57,6 +57,14 @@ DATASETS = {
     "simulated": "simulated patients",
     "own": "your own records",
 }
+SETTINGS = {
+    "none": "No privacy",
+    "baseline": "Best without privacy",
+    "low": "Low",
+    "high": "High",
+    "clip only": "Clipping alone",
+    "noise only": "Noise alone",
+}
 METRICS = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
@@ -90,6 +98,8 @@ def spelled(column: str, value: Any) -> Any:
         return "".join([name, *rest]).replace("_", " ")
     if column == "task":
         return value.replace("_", " ")
+    if column == "setting":
+        return re.sub(r"^eps(?=\d)", "ε = ", SETTINGS.get(value, value))
     return {"dataset": DATASETS, "model": MODEL_NAMES}.get(column, {}).get(value, value)
 
 

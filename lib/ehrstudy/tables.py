@@ -1,22 +1,51 @@
 """Reported results, reshaped and worded for a reader."""
 
+import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
 
 from ehrstudy.plots import spelled
 
+_EXTRA_DIGITS = 3
 
-def interval(row: Any, spec: str | None = None) -> str:
-    """A reported row's value and 95% interval, in the format `spec` or its metric's usual one."""
+
+def interval(row: Any, spec: str | None = None, bound: float | None = None) -> str:
+    """A reported row's value and 95% interval, in the format `spec` or its metric's usual one.
+
+    It has more decimals where rounding would move an end of the interval onto the `bound` that
+    matters. By default that is zero, and for a row with a verdict any round number.
+    """
     if pd.isna(row.value):
         return "not estimable"
     spec = spec or (
         ".2f" if "expected_over" in row.metric or "calibration" in row.metric else ".3f"
     )
-    value, low, high = (f"{x:z{spec}}" for x in (row.value, row.low, row.high))
-    return value if pd.isna(row.low) else f"{value} ({low} to {high})"
+    if pd.isna(row.low):
+        return _number(row.value, spec)
+    if spec.endswith("f"):
+        start, _, decimals = spec[:-1].partition(".")
+        ends, digits = (row.low, row.high), int(decimals)
+        bounds = {bound or 0.0}
+        if bound is None and getattr(row, "verdict", None):
+            bounds |= {round(5 * round(end / 5, digits), digits) for end in ends}  # end in 0 or 5
+        for _ in range(_EXTRA_DIGITS):
+            digits += any(round(end, digits) in bounds - {end} for end in ends)
+        spec = f"{start}.{digits}f"
+    value, low, high = (_number(x, spec) for x in (row.value, row.low, row.high))
+    return f"{value} ({low} to {high})"
+
+
+def epsilon(value: float) -> str:
+    """A privacy loss to three significant figures, or in words if it has no bound."""
+    return _number(value, ".3g") if value < math.inf else "no guarantee"
+
+
+def _number(value: float, spec: str) -> str:
+    text = format(value, f"+z{spec[1:]}" if spec.startswith("+") else f"z{spec}")
+    return f"{Decimal(text):,f}" if "e" in text else text
 
 
 def pivot(
@@ -53,14 +82,16 @@ def named(table: pd.DataFrame) -> pd.DataFrame:
 def verdicts(rows: pd.DataFrame, wording: Mapping[str, str]) -> str:
     """Markdown with a list of judged rows for each dataset.
 
-    `wording` has a phrase for each metric, which may name a row's `{model}` and `{setting}`.
+    `wording` has a phrase for each metric, which may name a row's `{model}` and `{setting}`: what
+    was tested, and after a full stop, what was measured. The verdict comes first and the phrase
+    is quoted, so that no line asserts what its number denies.
     """
     lines = []
     for dataset, part in rows.groupby("dataset", sort=False):
         lines.append(f"\nOn {spelled('dataset', dataset)}:\n")
         for row in part.itertuples():
-            said = wording[row.metric].format(
-                model=spelled("model", row.model), setting=row.setting
-            )
-            lines.append(f"- {said}: {interval(row)}, **{row.verdict}**.")
+            names = {name: spelled(name, getattr(row, name)) for name in ("model", "setting")}
+            tested, _, measure = wording[row.metric].format(**names).partition(". ")
+            found = f"{measure or 'Found'}: {interval(row)}"
+            lines.append(f"- **{row.verdict.capitalize()}:** “{tested}”. {found}.")
     return "\n".join(lines).strip()

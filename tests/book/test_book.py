@@ -2,24 +2,29 @@
 
 import functools
 import http.server
+import re
 import shutil
 import subprocess
 import sys
 import threading
+from decimal import Decimal
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from nbclient import NotebookClient
 from playwright.sync_api import sync_playwright
 
 import ehrstudy
 from ehrstudy.study.book import chapters
-from ehrstudy.study.book.files import SOURCE
+from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 PHONE = {"width": 375, "height": 720}
-PAGES = [f"notebooks/{name}.html" for name in chapters.names()]
+NOTEBOOKS = chapters.names() + chapters.lessons()
+PAGES = [f"notebooks/{name}.html" for name in NOTEBOOKS]
 PAGES += sorted(
     path.relative_to(SOURCE).with_suffix(".html").as_posix() for path in SOURCE.glob("docs/**/*.md")
 )
@@ -33,6 +38,36 @@ OVERFLOWING = """() => {
     .filter((node) => node.getBoundingClientRect().right > width + 1)
     .filter((node) => !scrolls(node.parentElement) && !node.closest("mjx-assistive-mml"))
     .map((node) => node.outerHTML.slice(0, 120));
+}"""
+
+# Tables and equations that a reader would have to scroll, and equations too small to read.
+CUT = """() => [...document.querySelectorAll("article :is(table, mjx-container[display] mjx-math)")]
+  .filter((node) => node.getBoundingClientRect().right > document.documentElement.clientWidth + 1
+    || node.scrollWidth > node.parentElement.clientWidth + 2
+    || parseFloat(getComputedStyle(node).fontSize) < 8)
+  .map((node) => node.parentElement.textContent.slice(0, 80))"""
+
+# Visible text whose contrast with all that lies behind it is under WCAG's 4.5 to 1.
+FAINT = """(theme) => {
+  document.documentElement.dataset.theme = theme;
+  const numbers = (colour) => [...colour.match(/[\\d.]+/g).map(Number), 1].slice(0, 4);
+  const over = ([r, g, b, a], back) => [r, g, b].map((c, i) => a * c + (1 - a) * back[i]);
+  const behind = (node) =>
+    node ? over(numbers(getComputedStyle(node).backgroundColor), behind(node.parentElement))
+      : [255, 255, 255];
+  const light = (colour) => 0.05 + colour.map((c) => c / 255)
+    .map((c) => (c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, c, i) => sum + c * [0.2126, 0.7152, 0.0722][i], 0);
+  const faint = new Set();
+  for (const node of document.querySelectorAll("body *")) {
+    const hasText = [...node.childNodes].some((n) => n.nodeType === 3 && n.data.trim());
+    if (!hasText || !node.checkVisibility({opacityProperty: true, visibilityProperty: true})
+      || node.closest("mjx-assistive-mml")) continue;
+    const back = behind(node), front = over(numbers(getComputedStyle(node).color), back);
+    const ratio = Math.max(light(front) / light(back), light(back) / light(front));
+    if (ratio < 4.5) faint.add(`${node.tagName}.${node.className} ${ratio.toFixed(1)}`);
+  }
+  return [...faint];
 }"""
 
 
@@ -89,16 +124,53 @@ def tab(browser, site):
 
 
 @pytest.mark.parametrize("path", PAGES)
-def test_a_page_renders_on_a_phone(tab, site, path):
+def test_a_page_is_legible_on_a_phone(tab, site, path):
     tab.goto(site + path)
+    tab.wait_for_selector("html.fitted")
     if equations := tab.locator("article .math").count():
-        tab.evaluate("MathJax.startup.promise.then(() => null)")
         assert tab.locator("article .math:has(mjx-container)").count() == equations
         assert not tab.locator("mjx-merror, mjx-mtext[style*='red']").all_inner_texts()
     images = "[...document.querySelectorAll('article img')]"
     assert tab.evaluate(f"{images}.every((i) => i.naturalWidth > 0 && !i.alt.includes('_images'))")
     assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     assert not tab.evaluate(OVERFLOWING)
+    assert not tab.evaluate(CUT)
+    assert not faint_text(tab)
+
+
+def faint_text(tab):
+    tab.add_style_tag(content="* { transition: none !important; }")
+    return [
+        f"{theme}: {each}" for theme in ("light", "dark") for each in tab.evaluate(FAINT, theme)
+    ]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "notebooks/index.html?highlight=scorecard",
+        "docs/reference/names/Cox.html#ehrstudy.Cox.fit",
+        "search.html?q=epsilon",
+    ],
+)
+def test_what_is_highlighted_is_legible_on_a_desktop(tab, site, path):
+    tab.set_viewport_size({"width": 1400, "height": 900})
+    tab.goto(site + path)
+    tab.wait_for_selector("main :is(span.highlighted, :target):visible", timeout=10_000)
+    assert not faint_text(tab)
+
+
+def test_a_reference_that_was_followed_is_legible(tab, site):
+    tab.goto(site + "notebooks/index.html")
+    tab.locator("article a[href*='bibliography.html#']").first.click()
+    tab.wait_for_selector(":target")
+    assert not faint_text(tab)
+
+
+def test_the_check_of_contrast_sees_faint_text(tab, site):
+    tab.goto(site + "notebooks/index.html")
+    tab.add_style_tag(content=".study-caption { color: #888 !important; }")
+    assert [each for each in faint_text(tab) if each.startswith("light: P.study-caption")]
 
 
 def test_the_root_leads_to_the_front_page_and_search_finds_a_chapter(tab, site):
@@ -115,6 +187,65 @@ def test_the_menu_opens_on_a_phone(tab, site):
     tab.locator("button.primary-toggle:visible").click()
     tab.locator("nav.bd-links a[href='preprocessing.html']").click(timeout=10_000)
     tab.wait_for_url("**/preprocessing.html")
+
+
+def test_the_contents_close_when_a_section_is_chosen(tab, site):
+    tab.goto(site + "notebooks/survival.html")
+    tab.locator("button.secondary-toggle:visible").click()
+    tab.locator("dialog[open] a[href='#the-answer']").click()
+    tab.locator("dialog[open]").wait_for(state="detached", timeout=5_000)
+    tab.wait_for_function("document.getElementById('the-answer').getBoundingClientRect().y < 720")
+
+
+def test_each_row_of_the_scorecard_leads_to_its_number(tab, site):
+    tab.goto(site + "notebooks/scorecard.html")
+    rows = tab.locator(".study-table tbody tr")
+    links = rows.locator("a").evaluate_all("all => all.map((a) => [a.href, a.textContent])")
+    assert len(links) == rows.count() > 10
+    evidence = {}
+    for address in dict(links):
+        tab.goto(address)
+        evidence[address] = " ".join(tab.locator(":target .cell_output").all_inner_texts())
+    assert not [(address, text) for address, text in links if not gives(evidence[address], text)]
+
+
+def gives(evidence, figure):
+    """Whether a text has the figure's first number, to two decimals or more, or else whole."""
+
+    def numbers(text):
+        return [Decimal(each.replace(",", "")) for each in re.findall(r"-?\d[\d,]*\.?\d*", text)]
+
+    if not numbers(figure):
+        return "not testable" in evidence
+    wanted = numbers(figure)[0]
+    for found in numbers(evidence):
+        places = min(-found.as_tuple().exponent, -wanted.as_tuple().exponent)
+        if (places >= 2 or wanted > 100) and abs(found - wanted) <= 0.55 * 10**-places:
+            return True
+    return False
+
+
+def test_a_chapter_downloads_and_runs(tab, site, tmp_path):
+    tab.goto(site + "notebooks/scorecard.html")
+    for text, name in {"Download as a notebook": "a.ipynb", "results.csv": "a.csv"}.items():
+        with tab.expect_download() as download:
+            tab.get_by_role("link", name=text).click()
+        download.value.save_as(tmp_path / name)
+    assert (tmp_path / "a.csv").read_bytes() == PUBLISHED_RESULTS.read_bytes()
+    executed = NotebookClient(nbformat.read(tmp_path / "a.ipynb", 4)).execute(cwd=tmp_path)
+    assert "supported" in executed.cells[-1].outputs[0].data["text/markdown"]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_download_has_the_chapters_code_and_nothing_of_a_run(html, name):
+    def code(notebook):
+        return [(cell.source, cell.outputs) for cell in notebook.cells if cell.cell_type == "code"]
+
+    notebook = nbformat.read(html / "notebooks" / f"{name}.ipynb", 4)
+    nbformat.validate(notebook)
+    assert code(notebook) == code(chapters.source(name))
+    prose = "".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    assert not re.search(r"\{cite|\.(md|ipynb)[)#]", prose)
 
 
 def test_every_link_inside_the_book_leads_somewhere(html):
@@ -134,11 +265,32 @@ def test_every_link_inside_the_book_leads_somewhere(html):
     assert not broken
 
 
-def test_the_reference_comes_from_the_docstrings(html):
-    page = (html / "docs/reference/ehrstudy.html").read_text()
-    for name in [*ehrstudy.__all__, "study.Study.grid"]:
-        assert f'id="ehrstudy.{name}"' in page
-    assert 'id="ehrprep.records.Records"' in (html / "docs/reference/ehrprep.html").read_text()
+@pytest.mark.parametrize("name", ehrstudy.__all__)
+def test_a_public_name_has_a_page_with_an_example_and_every_argument(html, name):
+    def read(path):
+        return BeautifulSoup((html / f"docs/reference/{path}.html").read_bytes(), "html.parser")
+
+    page, index = read(f"names/{name}"), read("index")
+    assert page.find(id=f"ehrstudy.{name}") and page.select("#example pre")
+    assert index.select(f"article table a[href='names/{name}.html']")
+    assert "Alias for field" not in page.text
+    recurring = {code.text for code in index.select("#arguments-that-recur td:first-child code")}
+    recurring |= {code.text for code in page.select("#details > p code")}
+    unexplained = [
+        f"{signature['id']}({argument.text})"
+        for signature in page.select("dt.sig[id^='ehrstudy.']")
+        if signature["id"].split(".")[1] == name
+        for argument in signature.select(".sig-param .n")
+        if argument.text not in recurring
+        and not re.search(rf"\b{argument.text}\b", signature.find_next("dd").text)
+    ]
+    assert not unexplained
+
+
+def test_every_reference_has_a_link(html):
+    page = BeautifulSoup((html / "docs/reference/bibliography.html").read_bytes(), "html.parser")
+    cited = page.select(".citation")
+    assert cited and all(entry.select("a[href^='https://']") for entry in cited)
 
 
 def test_no_page_holds_a_path_of_this_machine(html):

@@ -52,3 +52,5 @@ def test_an_installed_copy_runs_in_an_empty_folder(
     if route == "wheel":
         rendered = {path.stem for path in (empty / "runs/quick/book/notebooks").glob("*.html")}
         assert rendered == set(chapters.names())
+        offered = empty / "runs/quick/book/notebooks/results.csv"
+        assert offered.read_bytes() == (empty / "runs/quick/results.csv").read_bytes()

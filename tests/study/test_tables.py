@@ -34,8 +34,8 @@ def test_headings_choose_and_name_the_columns():
 
 
 def test_verdicts_are_listed_under_their_dataset():
-    assert tables.verdicts(ROWS[:1], {"auroc": "{model} ranks well"}) == (
-        "On NHANES:\n\n- Logistic regression ranks well: 0.800 (0.700 to 0.900), **met**."
+    assert tables.verdicts(ROWS[:1], {"auroc": "{model} ranks well. AUROC"}) == (
+        "On NHANES:\n\n- **Met:** “Logistic regression ranks well”. AUROC: 0.800 (0.700 to 0.900)."
     )
 
 

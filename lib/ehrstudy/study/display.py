@@ -5,8 +5,10 @@ import html
 import io
 import re
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 from IPython.display import display
@@ -17,6 +19,15 @@ from PIL import Image
 # reach the book.
 MARK = "ehrstudy"
 MISSING = "\N{EN DASH}"
+
+
+@dataclass(frozen=True)
+class Link:
+    """A table's cell that leads to a `section` of a `chapter`."""
+
+    text: str
+    chapter: str
+    section: str
 
 
 def text(value: object) -> str:
@@ -39,14 +50,14 @@ def show_prose(markdown: str) -> None:
 
 
 def show_table(
-    table: pd.DataFrame, caption: str, formats: Mapping[Hashable, str], digits: int
+    table: pd.DataFrame, caption: str, formats: Mapping[Hashable, str] = {}, digits: int = 3
 ) -> None:
-    """Display a table whose cells, labels and caption are all plain text."""
+    """Display a table whose labels, caption and cells are plain text, but for a `Link`."""
     cells = table.astype(object)
     for name in table.columns:
         cells[name] = [_cell(value, formats.get(name), digits) for value in cells[name]]
     labelled = any(table.index.names) or not pd.api.types.is_integer_dtype(table.index)
-    styler = cells.style.format(escape="html").format_index(_plain).format_index(_plain, axis=1)
+    styler = cells.style.format(_html).format_index(_plain).format_index(_plain, axis=1)
     styler.hide(names=True).hide(axis=1, names=True)  # Styler would not escape them
     body = (styler if labelled else styler.hide()).to_html(exclude_styles=True)
     if cells.columns.nlevels == 1:  # one header row, where pandas has a second for the index
@@ -61,7 +72,15 @@ def _plain(label: object) -> str:
     return "" if label is None else html.escape(str(label))
 
 
-def _cell(value: Any, style: str | None, digits: int) -> str:
+def _html(cell: str | Link) -> str:
+    if isinstance(cell, Link):
+        return f'<a href="{quote(cell.chapter)}.html#{quote(cell.section)}">{_plain(cell.text)}</a>'
+    return _plain(cell)
+
+
+def _cell(value: Any, style: str | None, digits: int) -> str | Link:
+    if isinstance(value, Link):
+        return value
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return MISSING
     if isinstance(value, bool):

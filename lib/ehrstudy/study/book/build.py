@@ -21,11 +21,13 @@ _JUPYTER_BOOK = "from jupyter_book.cli.main import main; main()"
 def build(folder: RunFolder, pages: Mapping[str, bytes]) -> str:
     """Replace the run's book, and return Sphinx's warnings. ``pages`` are notebooks by name.
 
-    Sphinx works inside ``private/``, since its own files hold paths. Only the HTML comes out.
+    Sphinx works inside ``private/``, since its own files hold paths. Only the HTML comes out,
+    and it offers the run's own results in place of the published ones.
     """
     stage = folder.private / "sphinx"
     contents = {path: (files.SOURCE / path).read_bytes() for path in files.sources(files.SOURCE)}
     contents |= {Path("notebooks", f"{name}.ipynb"): page for name, page in pages.items()}
+    contents[Path("notebooks", "results.csv")] = (folder.private / "results.csv").read_bytes()
     shutil.rmtree(stage, ignore_errors=True)
     for path, content in contents.items():
         (stage / path).parent.mkdir(parents=True, exist_ok=True)

@@ -14,13 +14,22 @@ OWN_QUESTION = "own_question"
 
 
 def names() -> list[str]:
-    """Every notebook of the book."""
+    """Every notebook that a run executes."""
+    return _notebooks("notebooks")
+
+
+def lessons() -> list[str]:
+    """The notebooks that take no parameters and report no results. A run shows them as stored."""
+    return [f"lessons/{name}" for name in _notebooks("lessons")]
+
+
+def _notebooks(folder: str) -> list[str]:
     pages = map(PurePosixPath, parse_toc_yaml(SOURCE / "_toc.yml"))
-    return [page.name for page in pages if page.parent.name == "notebooks"]
+    return [page.name for page in pages if page.parent.name == folder]
 
 
 def source(name: str) -> NotebookNode:
-    """A chapter as written, with no outputs."""
+    """A chapter or a lesson as written, with no outputs."""
     return jupytext.read(SOURCE / "notebooks" / f"{name}.py")
 
 

@@ -1,4 +1,4 @@
-"""A Sphinx extension that folds display code and refuses a notebook that failed."""
+"""A Sphinx extension that folds display code, refuses a failed notebook and adds the downloads."""
 
 import re
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import nbformat
 from sphinx.application import Sphinx
 from sphinx.errors import ExtensionError
+
+from ehrstudy.study.book import downloads, reference
 
 _SHOWS = re.compile(r"study\.(figure|table|say)\(|plots\.")
 _FITS = re.compile(r"study\.(grid|fit)\b|\bcompare\(")
@@ -16,6 +18,10 @@ def setup(app: Sphinx) -> dict[str, Any]:
     """Register the extension."""
     app.connect("source-read", _refuse_errors)
     app.connect("source-read", _fold_display_code)
+    app.connect("source-read", downloads.offer)
+    app.connect("build-finished", downloads.write)
+    app.connect("autodoc-process-docstring", reference.add_fields)
+    app.connect("autodoc-process-signature", reference.shorten_signature)
     return {"parallel_read_safe": True}
 
 

@@ -11,6 +11,8 @@ PATTERNS = (
     "references.bib",
     "docs/**/*.md",
     "notebooks/*.py",
+    "notebooks/lessons/*.py",
+    "notebooks/lessons/*.ipynb",
     "notebooks/results.csv",
     "params/*.yml",
 )
@@ -23,5 +25,5 @@ PUBLISHED_RESULTS = SOURCE / "notebooks" / "results.csv"
 
 
 def sources(root: Path) -> list[Path]:
-    """The book's files under ``root``, relative to it. Executed notebooks are not among them."""
+    """The book's files under ``root``, relative to it. Executed chapters are not among them."""
     return sorted(path.relative_to(root) for pattern in PATTERNS for path in root.glob(pattern))
