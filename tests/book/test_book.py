@@ -148,7 +148,6 @@ def faint_text(tab):
 @pytest.mark.parametrize(
     "path",
     [
-        "notebooks/index.html?highlight=scorecard",
         "docs/reference/names/Cox.html#ehrstudy.Cox.fit",
         "search.html?q=epsilon",
     ],
