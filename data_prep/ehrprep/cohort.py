@@ -18,6 +18,9 @@ from ehrprep.records import Protocol
 if TYPE_CHECKING:
     from ehrprep.table import Table
 
+Scales = dict[str, tuple[float, float]]
+Outside = list[tuple[Sequence[str], sparse.csr_matrix]]
+
 
 class Truth(NamedTuple):
     """Each row's class, where 1 is the event; and if it has a time, that and a competing event."""
@@ -49,12 +52,14 @@ class Known(NamedTuple):
     declared: np.ndarray  # (V + C,) bool
     values: np.ndarray  # (P, V) scaled; NaN if never measured
     codes: sparse.csr_matrix  # (P, C)
+    released: Scales | None = None  # as in `Cohort`
 
     def where(self, kept: np.ndarray) -> "Known":
         """The inputs in a mask of shape (V + C,)."""
         measured, coded = np.split(kept, [self.values.shape[1]])
         names = tuple(name for name, keep in zip(self.names, kept, strict=True) if keep)
-        return Known(names, self.declared[kept], self.values[:, measured], self.codes[:, coded])
+        values, codes = self.values[:, measured], self.codes[:, coded]
+        return Known(names, self.declared[kept], values, codes, self.released)
 
     def aligned(self, variables: Sequence[str], codes: Sequence[str]) -> "Known":
         """These inputs, in this order. Nobody has one that the cohort lacks."""
@@ -74,9 +79,12 @@ class Known(NamedTuple):
         return np.array([values.mean(axis=0).filled(0), np.where(spread > 1e-5, spread, 1)])
 
     def local_scale(self) -> np.ndarray:
-        """`scale` for the undeclared variables, and 0 and 1 for those that the catalogue scales."""
-        declared = self.declared[: self.values.shape[1]]
-        return np.where(declared, [[0], [1]], self.scale()).astype(np.float32)
+        """0 and 1 for the variables that the catalogue scales; else as released, or `scale`."""
+        width, released = self.values.shape[1], self.released or {}
+        scale = np.reshape([released.get(name, (0, 1)) for name in self.names[:width]], (-1, 2)).T
+        if not (declared := self.declared[:width]).all():
+            scale = np.where(declared, scale, self.scale())
+        return scale.astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -93,6 +101,8 @@ class Cohort(ABC):
         question: What is asked of the rows.
         population: Whom it is asked of, in words. Like ``protocol``, which is set for ICU stays,
             it depends on no patient.
+        released: Set by a private fit that has found inputs outside the catalogue, which then
+            count as declared: the centre and spread of each such variable.
     """
 
     name: str
@@ -106,6 +116,7 @@ class Cohort(ABC):
     protocol: Protocol | None = None
     classes: tuple[str, ...] = ("no", "yes")
     chosen: np.ndarray | None = None  # a mask of the rows to score, instead of the usual ones
+    released: Scales | None = None
 
     @staticmethod
     def from_table(table: pd.DataFrame | str | Path, **question: Any) -> "Table":

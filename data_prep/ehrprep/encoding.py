@@ -20,6 +20,11 @@ from ehrprep.table import Table
 
 MOST_LEVELS, BUCKETS = 200, 1024
 _KNOTS, _LEAST_ROWS, _SAMPLE = 64, 3, 50_000
+# Words that need no name from the patients, since each has a bucket to itself.
+PLAIN = (
+    *(GAP, "no", "yes", "n", "y", "f", "m", "t", "female", "male", "negative", "positive", "none"),
+    *("other", "unknown", "i", "ii", "iii", "iv", "a", "b", "c", "d", *map(str, range(10))),
+)
 _UNNAMED = "Unnamed "  # no level has a capital
 # Every float32 of 16 significant bits or so, at the middle of those that round to it.
 _GRID = (np.arange(2**16, dtype=np.uint32) << 16 | 1 << 15).view(np.float32)
@@ -117,13 +122,15 @@ class Predictor:
 
 
 def bucket(word: str) -> int:
-    """A word's place among `BUCKETS`, whatever other words there are. Gaps have the first."""
-    return 0 if word == GAP else 1 + zlib.crc32(word.encode(errors="replace")) % (BUCKETS - 1)
+    """A word's place among `BUCKETS`, whatever other words there are."""
+    if word in PLAIN:
+        return PLAIN.index(word)
+    return len(PLAIN) + zlib.crc32(word.encode(errors="replace")) % (BUCKETS - len(PLAIN))
 
 
 def unnamed(number: int) -> str:
     """The level of the words in a `bucket`."""
-    return f"{_UNNAMED}{number}" if number else GAP
+    return PLAIN[number] if number < len(PLAIN) else f"{_UNNAMED}{number}"
 
 
 def learn(table: Table) -> tuple[Predictor, ...]:

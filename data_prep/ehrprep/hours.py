@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ehrprep import catalogue, follow_up, ragged, splits
 from ehrprep.catalogue import Scaling
-from ehrprep.cohort import Cohort, Known, Truth
+from ehrprep.cohort import Cohort, Known, Outside, Truth
 from ehrprep.errors import DataError, Unsupported
 from ehrprep.records import Records
 
@@ -38,6 +38,13 @@ class Followed(NamedTuple):
     overrun: np.ndarray
 
 
+class Others(NamedTuple):
+    """Records that have inputs outside the catalogue, and which of their patients has each."""
+
+    records: Records
+    having: Outside
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Windows(Cohort):
     """W labelled windows of P patients. Built by `ehrprep.tasks.windows`.
@@ -49,8 +56,8 @@ class Windows(Cohort):
     its second block is 1 if ever measured, and its third is in years.
 
     The ``local`` variables and codes are not declared. They follow from all patients' records, so
-    they come last and private fits drop them. Models read windows through `select`, which scales
-    their values.
+    they come last, and a private fit chooses its own from the ``others``. Models read windows
+    through `select`, which scales their values.
     """
 
     variables: tuple[str, ...]  # (V,)
@@ -63,6 +70,7 @@ class Windows(Cohort):
     static_names: tuple[str, ...]
     codes: int  # how many of `static_names`, at their end, are conditions and drugs
     local: frozenset[str] = frozenset()
+    others: Others | None = None
     horizon: float = HORIZON  # years
     followed: Followed | None = None  # where patients can be lost before the label is known
 
@@ -174,9 +182,37 @@ class Windows(Cohort):
         names = (*self.variables, *self.static_names[self.coded])
         return Known(
             names,
-            np.array([name not in self.local for name in names], bool),
+            np.array([name not in self.local for name in names], bool)
+            | (self.released is not None),
             np.where(measured, values, np.nan),
             sparse.csr_matrix(self.static[self.headline, self.coded]),
+            self.released,
+        )
+
+    def outside(self, known: Known) -> Outside:
+        """As in `ehrprep.rows.Months`, but by all that a patient's records hold."""
+        if self.others is None:
+            return [((), sparse.csr_matrix((len(self.patients), 0)))] * 2
+        everyone = pd.Index(self.others.records.patients.patient_id)
+        rows = everyone.get_indexer(self.patients.patient_id)
+        return [(names, having[rows]) for names, having in self.others.having]
+
+    def including(self, variables: Sequence[str], codes: Sequence[str]) -> "Windows":
+        """The same windows, with these inputs beside the declared ones and no others."""
+        from ehrprep.tasks import windows
+
+        assert self.others is not None
+        inputs = [
+            [*(name for name in own if name not in self.local), *more]
+            for own, more in ((self.variables, variables), (self.static_names[self.coded], codes))
+        ]
+        new = windows(self.others.records, self.task, (inputs[0], inputs[1]))
+        changed = ("variables", "hours", "static_names", "codes", "local")
+        return replace(
+            self,
+            **{name: getattr(new, name) for name in changed},
+            static=new.static[new.first.searchsorted(self.first)],
+            released={},
         )
 
     def in_use(self) -> np.ndarray:

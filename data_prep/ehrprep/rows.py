@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ehrprep import follow_up, question, ragged, splits
 from ehrprep.catalogue import Scaling
-from ehrprep.cohort import Cohort, Known, Truth, columns
+from ehrprep.cohort import Cohort, Known, Outside, Truth, columns
 from ehrprep.errors import Unsupported
 
 PER_ROW = ("age", "male", "month", "elapsed", "duration", "event", "died", "overrun")
@@ -175,7 +175,29 @@ class Months(Cohort):
         """What the numbered rows know; by default, the patients' first."""
         values, _, codes = self.snapshot(self.headline if rows is None else rows)
         declared = np.r_[self.variables.declared, self.codes.declared].astype(bool)
-        return Known((*self.variables.name, *self.codes.name), declared, values, codes)
+        return Known(
+            (*self.variables.name, *self.codes.name), declared, values, codes, self.released
+        )
+
+    def outside(self, known: Known) -> Outside:
+        """For variables and then codes: the undeclared names, and which patient has each."""
+        other = known.where(~known.declared)
+        width, measured = other.values.shape[1], sparse.csr_matrix(np.isfinite(other.values))
+        return [(other.names[:width], measured), (other.names[width:], other.codes)]
+
+    def including(self, variables: Sequence[str], codes: Sequence[str]) -> "Months":
+        """With these declared too. Their kind is fixed, since one patient could change it."""
+
+        def declaring(table: pd.DataFrame, names: Sequence[str], kind: str) -> pd.DataFrame:
+            new = table.name.isin(names)
+            return table.assign(declared=table.declared | new, kind=table.kind.mask(new, kind))
+
+        return replace(
+            self,
+            variables=declaring(self.variables, variables, "lab"),
+            codes=declaring(self.codes, codes, "diagnosis"),
+            released={},
+        )
 
     def apart(self) -> "Months":
         """Rows that are ``alone``, each as a patient. It keeps her identifier, and so her side."""

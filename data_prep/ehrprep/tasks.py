@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ehrprep import catalogue, ragged, splits, vocabulary
 from ehrprep.errors import DataError, Unsupported
-from ehrprep.hours import HORIZON, TOLERANCE, Windows, hourly, switched_on
+from ehrprep.hours import HORIZON, TOLERANCE, Others, Windows, hourly, switched_on
 from ehrprep.months import monthly_rows
 from ehrprep.question import Question
 from ehrprep.records import ICU_TYPES, OLDEST, YEAR, Attrition, Care, Protocol, Records, maleness
@@ -50,16 +51,20 @@ def windows(records: Records, task: str, inputs: Inputs | None = None) -> Window
     """
     visits = task == "mortality" and records.care == "visits"
     _check(records, task, visits)
+    others = None
     if inputs is None:
+        having = [_local(records, kinds) for kinds in (catalogue.MEASURED, catalogue.CODED)]
+        others = Others(records, having) if any(names for names, _ in having) else None
         variables, named = (
-            catalogue.of_kind(records.variables, kinds) + local_names(records, kinds)[:most]
-            for kinds, most in (
-                (catalogue.MEASURED, LOCAL if visits else LOCAL_HOURLY),
-                (catalogue.CODED, LOCAL),
+            catalogue.of_kind(records.variables, kinds) + _commonest(*local)[:most]
+            for kinds, local, most in (
+                (catalogue.MEASURED, having[0], LOCAL if visits else LOCAL_HOURLY),
+                (catalogue.CODED, having[1], LOCAL),
             )
         )
         inputs = variables + [records.protocol.intervention] * (task == "intervention"), named
-    return _visit_mortality(records, *inputs) if visits else _stay_windows(records, task, *inputs)
+    found = _visit_mortality(records, *inputs) if visits else _stay_windows(records, task, *inputs)
+    return replace(found, others=others)
 
 
 def scorable_splits(cohort: Windows, periods: int) -> dict[Any, splits.Split]:
@@ -226,19 +231,27 @@ def _stay_windows(
 
 def local_names(records: Records, kinds: Sequence[str]) -> list[str]:
     """The features of these ``kinds`` that the catalogue lacks, commonest first; no rare ones."""
+    return _commonest(*_local(records, kinds))
+
+
+def _commonest(names: Sequence[str], having: sparse.csr_matrix) -> list[str]:
+    counts = having.getnnz(axis=0)
+    return [names[at] for at in np.argsort(-counts, kind="stable") if counts[at] >= MIN_EVENTS]
+
+
+def _local(records: Records, kinds: Sequence[str]) -> tuple[Sequence[str], sparse.csr_matrix]:
+    """All the features of these ``kinds`` that the catalogue lacks, and which patient has each."""
     fed = vocabulary.features(vocabulary.recorded(records), records.variables, kinds)
     taken = (*catalogue.names(), records.protocol.intervention, *OF_STAYS, *OF_VISITS)
     names = sorted(set(fed.name) - set(taken))
+    shape = len(records.patients), len(names)
     if not names:
-        return []
+        return names, sparse.csr_matrix(shape)
     with records.connect() as connection:
-        connection.register("f", vocabulary.numbered(fed, names))
-        common = connection.sql(f"""
-            SELECT feature FROM events e JOIN f ON {vocabulary.MATCHES} GROUP BY feature
-            HAVING count(DISTINCT patient) >= {MIN_EVENTS}
-            ORDER BY count(DISTINCT patient) DESC, feature
-        """).fetchall()
-    return [names[feature] for (feature,) in common]
+        connection.register("f", vocabulary.numbered(fed[fed.name.isin(names)], names))
+        query = f"SELECT DISTINCT patient, feature FROM events e JOIN f ON {vocabulary.MATCHES}"
+        pairs = tuple(connection.sql(query).fetchnumpy().values())
+    return names, sparse.csr_matrix((np.ones(len(pairs[0]), bool), pairs), shape)
 
 
 def _intervention(

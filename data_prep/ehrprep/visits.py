@@ -103,4 +103,5 @@ def _visits(
         question=months.question,
         population=months.population,
         local=local,
+        released=months.released,
     )

@@ -259,7 +259,7 @@ def columns(fed: pd.DataFrame, declared: Sequence[str], kinds: Sequence[str]) ->
     names = catalogue.of_kind(declared, kinds)
     first = pd.DataFrame({"name": names, "kind": catalogue.table().kind[names].to_numpy()})
     rest = fed.loc[~fed.name.isin(names), ["name", "kind"]].drop_duplicates("name")
-    both = pd.concat([first, rest.sort_values(["kind", "name"])], ignore_index=True)
+    both = pd.concat([first, rest.sort_values("name")], ignore_index=True)
     return both.assign(declared=both.index < len(names))
 
 

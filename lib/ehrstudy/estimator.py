@@ -22,7 +22,7 @@ from ehrprep.records import Records
 from ehrprep.table import Table, require_follow_up
 from ehrprep.task import REACH, Task
 from ehrstudy import scope
-from ehrstudy.privacy import Ledger, Statement, budget, tables
+from ehrstudy.privacy import Ledger, Statement, budget, local, tables
 from ehrstudy.privacy.survey import SHARES, Survey
 
 _ROWS_A_BUCKET = 4  # of the sketch of the training rows, so that it shows no one row
@@ -72,16 +72,11 @@ class Estimator(BaseEstimator, ABC):
             raise DataError("Name the table's outcome: time and event, or label.")
         cohort = self._at_horizons(X.by_patient() if isinstance(X, Table) and self.private else X)
         self.columns_ = ()
-        if isinstance(cohort, Table) and self.private:
-            ledger, epsilon = self._ledger(cohort, options)
-            cohort, self.columns_ = tables.learn(
-                cohort, Survey(len(cohort.patients), ledger, epsilon)
-            )
+        if self.private:
+            cohort = self._released(cohort, options)
         elif isinstance(cohort, Table):
             cohort = cohort.vetted()
             self.columns_ = encoding.learn(cohort)
-        elif self.private and isinstance(cohort, Moments) and cohort.horizons:
-            cohort = cohort.with_noised_end(*self._counter("end of records", cohort, options))
         self.question_, self.task_, self.horizons_ = cohort.question, cohort.task, cohort.horizons
         self.statement_ = None
         self.weights_ = self._fit(self.inputs(cohort, fitting=True), **options)
@@ -241,6 +236,16 @@ class Estimator(BaseEstimator, ABC):
             frame[names[name]] = each
         return Table.as_given(frame, Question.of(**asked | names), screen=False)
 
+    def _released(self, cohort: Any, options: dict[str, Any]) -> Cohort:
+        """A cohort as a private fit may read it: checked, and its inputs found, under noise."""
+        if isinstance(cohort, Moments) and cohort.horizons:
+            cohort = cohort.with_noised_end(*self._counter("end of records", cohort, options))
+        survey = Survey(len(cohort.patients), *self._ledger(cohort, options))
+        if isinstance(cohort, Table):
+            cohort, self.columns_ = tables.learn(cohort, survey)
+            return cohort
+        return local.learn(cohort, survey, self.name in ("grud", "cnn") or bool(cohort.protocol))
+
     def _ledger(self, data: Any, options: dict[str, Any]) -> tuple[Ledger, float]:
         """The ledger that a private fit will find among its ``options``, and the epsilon of which
         releases take their shares."""
@@ -260,18 +265,14 @@ class Estimator(BaseEstimator, ABC):
     def _survey(
         self, cohort: Any, known: Known, ledger: Ledger | None = None, epsilon: float | None = None
     ) -> Survey:
-        """Refuse patients who cannot teach the model; then count them, exactly or by a ledger.
+        """Count the patients by a ledger; or exactly, unless they cannot teach the model.
 
         Without a target ``epsilon``, a ledger's releases take their shares of 1.
         """
         if ledger is None:
             cohort.require_events()
             return Survey(len(cohort.patients))
-        survey = Survey(len(cohort.patients), ledger, 1.0 if epsilon is None else epsilon)
-        if not self.columns_:  # a table has been checked already
-            scope.before_spending(known)
-            scope.require_soundness(known, cohort.endings(), survey)
-        return survey
+        return Survey(len(cohort.patients), ledger, 1.0 if epsilon is None else epsilon)
 
     def _describe(self, cohort: Cohort, known: Known, survey: Survey) -> None:
         """Remember the inputs in ``known``, and what the patients had of them."""

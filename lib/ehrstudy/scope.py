@@ -1,22 +1,16 @@
 """Whom a model was fitted to and what they had, so that it can refuse records unlike theirs."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
 
-from ehrprep import follow_up
 from ehrprep.cohort import Cohort, Known
-from ehrprep.errors import DataError, Unsupported
+from ehrprep.errors import DataError
 from ehrprep.moments import ENCOUNTERS
 from ehrprep.records import Protocol
 from ehrstudy.privacy.survey import Survey
 
-NOTHING_DECLARED = (
-    "A private fit reads only the catalogue's variables, conditions and drug classes, and these "
-    "records have next to none. Map their codes with the parameter code_map."
-)
 _CLEAR = 3.0  # standard deviations
 _PROFILE_CLIP, _LARGEST_VALUE = 4.0, 3.0
 _RARER = 0.25  # of the training share, under which an input is lacking
@@ -56,13 +50,14 @@ class Scope:
             error = 1 / np.sqrt(np.maximum(counts[: len(mean)], 1))
             return scope.having(counts / len(known.values), mean, error, spread)
         survey, rows = survey.sample(len(known.names))
-        values = np.nan_to_num(known.values[rows] / _LARGEST_VALUE).clip(-1, 1)
+        centre, spread = known.local_scale()
+        values = np.nan_to_num((known.values[rows] - centre) / spread / _LARGEST_VALUE).clip(-1, 1)
         records = np.hstack([values, np.isfinite(known.values[rows]), known.codes[rows].toarray()])
         totals, noise = survey.total("frequency and mean of each input", records, _PROFILE_CLIP)
         sums, counts = np.split(totals, [values.shape[1]])
         share = ((counts - _CLEAR * noise) / survey.size).clip(0, 1)
         behind = np.maximum(counts[: len(sums)], noise) / _LARGEST_VALUE
-        return scope.having(share, sums / behind, noise / behind, np.ones(len(sums)))
+        return scope.having(share, centre + spread * sums / behind, spread * noise / behind, spread)
 
     def having(self, *columns: np.ndarray) -> "Scope":
         """With arrays of the share, mean, error and spread."""
@@ -113,34 +108,6 @@ class Scope:
         """Who has none of the measurements, where next to no training patient lacked them all."""
         usual = np.prod(1 - np.array(self.share[: known.values.shape[1]])) < 0.05
         return usual & np.isnan(known.values).all(axis=1)
-
-
-def before_spending(known: Known) -> None:
-    """Say which of the records' inputs a private fit cannot read; refuse if that is all of them."""
-    present = known.counts() > 0
-    if not (present & known.declared).any():
-        raise Unsupported(NOTHING_DECLARED)
-    local = (present & ~known.declared)[: known.values.shape[1]]
-    if local.any():
-        unread = _listed(np.array(known.names[: len(local)], object)[local])
-        warnings.warn(f"A private fit cannot use {unread}: see code_map.", Unread, stacklevel=3)
-
-
-class Unread(UserWarning):
-    """Some measurements are outside the catalogue, and a private fit does without them."""
-
-
-def require_soundness(known: Known, endings: tuple[np.ndarray, np.ndarray], survey: Survey) -> None:
-    """Refuse, on noised counts, records that would give a private model of nothing or of too few
-    outcomes. So no one patient decides whether there is a model."""
-    declared, (event, overrun) = known.where(known.declared), endings
-    described = np.isfinite(declared.values).any(axis=1) | (declared.codes.getnnz(axis=1) > 0)
-    votes = np.column_stack([described, overrun - event / 2])
-    (described, overrun), noise = survey.total("check of the records", votes, np.sqrt(2))
-    if described < 4 * noise < survey.size / 3:
-        raise Unsupported(NOTHING_DECLARED)
-    if overrun > 4 * noise + survey.size / 100:
-        raise Unsupported(follow_up.OVERRUN)
 
 
 def _listed(names: np.ndarray, most: int = 12) -> str:

@@ -6,22 +6,24 @@ The added patient must also move each sum, before its noise, by no more than its
 """
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from ehrprep import tasks
+from ehrprep.encoding import Predictor
 from ehrprep.errors import DataError
 from ehrprep.months import monthly_rows
+from ehrprep.predictors import typed
 from ehrprep.sources import folder, simulator
 from ehrprep.sources.options import Options
-from ehrstudy import Classifier, DeepSurvival, saved, training
+from ehrstudy import Classifier, Cohort, DeepSurvival, saved, training
 from ehrstudy.classifiers import default_recipe, fitting
-from ehrstudy.privacy import Ledger
+from ehrstudy.privacy import Ledger, tables
 from ehrstudy.survival import deep
 
-pytestmark = pytest.mark.filterwarnings("ignore:A private fit cannot use")
 OPTIONS = Options(variables=("systolic_bp", "hdl", "heart_rate", "lactate"))
 ADULT = {"birth_date": "1950-01-01", "sex": "F", "last_contact": "2012-01-01"}
 INDEXED = ADULT | {"index_date": "2008-01-01"}
@@ -46,6 +48,8 @@ CLINIC = {
     "dies at the horizon": (INDEXED | {"death_date": "2010-12-31", "last_contact": ""}, [], None),
     "dies after leaving": (INDEXED | {"death_date": "2012-02-01"}, seen("2008-01-01"), None),
     "the eleventh with a local lab": (INDEXED, seen("2008-01-01", code="ferritin"), None),
+    "1e300 of a common lab": (INDEXED, seen("2007-01-01", code="troponin", value=1e300), None),
+    "that lab as a vital": (INDEXED, seen("2007-01-01", code="troponin", kind="vital"), None),
     "a unique code": (INDEXED, seen("2007-01-01", code="Q99", kind="diagnosis", value=""), None),
     "an extreme value": (INDEXED, seen("2008-01-01", code="lactate", value=35), None),
     "18 and of no sex": (INDEXED | {"birth_date": "1989-12-31", "sex": ""}, [], None),
@@ -86,7 +90,8 @@ def neighbours(invent, as_folder, tmp_path_factory):
     """For each setting, the records and then each of their neighbours."""
     patients, events = invent(600)
     local = events[events.code == "hdl"].drop_duplicates("patient_id")[:10].assign(code="ferritin")
-    clinic = {"patients": patients, "events": pd.concat([events, local])}
+    common = events[events.code == "hdl"].assign(code="troponin")
+    clinic = {"patients": patients, "events": pd.concat([events, local, common])}
     path = tmp_path_factory.mktemp("icu") / "data"
     simulator.write_tables(path, simulator.Simulation(0, 300, prevalence=0.2), "csv")
     icu = {file.stem: pd.read_csv(file, dtype=str) for file in path.iterdir()}
@@ -109,11 +114,22 @@ def neighbours(invent, as_folder, tmp_path_factory):
 @pytest.fixture
 def replayed(monkeypatch):
     """Make every later fit draw the noised values of the first. Returns each fit's exact sums."""
-    drawn, sums, release, train = {}, {}, Ledger.release, training.train
+    drawn, sums, release, common, train = {}, {}, Ledger.release, Ledger.common, training.train
 
     def replay_release(ledger, name, records, clip, noise):
         sums[name] = release(Ledger(False), name, records, clip, 0.0), clip
         return drawn.setdefault(name, release(ledger, name, records, clip, noise)).copy()
+
+    def replay_common(ledger, name, blocks, clip, noise, most):
+        """Names come and go with patients, so their counts are compared and replayed by name."""
+        with monkeypatch.context() as patch:
+            patch.setattr(Ledger, "release", release)
+            exact = common(Ledger(False), name, blocks, clip, 1e-9, most)
+            passed = common(ledger, name, blocks, clip, noise, most)
+        passed = drawn.setdefault(name, passed)
+        counts = [each.reindex(names.index) for each, names in zip(exact, passed, strict=True)]
+        sums[name] = np.concatenate(counts), clip
+        return passed
 
     def replay_training(model, data, sampler, schedule, *, mechanism, ledger, **more):
         start = {name: value.tolist() for name, value in more.get("start", {}).items()}
@@ -129,6 +145,7 @@ def replayed(monkeypatch):
         return training.Trained({name: w.copy() for name, w in drawn["weights"][1].items()})
 
     monkeypatch.setattr(Ledger, "release", replay_release)
+    monkeypatch.setattr(Ledger, "common", replay_common)
     for module in (fitting, deep):
         monkeypatch.setattr(module, "train", replay_training)
     return sums
@@ -146,17 +163,94 @@ def content(model, path):
 def test_only_noised_values_differ(neighbours, replayed, tmp_path, name):
     setting, fitted = MODELS[name]
     cases = dict(neighbours[setting])
+    described = compare(fitted, cases, replayed, tmp_path)
+    assert ("troponin" in described["variables"]) == (setting == "clinic")
+    assert "ferritin" not in described["variables"]
+
+
+def compare(fitted, cases, replayed, tmp_path):
+    """Fit the base and then each other case, and return what their folders all describe."""
     base = content(fitted(cases.pop("base")), tmp_path / "base")
     before = dict(replayed)
     assert base[0]["model"]["statement"]["epsilon"] <= 3
-    for case, records in cases.items():
-        assert content(fitted(records), tmp_path / case) == base, case
+    for case, data in cases.items():
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            assert content(fitted(data), tmp_path / case) == base, case
         for release, (total, clip) in replayed.items():
             if clip is None:  # the added patient comes first, and the others' weights stay
                 np.testing.assert_array_equal(total[: len(before[release][0])], before[release][0])
             else:
                 moved = np.linalg.norm(total - before[release][0])
                 assert moved <= clip * 1.001, (case, release)
+    return base[0]["model"]
+
+
+USUAL = dict(patient_id="A", days=9, died=1, crp=3.5, smoker=0, site="north", age="<50")
+# The rows of one more patient, who comes first in the file.
+ROWS = {
+    "a unique level": [{"site": "Secret Clinic"}],
+    "a word among numbers": [{"crp": "haemolysed", "smoker": "quit"}],
+    "a number among words": [{"site": 7, "age": 63}],
+    "a limit and another decimal mark": [{"crp": "1,5", "smoker": "<1"}],
+    "1e300": [{"crp": 1e300, "smoker": -1e300}],
+    "no finite number": [{"crp": np.inf, "smoker": True}],
+    "the longest follow-up": [{"days": 1e300}],
+    "a negative time": [{"days": -1}],
+    "a word for a time": [{"days": "soon"}],
+    "a word for a status": [{"died": "unknown"}],
+    "no identifier": [{"patient_id": None}],
+    "nothing but gaps": [dict.fromkeys(["crp", "smoker", "site", "age"])],
+    "fifty rows": [{"crp": number, "site": f"ward {number}"} for number in range(50)],
+}
+TIMED = {"time": "days", "event": "died"}
+TABLE_FITS = {
+    "lr of a label, from a file": lambda file: Classifier(epsilon=2).fit(
+        file, label="died", ignore="days"
+    ),
+    "lr by the median time, from a frame": lambda file: Classifier(epsilon=2).fit(
+        Cohort.from_table(pd.read_csv(file), **TIMED)
+    ),
+    "dsa, from a file": lambda file: DeepSurvival(epsilon=3).fit(Cohort.from_table(file, **TIMED)),
+}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """A table in which some patients have two rows, and then each of its neighbours."""
+    rng, size, folder = np.random.default_rng(0), 1500, tmp_path_factory.mktemp("tables")
+    table = pd.DataFrame(
+        {
+            "patient_id": np.arange(size) % 1300,
+            "days": rng.integers(1, 900, size),
+            "died": rng.integers(2, size=size),
+            "crp": [f"{value:.3f}" for value in 1 + rng.lognormal(size=size)],
+            "smoker": rng.integers(2, size=size),
+            "site": rng.choice(["north", "south", "east"], size, p=[0.6, 0.32, 0.08]),
+            "age": rng.choice(["<50", ">=50"], size),
+        }
+    ).astype(object)
+    for name, rows in {"base": [], **ROWS}.items():
+        added = pd.DataFrame([USUAL | row for row in rows], columns=table.columns, dtype=object)
+        pd.concat([added, table]).to_csv(folder / f"{name}.csv", index=False)
+    return {name: folder / f"{name}.csv" for name in ("base", *ROWS)}
+
+
+@pytest.mark.parametrize("name", TABLE_FITS)
+def test_only_noised_values_differ_on_a_table(files, replayed, tmp_path, name):
+    columns = compare(TABLE_FITS[name], dict(files), replayed, tmp_path)["columns"]
+    assert [each["levels"] is None for each in columns] == [True, True, False, False]
+    assert "north" in columns[2]["levels"]
+
+
+def test_the_comparison_notices_an_uncharged_scaler(files, replayed, tmp_path, monkeypatch):
+    def exact(cells, filled, *_):
+        return {name: Predictor.of(typed(cells[name], None), None) for name in filled}
+
+    monkeypatch.setattr(tables, "numbers", exact)
+    cases = {name: files[name] for name in ("base", "1e300")}
+    with pytest.raises(AssertionError, match="1e300"):
+        compare(TABLE_FITS["lr of a label, from a file"], cases, replayed, tmp_path)
 
 
 def test_the_comparison_notices_an_exact_statistic(neighbours, replayed, tmp_path, monkeypatch):

@@ -126,14 +126,21 @@ def test_a_predictor_outside_the_catalogue_is_used(local):
     assert saved.predict(classifier, records).risk.std() > 0.04
 
 
-def test_a_private_fit_says_so_before_it_spends(local, invent, as_records):
-    windows, ledger = tasks.windows(local[1], "mortality"), Ledger(public=False)
+def test_a_private_fit_finds_a_predictor_outside_the_catalogue(local):
+    patients, records = local
+    high = patients.hazard > patients.hazard.median()
+    for given in (tasks.windows(records, "mortality"), monthly_rows(records, "death")):
+        model = Classifier("lr", 3.0).fit(given)
+        assert model.variables_[-1] == "ferritin"
+        assert roc_auc_score(high, model.predict_proba(given)[:, 1]) > 0.85
+    assert saved.predict(model, records).risk.std() > 0.04
+
+
+def test_a_private_fit_refuses_records_in_which_no_input_is_common(invent, as_records):
+    patients, events = invent(500, marker="ferritin")
+    records = as_records(patients, events.assign(code="own " + events.patient_id.astype(str)))
     with pytest.raises(Unsupported, match="code_map"):
-        Classifier("lr", 1.0).fit(windows, ledger=ledger)
-    assert not ledger.charges
-    windows = tasks.windows(as_records(*invent(500, marker="ferritin")), "mortality")
-    with pytest.warns(UserWarning, match="cannot use ferritin"):
-        Classifier("lr", 1.0).fit(windows)
+        Classifier("lr", 1.0).fit(records, ledger=Ledger(True, seed=0))
 
 
 def test_framingham_says_where_it_does_not_apply(invent, as_records):

@@ -7,9 +7,10 @@ from ehrprep.hours import Windows
 from ehrstudy.privacy.survey import Survey
 from ehrstudy.training import Weights
 
-_PIVOT = -1.5  # a logit near which events are common
+_PIVOT = -1.5
 _KNOTS = np.linspace(-7.5, 4.5, 13)
-_LEVER = 2.0  # logits from the pivot past which a patient says little more about the slope
+# Logits from the pivot past which a patient says little more about the slope; and from a given one.
+_LEVER, _OWN_LEVER = 2.0, 1.0
 # A bin weighs most where risk moves most, which is where a residual leaves room under the clip.
 _UNITS = 1 / np.cosh(_KNOTS / 2)
 _CLIP = 1.5
@@ -25,6 +26,7 @@ def recalibrated(
     loss_weights: np.ndarray,
     survey: Survey,
     share: float,
+    pivot: float | None = None,
 ) -> Weights:
     """The last layer's ``weights``, moved so that the windows' ``logit`` is calibrated.
 
@@ -32,10 +34,16 @@ def recalibrated(
     are zero for a calibrated model. A histogram of the logits, released with them, tells how a line
     would move the sums. The line that cancels them is shrunk as far as they are noise. Later visits
     have sums and a level of their own. Without privacy the slope stays, since the ridge set it.
+    The line turns about a ``pivot``, a logit near which events are common.
     """
+    pivot, lever = (_PIVOT, _LEVER) if pivot is None else (pivot, _OWN_LEVER)
+
+    def moments(logit: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.ones_like(logit), np.tanh((logit - pivot) / lever)])
+
     distance = np.abs(np.clip(logit, _KNOTS[0], _KNOTS[-1])[:, None] - _KNOTS)
     groups = 1 + ("years_at_risk" in windows.static_names)
-    residuals = (windows.label - special.expit(logit))[:, None] * _moments(logit)
+    residuals = (windows.label - special.expit(logit))[:, None] * moments(logit)
     each = loss_weights[:, None] * np.hstack([_UNITS * np.maximum(0, 1 - distance), residuals])
     records = np.zeros((len(windows.patients), groups, each.shape[1]))
     later = (groups - 1) * (np.diff(windows.patient, prepend=-1) == 0)
@@ -47,19 +55,15 @@ def recalibrated(
 
     def misfit(line: np.ndarray) -> np.ndarray:
         level, log_slope, later = line * free
-        moved = _PIVOT + level + np.exp(log_slope) * (_KNOTS - _PIVOT) + later * np.c_[:groups]
+        moved = pivot + level + np.exp(log_slope) * (_KNOTS - pivot) + later * np.c_[:groups]
         change = histograms / _UNITS * (special.expit(moved) - special.expit(_KNOTS))
-        error = (change @ _moments(_KNOTS) - sums) * free[:2]
+        error = (change @ moments(_KNOTS) - sums) * free[:2]
         return np.append(error / max(noise, 1), line / _PRIOR)
 
     level, log_slope, later = optimize.least_squares(misfit, np.zeros(3)).x * free
     slope = float(np.exp(log_slope))
     moved = {name: slope * weights[name] for name in {"output", "static", "intercept"} & {*weights}}
-    moved["intercept"] += _PIVOT + level - slope * _PIVOT
+    moved["intercept"] += pivot + level - slope * pivot
     if groups == 2:
         moved["static"][windows.static_names.index("years_at_risk")] += later / _LATER
     return weights | moved
-
-
-def _moments(logit: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.ones_like(logit), np.tanh((logit - _PIVOT) / _LEVER)])

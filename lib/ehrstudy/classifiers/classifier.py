@@ -117,6 +117,11 @@ class Classifier(ClassifierMixin, Estimator):
         horizon = next(iter(self.horizons_.values()), None)
         if isinstance(cohort, Table):
             return encoding.as_windows(cohort, self.columns_, horizon)
+        if isinstance(cohort, Windows) and cohort.others and not fitting:
+            have, wanted = {*cohort.variables, *cohort.static_names}, (self.variables_, self.codes_)
+            if not have.issuperset(wanted[0] + wanted[1]):
+                declared = have - cohort.local
+                return cohort.including(*([n for n in it if n not in declared] for it in wanted))
         if not isinstance(cohort, Months):
             return cohort  # type: ignore[return-value]
         if not fitting:
@@ -124,7 +129,8 @@ class Classifier(ClassifierMixin, Estimator):
             return visits.as_windows(cohort, cohort.scored, horizon, *own)
         hourly, lookback = self.name in ("grud", "cnn"), 24 * days(cohort.question.lookback)
         length = int(np.clip(lookback or _HOURS, 6, 3 * _HOURS)) if hourly else 1
-        names = visits.commonest(cohort, visits.LOCAL_HOURLY if hourly else visits.LOCAL)
+        most = visits.LOCAL_HOURLY if hourly else visits.LOCAL
+        names = visits.commonest(cohort, 0 if self.private else most)
         rows = cohort.scored if cohort.alone else cohort.later_rows(horizon or 0, visits.VISITS)
         return visits.as_windows(cohort, rows, horizon, *names, length)
 
@@ -164,7 +170,8 @@ class Classifier(ClassifierMixin, Estimator):
             raise Unsupported("Boosting has no private fit. Use lr, grud or cnn.")
         if self.recipe or self.name == "boosting":
             return self.recipe
-        return default_recipe(self.model, self.epsilon, self.delta)  # type: ignore[arg-type]
+        table = bool(self.columns_)
+        return default_recipe(self.model, self.epsilon, self.delta, table)  # type: ignore[arg-type]
 
     def _fit(
         self, windows: Windows, without: np.ndarray | None = None, ledger: Ledger | None = None
@@ -181,14 +188,17 @@ class Classifier(ClassifierMixin, Estimator):
         self._describe(windows, known, survey)
         self.labels_, self.length_, self.recipe_ = windows.classes, windows.length, None
         self.static_names_ = (*windows.static_names[: windows.coded.start], *self.codes_)
-        weights = {} if known.declared.all() else {"scale": known.local_scale()}
+        weights = (
+            {} if known.declared.all() and not known.released else {"scale": known.local_scale()}
+        )
         windows = windows.select(self.variables_, self.static_names_, weights.get("scale"))
         weight = loss_weights(windows, survey)
         if recipe is None:
             return weights | self._boosted(windows, weight)
         from ehrstudy.classifiers.fitting import descend
 
-        self.recipe_, found = descend(windows, weight, recipe, survey, self.seed, without)
+        columns = self.columns_ if recipe.private and recipe.emphasis else ()
+        self.recipe_, found = descend(windows, weight, recipe, survey, self.seed, without, columns)
         self.statement_ = survey.ledger.statement() if survey.ledger else None
         return weights | found
 

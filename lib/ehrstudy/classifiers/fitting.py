@@ -1,12 +1,14 @@
 """Train a network by a recipe. A private fit reads patients only through its survey's ledger."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ehrprep.encoding import Predictor
 from ehrprep.hours import Windows
 from ehrstudy.classifiers import calibration, recipes
-from ehrstudy.classifiers.inputs import Inputs, logits, probabilities
+from ehrstudy.classifiers.inputs import Inputs, emphasis, logits, probabilities
 from ehrstudy.classifiers.recipes import Recipe
 from ehrstudy.privacy import Mechanism
 from ehrstudy.privacy.survey import Survey
@@ -23,26 +25,48 @@ def descend(
     survey: Survey,
     seed: int,
     without: np.ndarray | None,
+    columns: Sequence[Predictor] = (),
 ) -> tuple[Recipe, Weights]:
-    """The recipe with its rules filled in, and the weights. Each window's loss has a ``weight``."""
+    """The recipe with its rules filled in, and the weights. Each window's loss has a ``weight``.
+
+    Given a table's ``columns``, its inputs are trained with their `emphasis`.
+    """
     keep = np.ones(len(cohort.patients), bool) if without is None else ~without
-    inputs, firsts, extra, start = Inputs.of(cohort, recipe), cohort.headline, {}, {}
+    inputs, firsts, start = Inputs.of(cohort, recipe), cohort.headline, {}
+    width = inputs.network.width + inputs.network.static
+    centre, gain = np.zeros(width, np.float32), np.ones(width, np.float32)
+    bound = _FEATURE_BOUND * np.sqrt(max(width, 1))
+    if columns:
+        centre, gain, bound = emphasis(columns)
+    some, chosen = survey.sample(width)
     if recipe.centre:
-        features = inputs.features(firsts)
-        bound = _FEATURE_BOUND * np.sqrt(features.shape[1])
-        extra["centre"] = survey.centre(features, bound, recipes.CENTRING_SHARE).astype(np.float32)
-        inputs = inputs.centred(extra["centre"])
-        shares = survey.mean(
-            "frequency of the outcome", np.eye(len(cohort.classes))[cohort.label[firsts]], 1.0
-        )
-        logs = np.log(np.maximum(shares, 0.02))
+        features = (inputs.features(firsts[chosen]) - centre) * gain
+        share = recipes.CENTRING_SHARE / (2 if columns else 1)
+        centre = (centre + some.centre(features, bound, share) / gain).astype(np.float32)
+        classes = np.eye(len(cohort.classes))[cohort.label[firsts]]
+        logs = np.log(np.maximum(survey.mean("frequency of the outcome", classes, 1.0), 0.02))
         start["intercept"] = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
+    extra = {"centre": centre} if recipe.centre or columns else {}
+    inputs = inputs.centred(extra.get("centre"), gain if columns else None)
+    repeats = _repeats(cohort, survey) if survey.ledger and cohort.question.id else 1.0
+    weight = weight / np.float32(repeats)
 
     rate = min(1.0, recipe.batch / survey.size)
-    steps = max(_LEAST_STEPS, round(recipe.epochs / rate))
-    recipe = _apply_rules(recipe, survey, inputs, cohort, steps)
+    steps = min(max(_LEAST_STEPS, round(recipe.epochs / rate)), recipe.most_steps or 2**31)
+    if recipe.learning_rate is None or (recipe.private and recipe.clip is None):
+        features = inputs.features(firsts[chosen])
+        if recipe.private:
+            norm = _length(features, bound, some) * np.sqrt(inputs.network.length)
+            recipe = _private_rules(recipe, survey, float(norm), steps)
+        else:
+            square = 1 + inputs.network.length * (features**2).sum(axis=1).mean()
+            square *= len(cohort.label) / len(firsts) if cohort.task != "intervention" else 1
+            recipe = replace(recipe, learning_rate=_stable(recipe, square))
+    if recipe.ridge is None:
+        recipe = replace(recipe, ridge=recipes.PRIOR / survey.size)
+    recipe = replace(recipe, recalibrate=False) if cohort.task == "intervention" else recipe
     ridges = {"ridge": recipe.ridge, "intercept_ridge": 0.0 if recipe.centre else recipe.ridge}
-    weighted = {"weight": weight} if cohort.followed else {}
+    weighted = {"weight": weight} if cohort.followed or columns or repeats > 1 else {}
     data = inputs.tensors() | as_tensors({"label": cohort.label, **ridges, **weighted})
 
     mechanism, held = None, np.arange(len(keep)) % 8 == 0
@@ -77,31 +101,42 @@ def descend(
     if recipe.recalibrate and (survey.ledger or cohort.followed):
         logit = logits(inputs.network, weights, data, np.arange(len(weight)))[:, 0]
         share = recipes.CALIBRATION_SHARE
-        weights = calibration.recalibrated(weights, logit, cohort, weight, survey, share)
+        weight = weight / (1 + (repeats > 1))  # room under the clip for those with more rows
+        pivot = float(start["intercept"][0]) if columns and start else None
+        weights = calibration.recalibrated(weights, logit, cohort, weight, survey, share, pivot)
+    for name, part in zip(
+        ("output", "static"), np.split(gain, [inputs.network.width]), strict=True
+    ):
+        if columns and name in weights:
+            weights[name] = weights[name] * part[:, None]
     return recipe, weights | extra
 
 
-def _apply_rules(
-    recipe: Recipe, survey: Survey, inputs: Inputs, cohort: Windows, steps: int
-) -> Recipe:
-    """Fill in whatever the recipe leaves to a rule in cohort size, width and epsilon."""
-    firsts = cohort.headline
-    if recipe.ridge is None:
-        recipe = replace(recipe, ridge=recipes.PRIOR / survey.size)
-    if not recipe.private and recipe.learning_rate is None:
-        # Curvature is at most square / 4, and steps are stable below 2 (1 + momentum) / curvature.
-        square = 1 + inputs.network.length * (inputs.features(firsts) ** 2).sum(axis=1).mean()
-        square *= len(cohort.label) / len(firsts) if cohort.task != "intervention" else 1
-        recipe = replace(recipe, learning_rate=float(7.5 * (1 + recipe.momentum) / square))
-    if recipe.private and None in (recipe.clip, recipe.learning_rate):
-        features = inputs.features(firsts)
-        bound = _FEATURE_BOUND * np.sqrt(features.shape[1])
-        norm = survey.mean(
-            "typical length of the features", np.linalg.norm(features, axis=1, keepdims=True), bound
-        )[0]
-        norm = float(np.clip(norm, bound / 8, bound) * np.sqrt(inputs.network.length))
-        clip = recipe.clip or recipes.CLIP_SHARE * norm
-        travel = steps * clip * (1 - recipe.decay / 2) / (1 - recipe.momentum)
-        rate = recipe.learning_rate or recipes.reach(survey.size, survey.noise(), norm) / travel
-        recipe = replace(recipe, clip=clip, learning_rate=rate)
-    return replace(recipe, recalibrate=False) if cohort.task == "intervention" else recipe
+def _repeats(cohort: Windows, survey: Survey) -> float:
+    """A usual number of rows for a patient, by which every patient's summed loss is divided."""
+    doublings = np.log2(np.diff(cohort.starts))[:, None]
+    total, noise = survey.total("typical number of rows", doublings, 5.0)
+    return float(2 ** min(total[0] / survey.size, 5)) if total[0] > 3 * noise else 1.0
+
+
+def _length(features: np.ndarray, bound: float, survey: Survey) -> float:
+    lengths = np.linalg.norm(features, axis=1, keepdims=True)
+    mean = survey.mean("typical length of the features", lengths, bound)[0]
+    return float(np.clip(mean, bound / 8, bound))
+
+
+def _stable(recipe: Recipe, square: float) -> float:
+    """Curvature is at most square / 4, and steps are stable below 2 (1 + momentum) / curvature."""
+    return float(7.5 * (1 + recipe.momentum) / square)
+
+
+def _private_rules(recipe: Recipe, survey: Survey, norm: float, steps: int) -> Recipe:
+    """With the clip norm and learning rate that follow from the size, epsilon and features."""
+    clip = recipe.clip or recipes.CLIP_SHARE * norm
+    travel = steps * clip * (1 - recipe.decay / 2) / (1 - recipe.momentum)
+    rate = recipes.reach(survey.size, survey.noise(), norm) / travel
+    if recipe.emphasis:
+        rate = min(rate, _stable(recipe, 1 + norm**2))
+    if recipe.emphasis and recipe.ridge is None:
+        recipe = replace(recipe, ridge=norm**2 / recipes.LOGIT_VARIANCE / survey.size)
+    return replace(recipe, clip=clip, learning_rate=recipe.learning_rate or rate)

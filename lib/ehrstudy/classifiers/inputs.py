@@ -1,5 +1,6 @@
 """The arrays that a network reads from windows, and its logits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ehrprep.encoding import Predictor
 from ehrprep.hours import Windows
 from ehrprep.summaries import summarise
 from ehrstudy.backend import tf
@@ -46,12 +48,16 @@ class Inputs:
         mean = sum(self.hours[first + hour] for hour in range(length)) / length
         return np.hstack([mean, self.static[rows]])
 
-    def centred(self, centre: np.ndarray | None) -> "Inputs":
-        """Less a vector that is laid out as `features`."""
+    def centred(self, centre: np.ndarray | None, gain: np.ndarray | None = None) -> "Inputs":
+        """Less a vector that is laid out as `features`, and then times another."""
         if centre is None:
             return self
-        hours, static = np.split(centre, [self.network.width])
-        return Inputs(self.network, self.hours - hours, self.first, self.static - static)
+        width = self.network.width
+        hours, static = self.hours - centre[:width], self.static - centre[width:]
+        if gain is not None:
+            hours *= gain[:width]
+            static *= gain[width:]
+        return Inputs(self.network, hours, self.first, static)
 
     def tensors(self) -> dict[str, Any]:
         """The `data` of a `Network`, but for the labels and the ridge."""
@@ -61,13 +67,32 @@ class Inputs:
         return as_tensors(data)
 
 
+def emphasis(columns: Sequence[Predictor]) -> tuple[np.ndarray, np.ndarray, float]:
+    """For a table's `features`: a usual value of each, its gain, and a usual length of the two.
+
+    Every weight gets the same noise, so an input learns in proportion to its gain. A flag is
+    fainter than a standardised number, and the more so among many levels; a bend says less.
+    """
+    numbers = sum(each.levels is None for each in columns)
+    sizes = np.array([len(each.levels) for each in columns if each.levels], int)
+    gains = 1.3 * (np.maximum(sizes, 2) / 2) ** 0.25
+    usual = np.r_[np.repeat([0, 0.7, 1], numbers), np.zeros(sizes.sum())]
+    gain = np.r_[np.repeat([1, 0.5, 2], numbers), np.repeat(gains, sizes)]
+    length = np.sqrt(max(1.3 * numbers + gains @ gains, 1))
+    return usual.astype(np.float32), gain.astype(np.float32), float(length)
+
+
 def logits(
     network: Network, weights: Weights, data: dict[str, Any], rows: np.ndarray
 ) -> np.ndarray:
     """Float64 (rows, outputs)."""
     data = {name: data[name] for name in ("hours", "first", "static")}
-    pieces = np.array_split(rows.astype(np.int32), 1 + len(rows) // _PIECE)
-    found = [_graph(network)(as_tensors(weights), data, piece[:, None]) for piece in pieces]
+    most = _PIECE * (16 if isinstance(network, Logistic) and network.length == 1 else 1)
+    pieces, tensors = (
+        np.array_split(rows.astype(np.int32), 1 + len(rows) // most),
+        as_tensors(weights),
+    )
+    found = [_graph(network)(tensors, data, piece[:, None]) for piece in pieces]
     return np.concatenate(found, dtype=np.float64)[:, 0]
 
 

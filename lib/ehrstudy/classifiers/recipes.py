@@ -1,7 +1,8 @@
 """How to fit a classifier: the paper's three privacy levels, and the default recipe.
 
 Every constant here was chosen on public development patients: PhysioNet set A against set B,
-NHANES 1999-2004 and the simulator. That tuning is not charged to any budget.
+NHANES 1999-2004, the simulator, and the eight tables of the accuracy benchmark. That tuning is
+not charged to any budget.
 """
 
 import math
@@ -27,19 +28,21 @@ class Recipe:
         summary: Whether logistic regression reads `ehrprep.summaries` and not every hour. It
             always does for windows of a single visit.
         batch: Expected patients in a step. Infinity means all of them.
+        most_steps: If set, a large cohort gets fewer epochs rather than more steps than this.
         learning_rate: None follows `reach` in a private fit, and is otherwise the largest
             at which logistic regression cannot diverge.
         ridge: Times half the squared weights, added to the mean loss. None is `PRIOR` over the
-            cohort size.
+            cohort size, or with `emphasis` follows `LOGIT_VARIANCE`.
         clip: The bound on a patient's gradient norm. None is `CLIP_SHARE` of the typical norm of
             a patient's features, which the fit measures privately.
         quantile: If set, the clip norm starts at `clip` and tracks this quantile of the norms.
         centre: Whether to subtract the inputs' mean, start the intercept from the outcome's
             frequency, and spare it the ridge.
+        emphasis: Whether a private fit weighs a table's inputs by `inputs.emphasis`.
         recalibrate: Whether to correct the level and slope of the predicted risk afterwards.
             Without privacy only the levels at first and later visits need it.
         local: Whether to read the inputs that the patients have, in the catalogue or not, and not
-            the declared ones. Never in a private fit.
+            the declared ones. A private fit finds its own, by charged releases.
         early_stopping: Whether to hold back an eighth of the patients and keep the weights that
             suit them best. Never in a private fit.
     """
@@ -63,6 +66,8 @@ class Recipe:
     recalibrate: bool = False
     early_stopping: bool = False
     local: bool = False
+    emphasis: bool = False
+    most_steps: int | None = None
 
     def __post_init__(self) -> None:
         if self.noise is not None and (self.epsilon is not None or self.clip is None):
@@ -108,6 +113,7 @@ class Recipe:
 
 
 PRIOR = 25.0
+LOGIT_VARIANCE = 2.0  # that the ridge of a private fit to a table expects, however wide the table
 CLIP_SHARE = 0.55  # about the gradient of a patient whose event came at a predicted risk of 45%
 WINDOWS_PER_PATIENT = 40.0  # a patient's summed loss is divided by this, never by their own count
 
@@ -157,11 +163,16 @@ def paper_level(
     return recipe.but(learning_rate=rates[list(LEVELS).index(level)], clip=clip, noise=noise)
 
 
-def default_recipe(model: Name, epsilon: float | None = None, delta: float | None = None) -> Recipe:
+def default_recipe(
+    model: Name, epsilon: float | None = None, delta: float | None = None, table: bool = False
+) -> Recipe:
     """The best recipe that we know: private with every step inside `epsilon`, or not private."""
+    private: dict[str, Any]
     if model == "lr":
         shared = Recipe("lr", 50, None, math.inf, summary=True, centre=True)
-        plain, private = {"epochs": 200}, {"average": 0.3}
+        plain, private = {"epochs": 200}, {"epochs": 60, "momentum": 0.8, "average": 0.5}
+        if table:
+            private |= {"emphasis": True, "ridge": None, "batch": 10_000, "most_steps": 160}
     else:
         shared = Recipe(model, 8, 0.002, optimiser="adam", average=0.3)
         plain = {"early_stopping": True}

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from randomgen import AESCounter
 from scipy import sparse, special
 
+from ehrprep.cohort import Outside
 from ehrstudy.privacy import accounting
 from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 
@@ -104,20 +106,25 @@ class Ledger:
         return np.asarray(noised)
 
     def common(
-        self, name: str, having: sparse.csr_matrix, clip: float, noise: float, most: int
-    ) -> np.ndarray:
-        """The noised count of each name that passes a threshold, and zero for the others.
+        self, name: str, blocks: Outside, clip: float, noise: float, most: int
+    ) -> list[pd.Series]:
+        """For each block of names, the noised counts of those that pass a threshold.
 
-        `having` has a row for each patient and a column for each name that anyone has, with ones
-        for hers. Who has over `most` counts for none. A name that is hers alone has a count of 1
-        or less, and the threshold makes the chance that any such passes a hundredth of delta.
+        A block's matrix has a row for each patient, with at most 1 for each name that she has. Who
+        has over `most` in all counts for none. A name that is hers alone has a count of 1 or less,
+        and the chance that any such passes is a hundredth of delta.
         """
+        having = sparse.hstack([each for _, each in blocks], "csr")
         having = sparse.diags(1.0 * (having.getnnz(axis=1) <= most)) @ having
-        counts = self.release(name, having, clip, noise)
+        counts = self.release(name, having, clip, noise) * (having.getnnz(axis=0) > 0)
         slip = _THRESHOLD_SHARE * self.delta
         threshold = _round_up(1 + clip * noise * -special.ndtri(slip / most))
         self.charges[-1] = replace(self.charges[-1], threshold=threshold, delta=slip)
-        return np.where((counts > threshold) & (having.getnnz(axis=0) > 0), counts, 0)
+        parts = np.split(counts, np.cumsum([len(names) for names, _ in blocks])[:-1])
+        return [
+            pd.Series(each, pd.Index(names, dtype=object))[each > threshold].sort_index()
+            for (names, _), each in zip(blocks, parts, strict=True)
+        ]
 
     def centre(self, records: np.ndarray, clip: float, noise: float, size: float) -> np.ndarray:
         """The released mean of `records`, with zero wherever it could be noise alone.

@@ -14,7 +14,7 @@ from scipy import stats
 from ehrprep.predictors import LARGEST
 from ehrstudy.privacy.survey import Survey
 
-ROUNDS = 4
+ROUNDS = 5
 _FLOOR = 0.01  # of the guess, which outlasts a round, so that a later one can undo its mistake
 
 

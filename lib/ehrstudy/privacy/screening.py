@@ -26,8 +26,8 @@ def require_outcomes(table: Table, firsts: np.ndarray, survey: Survey) -> None:
     lasting = f"Next to every row of the column {column} is the outcome."
     if duration is not None:
         longest = max(table.horizons, key=table.horizons.__getitem__)
-        until = table.horizons[longest]
-        ending = np.select([(label == 1) & (duration <= until), duration >= until], [0, 1], -1)
+        lasted = duration >= table.horizons[longest] / 2 * bool(asked.horizons)
+        ending = np.where(lasted, 1 + 2 * label, label - 1)
         lasting = (
             f"The horizon {longest} is past next to all follow-up in the column {asked.time}. "
             "Horizons are in that column's unit."
@@ -35,7 +35,8 @@ def require_outcomes(table: Table, firsts: np.ndarray, survey: Survey) -> None:
     endings = np.append(ending, np.full(table.unread, 2))[None]
     for turn, share in enumerate(_LOOKS):
         called = f"check of the outcomes, look {turn + 1}"
-        ((events, others, unread),), noise = survey.tally(called, endings, 3, share)
+        ((early, spared, unread, late),), noise = survey.tally(called, endings, 4, share)
+        events, others = max(early, late), max(spared, late)
         if unread > 5 * noise + survey.size / 20:
             time = f"Either the time in the column {asked.time} is negative or no number, or the"
             raise DataError(
@@ -43,7 +44,7 @@ def require_outcomes(table: Table, firsts: np.ndarray, survey: Survey) -> None:
                 f"column {column} is not understood: {STATUS}"
             )
         # Few patients could not show that a count is next to nothing, even at the closest look.
-        few = min(events, others) < 2 * noise and survey.size > 30 * survey.noise(_LOOKS[-1])
+        few = min(events, others) < 2.5 * noise and survey.size > 30 * survey.noise(_LOOKS[-1])
         if not few and unread < 2 * noise + survey.size / 20:
             return
     if few and others < events:
@@ -52,8 +53,7 @@ def require_outcomes(table: Table, firsts: np.ndarray, survey: Survey) -> None:
         sought = " or ".join(asked.outcome or ["1, true or yes"])
         raise Unsupported(
             f"There are no events, or too few for this epsilon: the column {column} is next to "
-            f"never {sought}{' before the horizon' * bool(asked.time)}. If another value is the "
-            "event, give it as outcome."
+            f"never {sought}. If another value is the event, give it as outcome."
         )
 
 
@@ -115,7 +115,7 @@ def _leaks(
         ]
         area, error = np.concatenate(found, axis=1)
         worst = np.argmax(area)
-        if area[worst] > 0.95 and area[worst] - 3 * error[worst] > 0.88:
+        if area[worst] > 0.96 and area[worst] - 3 * error[worst] > 0.88:
             return [names[worst % len(names)]]
         if area[worst] < 0.9:
             break

@@ -13,10 +13,11 @@ SHARES = {
     "size": 0.005,
     "choice of task": 0.02,
     "end of records": 0.01,
-    "check of the records": 0.005,
+    "check of the records": 0.0075,
     "frequency and mean of each input": 0.02,
     "follow-up": 0.01,
     "frequency of the outcome": 0.005,
+    "typical number of rows": 0.005,
     "typical length of the features": 0.01,
 }
 """Shares of a target epsilon that every kind of model gives alike. Training gets what is left."""
@@ -85,12 +86,12 @@ class Survey:
         return self.ledger.centre(features, clip, self.noise(share), self.size)
 
 
-def one_hot(bins: np.ndarray, widths: Any) -> sparse.csr_matrix:
-    """A row for each column of ``bins``, with a one in each block of ``widths``, or none for -1."""
-    widths, counted = np.broadcast_to(widths, len(bins)), bins.T >= 0
-    column = (bins.T + (np.cumsum(widths) - widths))[counted]
-    rows = np.append(0, np.cumsum(counted.sum(axis=1)))
-    return sparse.csr_matrix((np.ones(len(column)), column, rows), (len(counted), widths.sum()))
+def one_hot(bins: np.ndarray, width: int) -> sparse.csr_matrix:
+    """A row for each column of ``bins``, with a one in each block of ``width``, or none for -1."""
+    counted = bins.T >= 0
+    column = (bins.T + width * np.arange(len(bins)))[counted]
+    rows, shape = np.append(0, np.cumsum(counted.sum(axis=1))), (len(counted), width * len(bins))
+    return sparse.csr_matrix((np.ones(len(column)), column, rows), shape)
 
 
 def shrunk_ratio(

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from ehrprep import encoding, predictors
 from ehrprep.encoding import BUCKETS, MOST_LEVELS, Predictor
@@ -19,9 +19,10 @@ from ehrstudy.privacy import quantiles, screening
 from ehrstudy.privacy.quantiles import Guess
 from ehrstudy.privacy.survey import Survey, one_hot
 
-SHARES = {"horizon": 0.02, "kinds": 0.03, "numbers": 0.12, "names": 0.02, "buckets": 0.06}
+SHARES = {"events": 0.005, "kinds": 0.03, "numbers": 0.09, "names": 0.02, "buckets": 0.08}
 _WORD, _LIMIT, _ZERO, _ONE, _OTHER, _GAP = range(6)
 _CLEAR = 2.5  # deviations of the noise
+_EMPTY = 0.2  # the share of the kept buckets that may hold nobody
 _SHARES_BELOW = (np.arange(50) + 0.5) / 50
 _TAIL = 10  # standard deviations from the mean, within which no value is called extreme
 
@@ -41,7 +42,7 @@ def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...]]:
         if it.levels and it.stated == "category"
     }
     kinds, noise = _kinds(cells, schema, survey)
-    flags, numbers = {}, {}
+    measured = {}
     for name, counts in kinds.items():
         words, limits, zeros, ones, others, gaps = counts
         filled = survey.size - gaps * (gaps > _CLEAR * noise)
@@ -51,12 +52,12 @@ def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...]]:
             words > 0.1 * filled + _CLEAR * noise
             or words + limits > max(filled / 2, plain - _CLEAR * noise)
         ):
-            binary = zeros + ones > filled / 2 and others + limits < _CLEAR * np.sqrt(2) * noise
-            flags[name], numbers[name] = binary, filled
-            share = np.clip((1 + (ones - zeros) / max(filled, noise)) / 2, 0.1, 0.9)
-            found[name] = _flag(name, float(share), schema[name])
-    measured = {name: filled for name, filled in numbers.items() if not flags[name]}
-    found |= _numbers(cells, measured, schema, survey)
+            if zeros + ones > filled / 2 and others + limits < _CLEAR * np.sqrt(2) * noise:
+                share = np.clip((1 + (ones - zeros) / max(filled, noise)) / 2, 0.1, 0.9)
+                found[name] = _flag(name, float(share), schema[name])
+            else:
+                measured[name] = filled
+    found |= numbers(cells, measured, schema, survey)
     found |= _categories({it: cells[it] for it in cells if it not in found}, survey)
     columns = tuple(found[name] for name in cells)
     if table.screen:
@@ -69,12 +70,19 @@ def _horizon(table: Table, firsts: np.ndarray, survey: Survey) -> float:
     """About the median time of an event."""
     label, duration, _ = table.truth.at(firsts)
     assert duration is not None
-    share = SHARES["horizon"]
-    events = survey.tally("number of events", label[None] - 1, 1, share / 4)[0][0]
-    times, guess = np.where((label == 1) & (duration > 0), duration, np.nan), Guess.vague(None, 0)
-    (guess,) = quantiles.locate(
-        survey, "times of events", [times], [guess], events, 0.75 * share, 3
-    )
+    events = survey.tally("number of events", label[None] - 1, 1, SHARES["events"])[0][0]
+
+    def located(name: str, among: np.ndarray, filled: float, guess: Guess, rounds: int) -> Guess:
+        # It is one number, but all else rests on it. So few patients pay more.
+        share = np.clip(rounds * (12 * survey.noise() / max(filled, 1)) ** 2, 0.005, 0.03 * rounds)
+        times = np.where(among & (duration > 0), duration, np.nan)
+        return quantiles.locate(survey, name, [times], [guess], np.r_[filled], share, rounds)[0]
+
+    guess = located("times of follow-up", label >= 0, survey.size, Guess.vague(negative=0), 2)
+    # Events may come much sooner than follow-up ends.
+    values = np.union1d(guess.values, guess.values / 6)
+    below = (np.interp(values, *guess) + np.interp(6 * values, *guess)) / 2
+    guess = located("times of events", label == 1, events[0], Guess(values, below), 3)
     return float(f"{max(float(guess.at(0.5)), 1e-12):.2g}")
 
 
@@ -106,7 +114,7 @@ def _flag(name: str, share: float, declared: Declared) -> Predictor:
     return Predictor(name, None, share, spread, tuple(values.tolist()), scores, declared.range)
 
 
-def _numbers(
+def numbers(
     cells: dict[str, pd.Series],
     filled: dict[str, float],
     schema: dict[str, Declared],
@@ -124,13 +132,19 @@ def _numbers(
         np.array(list(filled.values())),
         SHARES["numbers"],
     )
-    return {each.name: _scaled(each, guess) for each, guess in zip(blank, guesses, strict=True)}
+    noise = survey.noise(SHARES["numbers"] / quantiles.ROUNDS) * np.sqrt(len(blank))
+    return {
+        each.name: _scaled(each, guess, 3 * noise / max(filled[each.name], 1))
+        for each, guess in zip(blank, guesses, strict=True)
+    }
 
 
-def _scaled(blank: Predictor, guess: Guess) -> Predictor:
-    """Noise leaves a guess with stray tails and false steps, so they are cut and smoothed."""
-    low, high = guess.at(np.array([0.2, 0.8]))
-    values = guess.at(_SHARES_BELOW).clip(low - 2 * (high - low), high + 2 * (high - low))
+def _scaled(blank: Predictor, guess: Guess, stray: float) -> Predictor:
+    """Without the false steps that noise gives a guess, or the ``stray`` share in its tails."""
+    tail = np.clip(stray, 0.03, 0.2)
+    least, low, high, most = guess.at(np.array([tail, 0.2, 0.8, 1 - tail]))
+    reach = 2 * (high - low)
+    values = guess.at(_SHARES_BELOW).clip(min(least, low - reach), max(most, high + reach))
     centre = float(values.mean())
     spread = max(float(values.std()), 1e-6 * abs(centre), 1e-12)
     knots = np.union1d(values[::2], centre + spread * np.array([-_TAIL, -3, 3, _TAIL]))
@@ -149,15 +163,12 @@ def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predic
         return {}
     assert survey.ledger is not None
     coded = [pd.factorize(predictors.as_words(it).fillna(GAP)) for it in cells.values()]
-    positions, widths = np.array([at for at, _ in coded]), [len(words) for _, words in coded]
+    blocks = [(list(words), one_hot(at[None], len(words))) for at, words in coded]
     clip, noise = np.sqrt(len(cells)), survey.noise(SHARES["names"])
-    having = one_hot(positions, widths)
-    counts = survey.ledger.common("names of common levels", having, clip, noise, len(cells))
+    counts = survey.ledger.common("names of common levels", blocks, clip, noise, len(cells))
     levels, rest = {}, {}
-    for name, (at, words), each in zip(
-        cells, coded, np.split(counts, np.cumsum(widths)[:-1]), strict=True
-    ):
-        named = pd.Series(each, words)[each > 0].nlargest(MOST_LEVELS)
+    for name, (at, words), each in zip(cells, coded, counts, strict=True):
+        named = each.nlargest(MOST_LEVELS)
         levels[name] = sorted(named.index)
         # What no named level holds, if it is clearly something.
         if survey.size - named.sum() > clip * noise * np.sqrt(len(named)) + survey.size / 50:
@@ -167,7 +178,8 @@ def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predic
         rows, share = np.array(list(rest.values())), SHARES["buckets"]
         counts, noise = survey.tally("other levels, unnamed", rows, BUCKETS, share)
         for name, each in zip(rest, counts, strict=True):
-            common = pd.Series(each)[each > (_CLEAR + 0.3) * noise]
+            empty = stats.false_discovery_control(stats.norm.sf(each / noise))
+            common = pd.Series(each)[empty < _EMPTY]
             common = common.nlargest(MOST_LEVELS - len(levels[name])).sort_index()
             levels[name] += map(encoding.unnamed, common.index)
     return {name: Predictor(name, tuple(dict.fromkeys(it))) for name, it in levels.items()}

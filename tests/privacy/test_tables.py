@@ -1,0 +1,164 @@
+"""What a private fit learns of a table: how well, at what charge, and what it refuses."""
+
+import json
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import TypeAdapter
+from scipy import optimize, sparse, stats
+
+from ehrprep import encoding
+from ehrprep.errors import DataError
+from ehrstudy import Classifier, Cohort
+from ehrstudy.classifiers.audit import audit_table
+from ehrstudy.privacy import Charge, Ledger, Statement, accounting, ledger, tables, total
+from ehrstudy.privacy.survey import Survey
+
+SIZE = 5000
+TIMED = {"time": "days", "event": "died"}
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng = np.random.default_rng(0)
+    age = rng.normal(60, 12, SIZE)
+    death, leaving = rng.exponential(900 * np.exp((60 - age) / 20)), rng.uniform(0, 2000, SIZE)
+    return pd.DataFrame(
+        {
+            "days": np.minimum(death, leaving),
+            "died": (death < leaving).astype(int),
+            "age": age,
+            "sex": rng.choice(["F", "M"], SIZE),
+        }
+    )
+
+
+def learned(frame, seed=0, epsilon=1.0, **question):
+    table, book = Cohort.from_table(frame, **question).by_patient(), Ledger(True, seed)
+    table, columns = tables.learn(table, Survey(len(table.patients), book, epsilon))
+    return table, {each.name: each for each in columns}, book
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_numbers_of_any_magnitude_are_scaled_with_no_bounds(frame, seed):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=SIZE)
+    numbers = {
+        "ph": 7.4 + 0.05 * z,
+        "year": np.round(2005 + 5 * z),
+        "moles": 4e-9 * np.exp(z / 2),
+        "cells": 2e11 * np.exp(z),
+        "t score": -2 + z,
+        "mostly gaps": np.where(rng.random(SIZE) < 0.7, np.nan, 140 + 4 * z),
+        "some words": np.where(rng.random(SIZE) < 0.03, "pending", z.round(2).astype(str)),
+    }
+    table, columns, _ = learned(frame.assign(**numbers), seed, **TIMED)
+    for name in numbers:
+        scaled = pd.Series(columns[name].scaled(table.column(name), linear=False))
+        assert abs(scaled.mean()) < 0.4 and 0.6 < scaled.std() < 1.5, name
+        assert scaled.corr(pd.Series(z)) > 0.93, name
+    (horizon,) = table.horizons.values()
+    assert 0.35 < (frame.days[frame.died == 1] <= horizon).mean() < 0.65
+
+
+def test_only_common_levels_are_named_and_small_ones_still_count(frame):
+    site = np.where(frame.index < 3000, "Main", [f"Clinic {n % 20}" for n in frame.index])
+    table, columns, book = learned(frame.assign(site=site), **TIMED)
+    assert columns["sex"].levels[:2] == ("f", "m")
+    assert [level for level in columns["site"].levels if level.islower()] == ["main"]
+    level = columns["site"].level(table.column("site"))
+    assert len(set(level[level >= 0])) >= 19
+    assert [charge.name for charge in book.charges if charge.delta] == ["names of common levels"]
+
+
+def test_a_schema_gives_levels_free(frame):
+    schema = {"sex": {"levels": ["F", "M", "X"]}, "age": {"range": [18, 110]}}
+    _, columns, book = learned(frame, **TIMED, schema=schema)
+    assert columns["sex"].levels == ("f", "m", "x") and columns["age"].range == (18, 110)
+    assert not [charge for charge in book.charges if "level" in charge.name]
+
+
+REFUSED = {
+    "letter is an identifier": lambda t: t.assign(letter="for " + t.index.astype(str)),
+    "record is an identifier": lambda t: t.assign(record=t.index + 1),
+    "autopsy gives the outcome away": lambda t: t.assign(autopsy=t.died == 1),
+    "cause gives the outcome away": lambda t: t.assign(cause=t.sex.where(t.died == 1)),
+    "weeks gives the outcome away": lambda t: t.assign(weeks=t.days / 7),
+    "status in the column died is not understood": lambda t: t.assign(died=t.died + 1),
+    "no events": lambda t: t.assign(died=0),
+    "horizon 365 is past": lambda t: t.assign(days=t.days / 365),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_noised_counts_make_clear_is_refused(frame, cause):
+    with pytest.raises(DataError, match=cause):
+        learned(REFUSED[cause](frame), **TIMED, horizons=365)
+
+
+@pytest.mark.parametrize("size", [30, 300, 1000, SIZE])
+def test_a_sound_table_of_any_size_is_not(frame, size):
+    strong = frame.died + np.random.default_rng(1).normal(0, 0.7, SIZE)  # an AUROC of 0.84
+    for seed in range(8):
+        learned(frame.assign(strong=strong, empty=np.nan)[:size], seed, **TIMED)
+
+
+def test_a_name_of_one_patient_passes_as_often_as_is_charged(monkeypatch):
+    monkeypatch.setattr(ledger, "_THRESHOLD_SHARE", 0.1)
+    book, names = Ledger(True, 0, delta=0.5), list(map(str, range(20_000)))
+    (passed,) = book.common("names", [(names, sparse.eye(len(names)))], 1.0, 4.0, most=1)
+    assert book.charges[0].delta == 0.05
+    assert len(passed) / len(names) == pytest.approx(0.05, abs=0.005)
+
+
+def test_thresholds_compose_as_the_closed_form_says():
+    def epsilon(mu, delta):  # Balle and Wang (2018)
+        cdf = stats.norm.cdf
+        curve = lambda e: cdf(mu / 2 - e / mu) - np.exp(e) * cdf(-mu / 2 - e / mu)  # noqa: E731
+        return optimize.brentq(lambda e: curve(e) - delta, 0, 50)
+
+    charges = [Charge("names", 9.0, threshold=50, delta=6e-6), Charge("rest", 12.0, steps=9)]
+    one, mu = accounting.statement(charges, 1e-5, False), np.hypot(1 / 9, 3 / 12)
+    assert one.epsilon == pytest.approx(epsilon(mu, 4e-6), rel=2e-3)
+    assert TypeAdapter(Statement).validate_json(json.dumps(asdict(one))) == one == total([one])
+    five = total([one] * 5)
+    assert five.delta == pytest.approx(3.4e-5)
+    assert five.epsilon == pytest.approx(epsilon(mu * 5**0.5, 4e-6), rel=2e-3)
+
+
+class Uncharged(Classifier):
+    """Scales as most private tools do: by the patients' exact means and spreads."""
+
+    def _released(self, cohort, options):
+        cohort = super()._released(cohort, options)
+        self.columns_ = encoding.learn(cohort)
+        return cohort
+
+    def save(self, folder):
+        self.__class__ = Classifier
+        self.save(folder)
+
+
+def test_the_audit_passes_our_fit_and_catches_an_uncharged_scaler(frame):
+    ours, other = (
+        audit_table(frame[:600], model(epsilon=1.0), 200, 0, **TIMED, horizons=365)
+        for model in (Classifier, Uncharged)
+    )
+    assert max(each.lower_bound for each in ours.values()) < ours["1e300"].accounted <= 1
+    assert other["1e300"].lower_bound > 2 * other["1e300"].accounted
+
+
+def test_patients_with_many_rows_are_one_unit_and_keep_their_risk(frame):
+    rows = frame[:3000].assign(patient_id=range(3000)).sample(12_000, replace=True, random_state=0)
+    model = Classifier(epsilon=3).fit(rows, **TIMED, horizons=365, ledger=Ledger(True, 0))
+    assert model.scope_.size == pytest.approx(rows.patient_id.nunique(), rel=0.05)
+    exact = Classifier().fit(rows, **TIMED, horizons=365).predict_risk(frame)[365]
+    assert abs(model.predict_risk(frame)[365] - exact).mean() < 0.03
+
+
+def test_arrays_take_a_label_that_needs_no_reading(frame):
+    model = Classifier(epsilon=3).fit(frame[["age"]].to_numpy(), frame.died == 1)
+    assert list(model.classes_) == [0, 1]
+    assert model.score(frame[["age"]].to_numpy(), frame.died == 1) > 0.6
