@@ -69,7 +69,7 @@ def test_a_private_model_depends_on_patients_only_through_its_queries(cohort, mo
     """Make every query answer the same whatever it is asked: two cohorts give one model."""
 
     def deaf(total, clip, noise, draws):
-        answer = [800, 0] if total.shape == (2,) else 800  # two votes, of which one would refuse
+        answer = [800, 0, 0] if total.shape == (3,) else 800  # three votes on the records
         return noised_sum(
             queries.tf.nest.map_structure(lambda x: 0 * x + answer, total), clip, noise, draws
         )

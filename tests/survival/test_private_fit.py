@@ -16,8 +16,8 @@ def guarded(months, split):
 
 def test_every_look_at_the_data_is_charged_within_the_budget(guarded):
     names = [charge.name for charge in guarded.statement.charges]
-    looks = ["cohort size", "check of the records", "frequency and mean of each input"]
-    assert names == [*looks, "mean of the features", "DP-SGD", "recalibration"]
+    assert names[:3] == ["cohort size", "check of the records", "names of common labs and codes"]
+    assert names[-3:] == ["mean of the features", "DP-SGD", "recalibration"]
     assert 7.9 < guarded.statement.epsilon <= 8
     assert guarded.history_ == ()
 
@@ -32,28 +32,11 @@ def test_known_risks_are_recovered(months, split, guarded):
     assert stats.spearmanr(risk, truth).statistic > 0.75
 
 
-def test_undeclared_names_leave_no_trace(months, split, guarded):
-    def secret(table):
-        return table.assign(name=table.name.where(table.declared, "secret " + table.name))
-
-    measured = months.measurements
-    absurd = np.where(months.variables.declared.to_numpy()[measured.column], measured.value, 9999)
-    unique = pd.DataFrame({"name": ["unique"], "kind": "diagnosis", "declared": False})
-    other = replace(
-        months,
-        variables=secret(months.variables),
-        codes=pd.concat([secret(months.codes), unique], ignore_index=True),
-        measurements=replace(measured, value=absurd),
-    )
-    assert not months.variables.declared.all()
-    found = DeepSurvival(epsilon=8).fit(other.subset(split.development))
-    assert (found.variables_, found.codes_, found.config_) == (
-        guarded.variables_,
-        guarded.codes_,
-        guarded.config_,
-    )
-    for name, value in guarded.weights_.items():
-        np.testing.assert_allclose(found.weights_[name], value, atol=1e-4)
+def test_common_local_inputs_are_used_and_rare_ones_are_not(months, guarded):
+    known = months.known()
+    counts = pd.Series(known.counts(), known.names)[~known.declared]
+    used = counts.index.isin([*guarded.variables_, *guarded.codes_])
+    assert used[counts.argmax()] and not used[counts < 11].any()
 
 
 def test_a_seed_fixes_nothing_on_data_that_are_not_public(months, split, guarded):

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import special, stats
 
 from ehrprep import encoding, predictors
+from ehrprep.cohort import Outside
 from ehrprep.encoding import BUCKETS, MOST_LEVELS, Predictor
 from ehrprep.predictors import GAP
 from ehrprep.question import Declared
@@ -74,7 +75,7 @@ def _horizon(table: Table, firsts: np.ndarray, survey: Survey) -> float:
 
     def located(name: str, among: np.ndarray, filled: float, guess: Guess, rounds: int) -> Guess:
         # It is one number, but all else rests on it. So few patients pay more.
-        share = np.clip(rounds * (12 * survey.noise() / max(filled, 1)) ** 2, 0.005, 0.03 * rounds)
+        share = np.clip(rounds * (16 * survey.noise() / max(filled, 1)) ** 2, 0.005, 0.03 * rounds)
         times = np.where(among & (duration > 0), duration, np.nan)
         return quantiles.locate(survey, name, [times], [guess], np.r_[filled], share, rounds)[0]
 
@@ -163,7 +164,7 @@ def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predic
         return {}
     assert survey.ledger is not None
     coded = [pd.factorize(predictors.as_words(it).fillna(GAP)) for it in cells.values()]
-    blocks = [(list(words), one_hot(at[None], len(words))) for at, words in coded]
+    blocks: Outside = [(list(words), one_hot(at[None], len(words))) for at, words in coded]
     clip, noise = np.sqrt(len(cells)), survey.noise(SHARES["names"])
     counts = survey.ledger.common("names of common levels", blocks, clip, noise, len(cells))
     levels, rest = {}, {}
@@ -176,8 +177,8 @@ def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predic
             rest[name] = np.where(words.isin(named.index), -1, buckets)[at]
     if rest:
         rows, share = np.array(list(rest.values())), SHARES["buckets"]
-        counts, noise = survey.tally("other levels, unnamed", rows, BUCKETS, share)
-        for name, each in zip(rest, counts, strict=True):
+        held, noise = survey.tally("other levels, unnamed", rows, BUCKETS, share)
+        for name, each in zip(rest, held, strict=True):
             empty = stats.false_discovery_control(stats.norm.sf(each / noise))
             common = pd.Series(each)[empty < _EMPTY]
             common = common.nlargest(MOST_LEVELS - len(levels[name])).sort_index()
