@@ -43,7 +43,7 @@ import seaborn as sns
 from ehrprep import splits, tasks
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
-from ehrstudy import plots
+from ehrstudy import plots, tables
 from ehrstudy.study import display
 
 # %% [markdown]
@@ -108,7 +108,7 @@ for records in datasets:
         try:
             cohorts[records.name, task] = build(records)
         except Unsupported as reason:
-            refusals[label[records.name], task] = str(reason)
+            refusals[label[records.name], plots.spelled("task", task)] = str(reason)
 
 # %% [markdown]
 # Not every source can serve every task.
@@ -125,10 +125,11 @@ if not cohorts:
 
 # %% tags=["nbval-check-output"]
 steps = {
-    (label[name], task): cohort.dropped.query("dropped > 0 or index == 0").set_index("step")
-    for (name, task), cohort in cohorts.items()
+    key: cohort.dropped.query("dropped > 0 or index == 0").set_index("step")
+    for key, cohort in cohorts.items()
 }
-study.table(pd.concat(steps), "Patients dropped by each filter, in order.", data=datasets)
+steps = tables.named(pd.concat(steps, names=["dataset", "task"]))
+study.table(steps, "Patients dropped by each filter, in order.", data=datasets)
 
 # %% [markdown]
 # What limits a model is seldom the number of patients, but the number who have the event: the
@@ -142,7 +143,7 @@ for (name, task), cohort in cohorts.items():
     counts = {"patients": len(cohort.patients), "events": len(set(cohort.patient[positive]))}
     rows.append({"dataset": name, "task": task, **counts, "value": len(positive)})
 study.report(rows, metric="rows")
-shown = pd.DataFrame(rows).replace({"dataset": label}).set_index(["dataset", "task"])
+shown = tables.named(pd.DataFrame(rows).set_index(["dataset", "task"]))
 shown = shown.rename(columns={"value": "rows"})
 study.table(shown, "Patients, those with the event, and monthly rows or windows.", data=datasets)
 
