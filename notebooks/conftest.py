@@ -11,4 +11,5 @@ def pytest_configure(config: pytest.Config) -> None:
     folder = tempfile.TemporaryDirectory(prefix="ehrstudy-")
     config.add_cleanup(folder.cleanup)
     os.environ.setdefault("EHRSTUDY_RUN", folder.name)
+    os.environ["EHRSTUDY_LEDGERS"] = folder.name
     os.environ["EHRSTUDY_EXPECTED"] = str(Path(__file__).with_name("results.csv"))

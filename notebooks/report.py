@@ -36,6 +36,8 @@ study = Study.open("report", globals())
 p = study.params
 
 # %%
+from pathlib import Path
+
 import numpy as np
 import seaborn as sns
 
@@ -189,10 +191,12 @@ study.figure(figure, "The inputs that move the risks most.", alt=alt, data=cohor
 # ## Privacy
 
 # %% tags=["nbval-check-output"]
-study.say(page(model.statement).partition("\n")[2])
+statement = Path(p.saved_model, "privacy.md").read_text("utf-8") if p.saved_model else page(None)
+study.say(statement.partition("\n")[2].replace("\n#", "\n##"))
 if not cohort.public:
     study.say(
         "This report has no formal guarantee for the patients scored in it. It names none of them, "
-        "rounds counts, and withholds what rests on fewer than 11."
+        "rounds counts, and withholds what rests on fewer than 11. For a guarantee, evaluate with "
+        "`--epsilon`."
     )
 study.close()

@@ -3,16 +3,28 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from ehrstudy.study.grid import ONE_THREAD
+from ehrstudy.privacy import budget
+from ehrstudy.workers import ONE_THREAD
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ.update(ONE_THREAD)
+_LEDGERS = tempfile.TemporaryDirectory(prefix="ehrstudy-")  # for the fixtures of a whole session
+os.environ[budget.FOLDER] = _LEDGERS.name
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ledgers(tmp_path_factory):
+    """The default ledgers are a module's own, and never those of whoever runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(budget.FOLDER, str(folder := tmp_path_factory.mktemp("ledgers")))
+        yield folder
 
 
 @pytest.fixture(scope="session")

@@ -74,6 +74,22 @@ def explained() -> Iterator[None]:
         raise SystemExit(1) from None
 
 
+def _entered(plan: Any, params: Parameters, data: Path, *models: Path) -> Any:
+    """A context in which a private ``plan`` is in the ledger of the ``data``, if there is one."""
+    from ehrstudy.privacy.budget import Budget
+
+    if plan is None:
+        if params.ledger or params.budget is not None:
+            raise StudyError(
+                "Without --epsilon there is no guarantee, so nothing for a ledger or a budget."
+            )
+        return contextlib.nullcontext()
+    budget = Budget(params.ledger, params.budget, data, click.echo)
+    if any(budget.ledger.is_relative_to(path.expanduser().resolve()) for path in models):
+        raise StudyError("Keep the ledger outside the model and the report, which it outlives.")
+    return budget.entry(plan)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ehrstudy")
 def app() -> None:
@@ -85,6 +101,8 @@ def app() -> None:
 @click.option("--out", type=_PATH, metavar="DIR", help="The run's folder; by default runs/NAME.")
 @click.option("--only", multiple=True, metavar="CHAPTER", help="Execute this chapter; repeatable.")
 @_overrides
+@click.option("--ledger", metavar="FILE", help=Parameters.model_fields["ledger"].description)
+@click.option("--budget", metavar="E", help=Parameters.model_fields["budget"].description)
 @click.option("--scheduler", metavar="ADDRESS", help="Send the fits to this Dask scheduler.")
 @click.option("--book/--no-book", default=True, help="Render the book, or only write the results.")
 def run(
@@ -94,6 +112,7 @@ def run(
     overrides: Pairs,
     scheduler: str | None,
     book: bool,
+    **spending: str | None,
 ) -> None:
     """Execute the chapters, and write results.csv and a book.
 
@@ -102,11 +121,14 @@ def run(
     from ehrstudy.study.parameters.reading import read
 
     with explained():
-        parameters = read(params, overrides)
+        flags = [(name, value) for name, value in spending.items() if value is not None]
+        parameters = read(params, [*overrides, *flags])
         from ehrstudy.study.runner.run import Run
 
         study = Run(parameters, out or Path("runs", Path(params).stem), scheduler, [Path(params)])
         study.complete(only, book)
+        if parameters.data:
+            click.echo(study.budget)
     click.echo(f"Results: {study.folder.results}")
     if book:
         click.echo(f"Book: {study.folder.book / 'index.html'}")
@@ -134,17 +156,21 @@ def check(data: Path, as_json: bool, params: Parameters) -> None:
     type=click.Choice([*_SURVIVAL, "lr", "grud", "cnn"], case_sensitive=False),
     help="By default dsa for a time to an event, and lr for a label.",
 )
-@_with_parameters(*Question.model_fields, "epsilon", "seed")
+@_with_parameters(*Question.model_fields, "epsilon", "ledger", "budget", "seed")
 def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
     """Fit one model to every patient in the table or folder DATA. With --epsilon it is private."""
     from ehrprep.reading import read
-    from ehrprep.table import Table
+    from ehrstudy.privacy.budget import Plan
     from ehrstudy.saved.folder import require_new
 
     if require_new(out).resolve().is_relative_to(data.resolve()):
         raise StudyError("Save the model outside the data.")
     asked = params.question()
     labelled = asked.label or asked.label_file or asked.preset
+    if not data.exists():
+        raise StudyError(f"There is no file or folder {data}.")
+    if not (data.is_dir() or asked.time or asked.event or labelled):
+        raise StudyError("Name the table's outcome: --time and --event, or --label.")
     name = name or ("lr" if labelled else "dsa")
     if name in _SURVIVAL and not (labelled and name == "boosting"):
         model = getattr(ehrstudy, _SURVIVAL[name])()
@@ -153,18 +179,16 @@ def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
     if "epsilon" in params.model_fields_set:
         if "epsilon" not in model.get_params():
             raise StudyError(f"{name} has no private fit. Use dsa or lr.")
-        model.set_params(epsilon=params.epsilon)
+        model.set_params(epsilon=params.epsilon, delta=params.delta)
     model.set_params(**{"seed": params.seed} if "seed" in model.get_params() else {})
     click.echo(f"Reading {data.name}, and fitting {name}", err=True)
-    if data.is_dir():
-        records = read(data, params.source_options())
-        care = {"care": params.care} if isinstance(model, ehrstudy.Classifier) else {}
-        model.fit(records, **asked.given(), **care)
-    elif asked.time or asked.event or labelled:
-        model.fit(Table.of(data, asked, options=params.source_options()))
-    else:
-        cause = "Name the table's outcome: --time and --event, or --label."
-        raise StudyError(cause if data.exists() else f"There is no file or folder {data}.")
+    with _entered(Plan.of(model) if model.private else None, params, data, out):
+        if data.is_dir():
+            records = read(data, params.source_options())
+            care = {"care": params.care} if isinstance(model, ehrstudy.Classifier) else {}
+            model.fit(records, **asked.given(), **care)
+        else:
+            model.fit(data, options=params.source_options(), **asked.given())
     model.save(out)
     spent = model.statement and f"Epsilon is {model.statement.epsilon:.3g}; see privacy.md."
     click.echo(f"{model.about()}\n{spent or 'It has no privacy guarantee.'}\nModel: {out}")
@@ -190,10 +214,24 @@ def predict(model: Path, data: Path, out: Path, at: str | None, params: Paramete
 @click.argument("model", type=_PATH)
 @click.argument("data", type=_PATH)
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="The report's folder.")
-@_with_parameters("groups", "horizons", *OF_TABLES[:4], "outcome", "competing", "label_file")
+@_with_parameters(
+    *("groups", "horizons", *OF_TABLES[:4], "schema", "outcome", "competing", "label_file"),
+    *("epsilon", "ledger", "budget"),
+)
 def evaluate(model: Path, data: Path, out: Path, params: Parameters) -> None:
-    """Validate the saved MODEL on DATA. Flags say where DATA names the outcome otherwise."""
+    """Validate the saved MODEL on DATA. With --epsilon the whole report is private.
+
+    Other flags say where DATA names the outcome otherwise.
+    """
+    from ehrstudy.privacy.budget import Plan
     from ehrstudy.study import report
 
-    report.write(params, model, data, out)
+    # A parameter file's epsilon is that of a fit.
+    typed = click.get_current_context().params
+    private = typed["epsilon"] is not None or "epsilon" in dict(typed["overrides"])
+    plan = Plan("evaluation", params.epsilon, params.delta) if private else None
+    report.require_room(params, model, data, out)
+    with _entered(plan, params, data, model, out):
+        made = (report.private if private else report.exact)(params, model, data)
+    report.write(made, out)
     click.echo(f"Results: {out / 'results.csv'}\nReport: {out / 'report.html'}")

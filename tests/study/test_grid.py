@@ -9,8 +9,8 @@ from ehrstudy import Classifier, DeepSurvival
 from ehrstudy.classifiers import paper_level
 from ehrstudy.errors import StudyError
 from ehrstudy.evaluation import fitted
-from ehrstudy.study.grid import check_scheduler
 from ehrstudy.survival.config import DEFAULT
+from ehrstudy.workers import check_scheduler
 
 
 def test_results_are_the_same_here_in_workers_and_on_a_cluster(toy, open_study, scheduler):
@@ -86,7 +86,7 @@ def test_a_malformed_address_is_refused(address):
 
 
 def test_a_grid_checks_the_address_before_it_connects(toy, open_study, monkeypatch):
-    monkeypatch.setattr("ehrstudy.study.grid._connect", lambda address: pytest.fail("connected"))
+    monkeypatch.setattr("ehrstudy.workers._connect", lambda address: pytest.fail("connected"))
     study = open_study(scheduler="tcp://cluster.invalid:8786", data="mine")
     with pytest.raises(StudyError, match="neither on this machine nor encrypted"):
         study.fit(toy.fit, x=1)

@@ -1,6 +1,15 @@
 """One evaluation for every model: of one that is fitted, or of refits on splits of a cohort."""
 
+from ehrstudy.evaluation.private import PrivateEvaluation
 from ehrstudy.evaluation.running import compare, cross_validate, evaluate, fitted
 from ehrstudy.evaluation.scores import Evaluation, Fit
 
-__all__ = ["Evaluation", "Fit", "compare", "cross_validate", "evaluate", "fitted"]
+__all__ = [
+    "Evaluation",
+    "Fit",
+    "PrivateEvaluation",
+    "compare",
+    "cross_validate",
+    "evaluate",
+    "fitted",
+]

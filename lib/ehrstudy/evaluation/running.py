@@ -1,5 +1,6 @@
 """The ways to an `Evaluation`: predict with a fitted model, or fit and predict on splits."""
 
+import uuid
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,8 +14,11 @@ from ehrprep.predictors import as_groups
 from ehrprep.splits import Split, scorable_folds
 from ehrprep.table import Table, require_follow_up
 from ehrstudy.estimator import Estimator
+from ehrstudy.evaluation.private import PrivateEvaluation
 from ehrstudy.evaluation.scores import Evaluation, Fit
 from ehrstudy.privacy import Statement
+from ehrstudy.privacy.budget import Budget, Plan
+from ehrstudy.workers import Workers
 
 _OTHER_UNIT = 6
 Key = TypeVar("Key", bound=Hashable)
@@ -29,7 +33,9 @@ def evaluate(
     resamples: int = 1000,
     seed: int = 0,
     competing: bool = True,
-) -> Evaluation:
+    epsilon: float | None = None,
+    delta: float | None = None,
+) -> Any:
     """Score a fitted model. Nothing is refitted.
 
     Args:
@@ -39,18 +45,27 @@ def evaluate(
         horizons: Others than the model's own.
         resamples, seed: Of the bootstrap over patients. Past 50,000 rows it draws at most 200.
         competing: If false, competing events count as censored, in the risks and in the outcomes.
+        epsilon, delta: A guarantee for these patients, which is entered in their budget.
+
+    Returns:
+        An `Evaluation`, or given ``epsilon`` a `PrivateEvaluation`.
 
     Raises:
         DataError: If the patients lack most of the model's inputs, have no events, or were
-            not followed to the main horizon.
+            not followed to the main horizon. No one patient decides an error of a private one.
     """
+    groups = (groups,) if isinstance(groups, str) else tuple(dict.fromkeys(groups))
+    if epsilon is not None:
+        plan = Plan("evaluation", epsilon, delta)
+        return PrivateEvaluation.of(
+            model, cohort, plan, groups, horizons, resamples, seed, competing
+        )
     cohort = model.cohort(cohort, getattr(model, "question_", None))
     times, remarks = model.times(horizons, cohort), model.check(cohort)
     if not cohort.truth.label[cohort.scored].any():
         cohort.require_events()
     if isinstance(cohort, Table):
         remarks += [*cohort.notes, *model.unusual(cohort), *_follow_up(model, cohort, times)]
-    groups = (groups,) if isinstance(groups, str) else tuple(groups)
     for name in groups:
         as_groups(cohort.column(name))
     fits = [Fit(model, np.ones(len(cohort.patients), bool), 0, 0)]
@@ -78,7 +93,8 @@ def cross_validate(
 ) -> Evaluation:
     """Refit on each split, by default three folds, and pool the predictions for its test patients.
 
-    Each private fit spends its own budget. ``options`` are those of `compare`.
+    Each private fit spends its own epsilon. ``options`` are those of `compare`, such as
+    ``scheduler``.
     """
     plan = model, cohort, splits or scorable_folds(cohort, 3), seeds or [getattr(model, "seed", 0)]
     return compare({0: plan}, **options)[0]
@@ -91,10 +107,14 @@ def compare(
     grid: Callable[..., list[Any]] | None = None,
     private: bool = True,
     competing: bool = True,
+    scheduler: str | None = None,
+    workers: int = 1,
 ) -> dict[Key, Evaluation]:
     """`cross_validate` each (model, cohort, splits, seeds), as one ``grid`` such as a `Study`'s.
 
-    Scores on one cohort are paired. Without ``private``, fits stay out of a run's privacy total.
+    Otherwise the fits go to the Dask ``scheduler`` at that address, or to so many local
+    ``workers``. Scores on one cohort are paired. Without ``private``, fits have no statement, and
+    stay out of every total.
     """
     places, jobs = list[tuple[Key, Any]](), []
     for key, (model, cohort, splits, seeds) in plan.items():
@@ -105,7 +125,12 @@ def compare(
                 job = {"model": seeded, "cohort": cohort, "split": split}
                 jobs.append(job | {"competing": competing, "private": private})
     if grid is None:
-        done = [held_out(**job) for job in tqdm(jobs, "fits", disable=None, leave=False)]
+        sensitive = not all(cohort.public for _, cohort, *_ in plan.values())
+        pool = Workers(workers, None, scheduler, sensitive, bool(scheduler) or workers != 1)
+        named = {uuid.uuid4().hex: job for job in jobs}
+        finished = pool.map(held_out, named, Budget.current())
+        results = dict(iter(tqdm(finished, "fits", len(jobs), disable=None, leave=False)))
+        done = [results[name] for name in named]
     else:
         done = grid(held_out, jobs, "models")
     found = {}

@@ -57,8 +57,56 @@ class Fit(NamedTuple):
         return self.model.risks(tested, horizons, competing)
 
 
+def named_at(metric: str, horizons: dict[str, float], position: int) -> str:
+    """A metric's name in results.csv, which ends in its horizon unless that is the main one."""
+    return f"{metric}_at_{list(horizons)[position].removesuffix('y')}" if position else metric
+
+
+class Displayed:
+    """How an evaluation shows its ``table`` and its ``curves``, whether exact or private."""
+
+    if TYPE_CHECKING:
+        model: Any
+        table: Any
+        curves: Any
+        remarks: Sequence[str]
+        horizons: dict[str, float]
+
+    def plot(self) -> "Figure":
+        """The `curves`, drawn."""
+        from ehrstudy.evaluation import curves
+
+        return curves.figure(self.curves())
+
+    def __repr__(self) -> str:
+        return self._shown().to_string()
+
+    def picture(self) -> str:
+        """The `plot`, as an image in HTML."""
+        self.plot().savefig(drawn := io.BytesIO(), format="png")
+        source = f"data:image/png;base64,{b64encode(drawn.getvalue()).decode()}"
+        return f'<img alt="Calibration and decision curves" src="{source}">'
+
+    def _repr_html_(self) -> str:
+        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks)
+        return remarks + self._shown().to_html() + (self.picture() if len(self.curves()) else "")
+
+    def _shown(self) -> pd.DataFrame:
+        from ehrstudy.tables import pivot
+
+        return pivot(self.table, ["metric"], "group")
+
+    def _position(self, horizon: Any) -> int:
+        if horizon is None:
+            return 0
+        (time,), times = self.model.times(horizon).values(), list(self.horizons.values())
+        if time not in times:
+            raise DataError(f"The horizons here are {', '.join(self.horizons)}, not {horizon}.")
+        return times.index(time)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Displayed):
     """A model's predictions for patients whose outcomes are known. `evaluate` makes one.
 
     It displays as its `table` and `plot`. Evaluations of one cohort share their resamples, so the
@@ -245,8 +293,7 @@ class Evaluation:
             "patients": self.bootstrap.count(),
         }
         known |= {} if self._classes() else {"events": self.bootstrap.count(event)}
-        at = f"_at_{list(self.horizons)[position].removesuffix('y')}" if position else ""
-        return estimate.row(metric + at, **known | columns)
+        return estimate.row(named_at(metric, self.horizons, position), **known | columns)
 
     def rows(self, metrics: Iterable[str], **columns: Any) -> list[dict[str, Any]]:
         """Several scores as rows; of more than two classes, each has its own as well."""
@@ -299,33 +346,11 @@ class Evaluation:
         parts = self._classes().items() or self.by_group()
         return pd.concat([curves.bands(part).assign(group=name) for name, part in parts])
 
-    def plot(self) -> "Figure":
-        """The `curves`, drawn."""
-        from ehrstudy.evaluation import curves
-
-        return curves.figure(self.curves())
-
     def predictors(self) -> pd.DataFrame:
         """Each input here and in training, and its ``effect``: how far risks move without it."""
         from ehrstudy.evaluation import predictors
 
         return predictors.table(self)
-
-    def __repr__(self) -> str:
-        return self._shown().to_string()
-
-    def _repr_html_(self) -> str:
-        self.plot().savefig(drawn := io.BytesIO(), format="png")
-        image = (
-            f'<img alt="Curves" src="data:image/png;base64,{b64encode(drawn.getvalue()).decode()}">'
-        )
-        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks)
-        return remarks + self._shown().to_html() + image
-
-    def _shown(self) -> pd.DataFrame:
-        from ehrstudy.tables import pivot
-
-        return pivot(self.table, ["metric"], "group")
 
     def _among(self, kept: np.ndarray) -> Self:
         return replace(self, rows_scored=self.rows_scored[kept], risks=self.risks[:, kept])
@@ -333,11 +358,3 @@ class Evaluation:
     def _classes(self) -> dict[str, Self]:
         several = len(self.cohort.classes) > 2 and self.event_class is None
         return {name: self.of_class(name) for name in self.cohort.classes if several}
-
-    def _position(self, horizon: Any) -> int:
-        if horizon is None:
-            return 0
-        (time,), times = self.model.times(horizon).values(), list(self.horizons.values())
-        if time not in times:
-            raise DataError(f"The horizons here are {', '.join(self.horizons)}, not {horizon}.")
-        return times.index(time)

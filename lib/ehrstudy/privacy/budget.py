@@ -1,11 +1,295 @@
-"""What a data set has spent, in a file that outlives every run."""
+"""What a data set has spent, in a ledger file that outlives every run."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import contextlib
+import functools
+import hashlib
+import math
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar, Token
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, TypeVar
+
+import click
+from filelock import FileLock
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from ehrprep.errors import DataError
+from ehrstudy.errors import StudyError
+from ehrstudy.privacy import accounting
+from ehrstudy.privacy.accounting import DELTA, Charge, Statement
+from ehrstudy.privacy.ledger import Ledger
+from ehrstudy.privacy.page import rounded_up
+from ehrstudy.writing import write_atomically
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
+FOLDER = "EHRSTUDY_LEDGERS"  # the variable that moves the default ledgers
+
+_BLANK: dict[str, Any] = {"name": "", "clip": 1.0, "threshold": None}  # no total needs them
+_CHOSEN: ContextVar["Budget | None"] = ContextVar("budget", default=None)
+_GATHERED: ContextVar[list[Ledger] | None] = ContextVar("ledgers", default=None)
+
+
+class OverBudget(StudyError):
+    """A private fit or evaluation would pass the budget. It has read nobody."""
+
+
+class Plan(NamedTuple):
+    """What is about to be spent: a target ``epsilon``, or else a ``noise`` for some ``epochs``."""
+
+    what: str
+    epsilon: float | None
+    delta: float | None = None
+    noise: float = 0.0
+    epochs: float = 1.0
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """The plan of a private estimator."""
+        asked = getattr(model, "recipe", None) or model
+        level = (asked.noise, asked.epochs) if asked.epsilon is None else ()
+        return cls(f"fit of {model.name}", asked.epsilon, asked.delta, *level)
+
+    def reserved(self) -> "Entry":
+        """One Gaussian release of the whole target; without one, every epoch as a full batch."""
+        epsilon, delta = 1.0 if self.epsilon is None else self.epsilon, self.delta or DELTA
+        if not 0 < epsilon < math.inf:
+            raise DataError(f"Epsilon must be a positive number, not {epsilon}.")
+        whole = accounting.calibrate(lambda noise: [Charge("", noise)], epsilon, delta)
+        training = [Charge("", self.noise, steps=math.ceil(self.epochs))] * (self.epsilon is None)
+        charges = (Charge("", whole), *training)
+        return Entry(
+            what=self.what, day=date.today(), state="reserved", delta=delta, charges=charges
+        )
+
+
+class Entry(BaseModel):
+    """One fit or evaluation. Its charges have no names, which might be those of columns."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    what: str
+    day: date
+    state: Literal["reserved", "finished", "stopped"]
+    delta: float
+    charges: tuple[Charge, ...]
+
+
+class _File(BaseModel):
+    ehrstudy_ledger: Literal[1]
+    entries: dict[str, Entry]
+    checksum: str
+
+    def digest(self) -> str:
+        content = self.model_dump_json(exclude={"checksum"}, exclude_defaults=True)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+
+class Budget:
+    """A data set's ledger, and the most that it may come to.
+
+    Inside ``with Budget(...):`` every private fit and evaluation is entered in it::
+
+        with Budget("cohort.ledger.json", epsilon=3) as budget:
+            Classifier("lr", epsilon=1).fit(train)
+        budget.spent().epsilon
+
+    Args:
+        ledger: The file. By default, the one that the commands keep for ``data``.
+        epsilon: Whatever would take the total past this raises `OverBudget`. It is not stored.
+        data: The path of a table or a folder. Data that have none share one default ledger.
+        say: Is given the total after each entry; by default it goes to standard error.
+    """
+
+    def __init__(
+        self,
+        ledger: str | Path | None = None,
+        epsilon: float | None = None,
+        data: str | Path | None = None,
+        say: Callable[[str], object] = lambda total: print(total, file=sys.stderr),
+    ) -> None:
+        if epsilon is not None and not epsilon >= 0:
+            raise DataError(f"A budget is an epsilon of zero or more, not {epsilon}.")
+        place = data and Path(data).expanduser().resolve()
+        name = hashlib.sha256(bytes(place)).hexdigest()[:16] if place else "unnamed"
+        folder = os.environ.get(FOLDER) or Path(click.get_app_dir("ehrstudy"), "ledgers")
+        self.ledger = Path(ledger or Path(folder, f"{name}.json")).expanduser().resolve()
+        self.epsilon, self.say, self._tokens = epsilon, say, list[Token[Any]]()
+        if ledger and place and self.ledger.is_relative_to(place):
+            raise StudyError("Keep the ledger outside the data, which are never written to.")
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_CHOSEN.set(self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _CHOSEN.reset(self._tokens.pop())
+
+    @classmethod
+    def current(cls, data: Any = None) -> "Budget":
+        """That of the enclosing ``with``, or else the default for ``data``."""
+        return _CHOSEN.get() or cls(data=data if isinstance(data, str | Path) else None)
+
+    def entries(self) -> dict[str, Entry]:
+        """All that was entered, oldest first. A file that is not a sound ledger is an error."""
+        content = self.ledger.read_bytes() if self.ledger.is_file() else b""
+        with contextlib.suppress(ValidationError):
+            if not (content or (self.ledger.exists() and not self.ledger.is_file())):
+                return {}
+            if (file := _File.model_validate_json(content)).checksum == file.digest():
+                return file.entries
+        raise StudyError(
+            f"{self.ledger} is not a ledger, or is damaged, and was left as it is. Restore it from "
+            "a backup: a new ledger would forget what these patients have spent."
+        )
+
+    def spent(self) -> Statement:
+        """The guarantee of all the entries together, for a patient who is in every one."""
+        return _total(self.entries().values())
+
+    def __str__(self) -> str:
+        entries = self.entries().values()
+        total, waiting = _total(entries), sum(each.state == "reserved" for each in entries)
+        limit = "" if self.epsilon is None else f" of a budget of {self.epsilon:g}"
+        return (
+            f"Total spent: epsilon {rounded_up(total.epsilon)}{limit} at delta "
+            f"{total.delta:.2g}, in {len(entries):,} {'entry' if len(entries) == 1 else 'entries'}"
+            f"{f' ({waiting:,} unfinished)' * bool(waiting)}.\nLedger: {self.ledger}"
+        )
+
+    @contextlib.contextmanager
+    def entry(self, plan: Plan) -> Iterator[list[Ledger]]:
+        """Reserve ``plan``, and at the end enter what the ledgers put in this list were charged.
+
+        Inside another entry, or a job of a grid, it is that one's list.
+        """
+        if (outer := _GATHERED.get()) is not None:
+            yield outer
+            return
+        self.reserve(key := uuid.uuid4().hex, plan)
+        with gathered() as ledgers:
+            try:
+                yield ledgers
+            except Exception as error:
+                self.settle(key, Outcome.of(ledgers, error))
+                raise
+        self.settle(key, Outcome.of(ledgers))
+        self.say(str(self))
+
+    def require(self, plans: Iterable[Plan]) -> None:
+        """Raise `OverBudget` unless all these fit in what is left."""
+        if self.epsilon is None or not (plans := list(plans)):
+            return
+        for plan in (plan for plan in plans if plan.epsilon is None):
+            raise OverBudget(
+                f"A {plan.what} at a set noise multiplier cannot be held to a budget, since its "
+                "epsilon is known only afterwards. Fit at a target epsilon instead."
+            )
+        after = _total([*self.entries().values(), *(plan.reserved() for plan in plans)]).epsilon
+        if after > self.epsilon:
+            asked = f"{len(plans)} fits" if plans[1:] else plans[0].what
+            raise OverBudget(
+                f"Refused: the {asked} would bring the total to epsilon {rounded_up(after)}, "
+                f"which is past the budget.\n{self}"
+            )
+
+    def reserve(self, key: str, plan: Plan) -> None:
+        """Check and enter, as one step among all processes. A fit without noise has no entry."""
+        reserved = plan.reserved()
+        with self._held() as entries:
+            self.require([plan])
+            if all(charge.noise for charge in reserved.charges):
+                entries[key] = reserved
+
+    def settle(self, key: str, outcome: "Outcome") -> None:
+        """Replace a reservation with what was charged. After a crash it stays as it is."""
+        with self._held() as entries:
+            if key in entries and not outcome.charges:
+                del entries[key]
+            elif key in entries and outcome.state != "reserved":
+                entries[key] = entries[key].model_copy(update=outcome._asdict())
+
+    def add(self, statements: Mapping[str, Statement]) -> None:
+        """Enter fits that are already made, unless they are here, or guarantee nothing."""
+        if new := {key: each for key, each in statements.items() if each.guarantees}:
+            with self._held() as entries:
+                for key in sorted(new.keys() - entries.keys()):
+                    made = Outcome.of([new[key]])._asdict()
+                    entries[key] = Entry(what="earlier fit", day=date.today(), **made)
+
+    @contextlib.contextmanager
+    def _held(self) -> Iterator[dict[str, Entry]]:
+        self.entries()  # so that no lock is left beside a file that is not ours
+        try:
+            self.ledger.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{self.ledger}.lock"):
+                before = self.entries()
+                yield (entries := dict(before))
+                if entries != before:
+                    file = _File(ehrstudy_ledger=1, entries=entries, checksum="")
+                    file.checksum = file.digest()
+                    content = file.model_dump_json(indent=1, exclude_defaults=True)
+                    write_atomically(self.ledger, f"{content}\n".encode())
+        except OSError as error:
+            raise StudyError(
+                f"The ledger {self.ledger} cannot be written ({error.strerror}). "
+                "Name another with --ledger."
+            ) from error
+
+
+class Outcome(NamedTuple):
+    """How a fit or an evaluation ended, and what it had been charged by then."""
+
+    state: Literal["reserved", "finished", "stopped"]
+    delta: float
+    charges: tuple[Charge, ...]
+
+    @classmethod
+    def of(cls, ledgers: list[Any], error: Exception | None = None) -> Self:
+        """A refusal on noised values has spent those alone. Any other ``error`` is a crash."""
+        state = "stopped" if isinstance(error, DataError) else "reserved" if error else "finished"
+        charges = (replace(it, **_BLANK) for each in ledgers for it in each.charges)
+        return cls(state, min((each.delta for each in ledgers), default=DELTA), tuple(charges))  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def gathered() -> Iterator[list[Ledger]]:
+    """The ledgers of the fits made inside, which the caller has undertaken to enter."""
+    token = _GATHERED.set(ledgers := list[Ledger]())
+    try:
+        yield ledgers
+    finally:
+        _GATHERED.reset(token)
+
+
+def spends(model: Any, data: Any) -> bool:
+    """Whether a fit belongs in a ledger. Public data have seeded noise, and nothing to spend."""
+    return getattr(model, "private", False) is True and getattr(data, "public", False) is not True
 
 
 def entered(fit: Fit) -> Fit:
-    """Wraps `Estimator.fit`."""
-    return fit
+    """`Estimator.fit`, entered in the current budget if it is private."""
+
+    @functools.wraps(fit)
+    def entering(self: Any, X: Any, y: Any = None, **options: Any) -> Any:
+        if not spends(self, X):
+            return fit(self, X, y, **options)
+        with Budget.current(X).entry(plan := Plan.of(self)) as ledgers:
+            ledgers.append(options.get("ledger") or Ledger(False, delta=plan.delta))
+            return fit(self, X, y, **options | {"ledger": ledgers[-1]})
+
+    return entering  # type: ignore[return-value]
+
+
+def _total(entries: Iterable[Entry]) -> Statement:
+    """An entry that chose a larger delta than the usual does not loosen the total."""
+
+    def stated(entry: Entry) -> Statement:
+        delta = min(entry.delta, DELTA + sum(charge.delta for charge in entry.charges))
+        return Statement(math.nan, delta, "", entry.charges, seeded=False)
+
+    return accounting.total(map(stated, entries))

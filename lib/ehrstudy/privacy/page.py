@@ -1,9 +1,14 @@
-"""A model's privacy statement as one page of Markdown, for a privacy officer."""
+"""A privacy statement as one page of Markdown, for a privacy officer."""
 
 import math
+import re
+from datetime import date
+from typing import Any
 
-from ehrstudy.privacy.accounting import Statement
+from ehrstudy.privacy.accounting import Charge, Statement
 
+# What could start markup or a link. An underscore inside a word cannot.
+_MARKUP = re.compile(r"[\\`*{}\[\]<>&#!|~$@\r\n]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.", re.I)
 _ACCOUNTANTS = {
     "PLD": "privacy-loss distributions, rounded pessimistically (Google's dp_accounting)",
     "RDP": "Rényi differential privacy (Google's dp_accounting), which is an upper bound",
@@ -16,10 +21,14 @@ _NO_STATEMENT = """\
 may reveal the patients behind it. Protect it as you protect their records.
 """
 _SEEDED = """\
-**This model carries no guarantee.** It was trained on public or simulated data, with noise from a
-known seed so that the result can be repeated. Anyone can recompute that noise. The figures below
-are what the same fit gives on your own records, where the noise is secret."""
-_UNBOUNDED = "**This model carries no guarantee**, because a step below added no noise."
+**This {subject} carries no guarantee.** It was made from public or simulated data, with noise from
+a known seed so that the result can be repeated. Anyone can recompute that noise. The figures below
+are what the same steps give on your own records, where the noise is secret."""
+_UNBOUNDED = "**This {subject} carries no guarantee**, because a step below added no noise."
+_GUARANTEED = """\
+**This {subject} is ({epsilon}, {delta:.2g})-differentially private for each patient.** Whatever \
+can be concluded from it would have been at most e^{epsilon} times less likely, plus delta, had \
+any one patient been left out."""
 _SECRET = (
     "from a cryptographic generator (AES-128 in counter mode), which also draws the batches. "
     "Its key comes from system entropy and is stored nowhere"
@@ -31,59 +40,107 @@ _PAGE = """\
 
 | Term | Value |
 |---|---|
-| Unit | One patient with all of their records, added or removed |
-| Epsilon | {epsilon} |
-| Delta | {delta:.2g} |
-| Sampler | Poisson: each patient enters each step independently, at the rate below |
-| Accountant | {accountant} |
-| Noise | Gaussian, {source} |
+{terms}
 
 ## Every step that read the patients
 
 A patient adds at most the clip norm to a step's sum. The noise's standard deviation is the clip
-norm times the multiplier.
+norm times the multiplier. Each patient enters a step independently, at its sampling rate.
 
 | Step | Times | Sampling rate | Clip norm | Noise multiplier |
 |---|---|---|---|---|
 {charges}
 
-Units, scaling and the list of variables come from a fixed clinical catalogue. Other settings
-follow rules in these noised releases. The rules were tuned on public data, and that is not charged.
+{thresholds}Nothing else was read of them. Taken as public are the question, the names of the files
+and columns, a schema, and the clinical catalogue. The rules for all settings were tuned on public
+data, and that is not charged.
+
+## Settings that follow from a noised size
+
+{adaptive}
 
 ## What is not covered
 
-- Scores, tables, figures and influence values, and models trained without privacy.
-- Other models of the same patients. Their epsilons add up; the run's book gives the total.
-- Choosing among models or settings after seeing their scores on your patients.
+{outside}
+- Other models and reports of the same patients. They add up, and the data's ledger has the total.
+- Choosing among models or settings after seeing their exact scores on your patients.
 - Predictions: a patient's predicted risk is computed from their record and says something about it.
 - One person recorded under several identifiers, or a family. For k records epsilon is k times
   as large, and delta grows by about e^((k - 1) epsilon).
 - What is true of a population, such as that smokers die sooner.
-- Anyone who can read the training machine's memory or time it, and attacks on floating-point
-  rounding.
+- Anyone who can read the machine's memory or time it, and attacks on floating-point rounding.
 """
+_OUTSIDE = {
+    "model": "- Exact scores, tables, figures and influence values, and models without privacy.",
+    "report": "- The patients whom the model was fitted to. Its own statement is theirs. If they "
+    "are also\n  scored here, the two guarantees add up, and a model without one leaves them none.",
+}
+_THRESHOLD = """\
+In the step "{name}", a name was released only if its noised count passed {threshold:g}. The chance
+that one patient's own name does so is {delta:.2g}, which is part of delta.
+
+"""
+_ADAPTIVE = """\
+The exact number of patients is never used. Steps after the first take their settings, such as
+bins, clip norms, noise and the number of steps, from the noised results of earlier ones. Gaussian
+steps may be chosen so at no further cost, because their total is capped beforehand: this is fully
+adaptive composition for Gaussian differential privacy (Smith and Thakurta, 2022).
+
+Unless it was given, delta is the smaller of 1e-5 and a tenth of one over the noised size. The
+guarantee then holds with 1e-5 over all results, and with the delta above over all those that state
+it or less."""
+_SAMPLED = """
+
+That theorem does not cover a step with a sampling rate under 1. Such a step is composed here at the
+rate, noise and length that came out, as if they had been fixed. So the guarantee is proved over
+the results that state these same steps, and not over those of every noised size."""
 
 
-def page(statement: Statement | None) -> str:
-    """The page for a fit with this `statement`, or for one that had none."""
+def page(statement: Statement | None, model: Any = None, subject: str = "model") -> str:
+    """The page of a fit, or of a ``report`` on the ``model``. It bears today's date."""
     if statement is None:
         return _NO_STATEMENT
-    finite = math.isfinite(statement.epsilon)
-    epsilon = f"{math.ceil(statement.epsilon * 1000) / 1000:g}" if finite else "infinite"
-    verdict = (
-        f"**This model is ({epsilon}, {statement.delta:.2g})-differentially private for each "
-        "patient.** Whatever can be concluded from this folder would have been at most "
-        f"e^{epsilon} times less likely, plus delta, had any one patient been left out."
-    )
-    charges = (
-        f"| {c.name} | {c.steps:,} | {c.rate:.3g} | {c.clip:.3g} | {c.noise:.4g} |"
-        for c in statement.charges
-    )
+    figures = {"subject": subject, "epsilon": rounded_up(statement.epsilon)}
+    verdict = _SEEDED if statement.seeded else _GUARANTEED if statement.guarantees else _UNBOUNDED
+    terms = (_described(model) if model else {}) | {
+        "Date": date.today().isoformat(),
+        "Unit": "One patient with all of their records, added or removed",
+        "Epsilon": figures["epsilon"],
+        "Delta": f"{statement.delta:.2g}",
+        "Accountant": _ACCOUNTANTS[statement.accountant],
+        "Noise": f"Gaussian, {'from a known seed' if statement.seeded else _SECRET}",
+    }
+    charges = statement.charges
     return _PAGE.format(
-        verdict=_SEEDED if statement.seeded else verdict if finite else _UNBOUNDED,
-        epsilon=epsilon,
-        delta=statement.delta,
-        accountant=_ACCOUNTANTS[statement.accountant],
-        source="from a known seed" if statement.seeded else _SECRET,
-        charges="\n".join(charges),
+        verdict=verdict.format(**figures, delta=statement.delta),
+        terms="\n".join(f"| {term} | {value} |" for term, value in terms.items()),
+        charges="\n".join(map(_row, charges)),
+        thresholds="".join(
+            _THRESHOLD.format(name=text(c.name), threshold=c.threshold, delta=c.delta)
+            for c in charges
+            if c.threshold
+        ),
+        adaptive=_ADAPTIVE + _SAMPLED * any(charge.rate < 1 for charge in charges),
+        outside=_OUTSIDE[subject],
     )
+
+
+def rounded_up(epsilon: float) -> str:
+    """An epsilon to three decimals, never less than it is."""
+    return f"{math.ceil(epsilon * 1000) / 1000:,.15g}" if math.isfinite(epsilon) else "infinite"
+
+
+def text(value: object) -> str:
+    """A user's words, spelled so that Markdown shows them as they are, and they stay legible."""
+    return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", str(value))
+
+
+def _described(model: Any) -> dict[str, str]:
+    names = [column.name for column in model.columns_]
+    names = names or ["age", "sex", *model.variables_, *model.codes_]
+    listed = ", ".join(map(text, dict.fromkeys(names)))
+    return {"Model": text(model.name), "Outcome": text(model.about()), "Variables": listed}
+
+
+def _row(c: Charge) -> str:
+    return f"| {text(c.name)} | {c.steps:,} | {c.rate:.3g} | {c.clip:.3g} | {c.noise:.4g} |"

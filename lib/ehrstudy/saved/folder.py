@@ -46,7 +46,7 @@ def save(model: Estimator, folder: str | Path) -> None:
     if (kind := kinds.get(f"{cls.__module__}.{cls.__name__}")) is None:
         raise StudyError(f"{cls.__name__} is not one of ehrstudy's models, and cannot be saved.")
     np.savez_compressed(arrays, **model.weights_)
-    statement = page(model.statement)
+    statement = page(model.statement, model)
     document = {
         "format_version": FORMAT_VERSION,
         "kind": kind,

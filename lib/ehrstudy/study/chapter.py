@@ -15,16 +15,17 @@ from ehrprep.records import Records
 from ehrprep.tasks import with_usual_care
 from ehrstudy.errors import StudyError
 from ehrstudy.plots import DATASETS
+from ehrstudy.privacy.budget import Budget
 from ehrstudy.study import disclosure, display, results, stale
 from ehrstudy.study.book.files import PUBLISHED_RESULTS
 from ehrstudy.study.cache import Cache, Entry
-from ehrstudy.study.grid import ONE_THREAD, Job, Workers, run_grid
+from ehrstudy.study.grid import run_grid
 from ehrstudy.study.parameters import Parameters
 from ehrstudy.study.parameters.reading import validate
-from ehrstudy.study.session import Account, ChapterRecord, Session
+from ehrstudy.study.session import OWN, Account, ChapterRecord, Session
+from ehrstudy.workers import ONE_THREAD, Job, Workers
 
 T = TypeVar("T")
-OWN = "own"
 _IPYTHON_NAMES = {"In", "Out"}
 
 
@@ -43,6 +44,7 @@ class Study:
         self._folder = session.folder
         self._loaded: dict[str, Records] = {}
         self._protected = {OWN}
+        self._budget = Budget(params.ledger, params.budget, params.data, say=lambda _: None)
         stale.claim(self._folder, params)
         basis = stale.basis(params, self._folder)
         if not session.results:  # a notebook on its own, where no run has looked for stale outputs
@@ -114,7 +116,8 @@ class Study:
         """``function(**job)`` for each job, in order: cached, and in parallel.
 
         The function and its arguments may be defined in the notebook. A result whose
-        ``statement`` is not None counts towards the privacy that the run spends.
+        ``statement`` is not None counts towards the privacy that the run spends. A job with a
+        private ``model`` and its ``cohort`` is also held to the budget, and entered beforehand.
         """
         jobs, session = list(jobs), self._session
         workers = Workers(
@@ -122,7 +125,7 @@ class Study:
         )
         cache = Cache(self._folder.private / "cache")
         progress = session.progress(self.chapter, label)
-        entries = run_grid(function, jobs, cache, workers, progress, self._charge)
+        entries = run_grid(function, jobs, cache, workers, self._budget, progress, self._charge)
         self._record.save(self._folder.record(self.chapter))
         return [entry.result for entry in entries]
 
@@ -229,6 +232,7 @@ class Study:
             dataset = next((v.name for v in job.values() if _is_dataset(v)), "unnamed")
             self._record.spent.setdefault(dataset, {})[entry.fit_id] = statement
             Account(self._folder).add({dataset: {entry.fit_id: statement}})
+            self._budget.add({entry.fit_id: statement})
 
     def _protects(self, data: Any) -> bool:
         return any(

@@ -101,8 +101,8 @@ class RunFolder:
             for path in (given.resolve(), given.parent.resolve() / given.name):
                 if inside := next((places[p] for p in (path, *path.parents) if p in places), None):
                     raise StudyError(
-                        f"The data or the parameter file lie in the run's {inside}, which would "
-                        f"be replaced. Move them. {ELSEWHERE}"
+                        f"The data, the ledger or the parameter file lie in the run's {inside}, "
+                        f"which would be replaced. Move them. {ELSEWHERE}"
                     )
 
     def _is_a_runs(self) -> bool:

@@ -1,34 +1,64 @@
-"""``ehrstudy evaluate``: execute the report chapter, and keep its page and its results."""
+"""``ehrstudy evaluate``: a page and its results, from the report chapter or from noised counts."""
 
 import html
+import re
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from markdown_it import MarkdownIt
-from nbformat import NotebookNode
 
+from ehrprep.errors import Skipped
 from ehrstudy.errors import StudyError
-from ehrstudy.study import results
-from ehrstudy.study.book import chapters, pages
+from ehrstudy.privacy.page import page, rounded_up, text
+from ehrstudy.study import disclosure, results
 from ehrstudy.study.parameters import Parameters
-from ehrstudy.study.runner.execute import ChapterFailed, Executor
-from ehrstudy.study.runner.progress import Bars
-from ehrstudy.study.session import ChapterRecord, Session
 from ehrstudy.writing import write_atomically
 
+if TYPE_CHECKING:
+    from ehrstudy.evaluation import PrivateEvaluation
+
+Report = tuple[list[str], pd.DataFrame]  # pieces of HTML, and the rows of results.csv
+
 CHAPTER, BOOK_ONLY = "report", "book-only"
+_markdown = MarkdownIt("commonmark", {"html": False}).enable("table").render
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><meta name="generator" content="ehrstudy">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Validation report</title>"""
+_OPENING = """\
+# Validation report
+
+**{model}.** {about} **This whole report is differentially private** for the patients scored in it,
+at epsilon {epsilon} and delta {delta:.2g}, and so is `results.csv`.
+
+Every figure comes from counts with noise added, and its 95% interval covers that noise as well as
+the sampling of patients. A group too small to tell from the noise is left out. {remarks}
+
+Nothing exact is shown, so this page does not say who was dropped, how the predictors differ from
+the training patients', or whether these are those patients. If they are, it flatters the model.
+
+## Discrimination and calibration
+
+AUROC is the chance that a patient with the event has a higher risk than one without, and
+concordance that the earlier of two events had the higher risk; a coin scores 0.5. The Brier score
+is the risks' mean squared error, and the scaled one is the share of it saved over one risk for all.
+Expected over observed is 1 when the model predicts as many events as happen. A slope under 1 means
+that its risks are too extreme.
+"""
+_CURVES = """\
+Each point is a band of risk. On the left, a calibrated model follows the diagonal. On the right,
+acting on the model is worthwhile where its net benefit is above zero and that of treating everyone.
+"""
 
 
-def write(params: Parameters, model: Path, data: Path, out: Path) -> None:
-    """Write ``report.html`` and ``results.csv`` into ``out``. They replace only an earlier pair."""
+def require_room(params: Parameters, model: Path, data: Path, out: Path) -> None:
+    """Refuse an ``out`` where the report would replace anything but an earlier one."""
     page, table = out / "report.html", out / "results.csv"
-    named = params.model_copy(update={"saved_model": model, "data": data}).paths()
-    paths = {name: Path(path) for name, path in named.items()}
+    paths = {name: Path(path) for name, path in _paths(params, model, data).items()}
     if any(out.resolve().is_relative_to(path) for path in paths.values()):
         raise StudyError("Write the report outside the model and the data.")
     ours = page.is_file() and page.read_bytes().startswith(_HEAD.encode())
@@ -38,9 +68,26 @@ def write(params: Parameters, model: Path, data: Path, out: Path) -> None:
         or (not ours and (page.exists() or table.exists()))
     ):
         raise StudyError(f"{out} holds files that are not a report's. Choose another with --out.")
-    changed = params.model_dump(mode="json", exclude_unset=True) | named
+
+
+def write(report: Report, out: Path) -> None:
+    """Write ``report.html``, which needs no other file, and ``results.csv`` into ``out``."""
+    style = Path(__file__).with_suffix(".css").read_text("utf-8")
+    parts = [_HEAD, f"<style>{style}</style></head><body>", *report[0], "</body></html>\n"]
+    write_atomically(out / "report.html", "\n".join(parts).encode())
+    results.write(report[1], out / "results.csv")
+
+
+def exact(params: Parameters, model: Path, data: Path) -> Report:
+    """Execute the report chapter."""
+    from ehrstudy.study.book import chapters, pages
+    from ehrstudy.study.runner.execute import ChapterFailed, Executor
+    from ehrstudy.study.runner.progress import Bars
+    from ehrstudy.study.session import ChapterRecord, Session
+
+    changed = params.model_dump(mode="json", exclude_unset=True) | _paths(params, model, data)
     with tempfile.TemporaryDirectory(prefix="ehrstudy-") as work:
-        session = Session(run=work, results=str(table))
+        session = Session(run=work, results=str(Path(work, "results.csv")))
         session.folder.create()
         executor = Executor(changed, session)
         try:
@@ -53,20 +100,62 @@ def write(params: Parameters, model: Path, data: Path, out: Path) -> None:
         record = ChapterRecord.load(session.folder.record(CHAPTER))
     for note in record.notes:
         warnings.warn(note, stacklevel=2)
-    write_atomically(page, as_html(pages.page(executed, {}, sensitive=True)).encode())
-    results.write(record.rows, table)
+    cells = pages.page(executed, {}, sensitive=True).cells
+    shown = (cell for cell in cells if BOOK_ONLY not in chapters.tags(cell))
+    return [part for cell in shown for part in _cell_html(cell)], record.rows
 
 
-def as_html(page: NotebookNode) -> str:
-    """A chapter's prose and outputs, as one file that needs no other."""
-    markdown, parts = MarkdownIt("commonmark", {"html": False}), []
-    for cell in (cell for cell in page.cells if BOOK_ONLY not in chapters.tags(cell)):
-        prose = [{"text/markdown": cell.source}] * (cell.cell_type == "markdown")
-        for shown in prose or [output.data for output in cell.outputs]:
-            if "image/png" in shown:
-                alt, png = html.escape(shown["text/plain"]), shown["image/png"]
-                parts.append(f'<img alt="{alt}" src="data:image/png;base64,{png}">')
-            else:
-                parts.append(shown.get("text/html") or markdown.render(shown["text/markdown"]))
-    style = Path(__file__).with_suffix(".css").read_text("utf-8")
-    return "\n".join([_HEAD, f"<style>{style}</style></head><body>", *parts, "</body></html>\n"])
+def private(params: Parameters, model: Path, data: Path) -> Report:
+    """Evaluate under ``params.epsilon``. The page is made from the noised result alone."""
+    from ehrprep.reading import read
+    from ehrstudy.evaluation import evaluate
+    from ehrstudy.saved import load
+
+    fitted, options = load(model), params.source_options()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Skipped)
+        given = read(data, options) if data.is_dir() else data
+        asked = params.question(fitted.question_)
+        cohort = fitted.cohort(given, asked, options=options, exact=False)
+    settings = params.model_dump(include={"groups", "resamples", "seed", "epsilon", "delta"})
+    found = evaluate(fitted, cohort, horizons=params.horizons or None, **settings)
+    rows = disclosure.protect_results(results.tidy(found.table, chapter=CHAPTER))
+    spent = {"epsilon": found.statement.epsilon, "delta": found.statement.delta}
+    guarantee = [{"metric": f"evaluation_{name}", "value": value} for name, value in spent.items()]
+    guaranteed = results.tidy(guarantee, chapter=CHAPTER, dataset=cohort.name)
+    return list(_private_html(found, rows)), results.combine([rows[results.COLUMNS], guaranteed])
+
+
+def _private_html(found: "PrivateEvaluation", rows: pd.DataFrame) -> Iterator[str]:
+    from ehrstudy import plots, tables
+    from ehrstudy.evaluation.private import METRICS
+    from ehrstudy.evaluation.scores import named_at
+
+    spent = {"epsilon": rounded_up(found.statement.epsilon), "delta": found.statement.delta}
+    model = {"model": plots.spelled("model", found.model.name), "about": text(found.model.about())}
+    yield _markdown(_OPENING.format(**model, **spent, remarks=" ".join(found.remarks)))
+    for position, horizon in enumerate(found.horizons or [""]):
+        named = {named_at(each, found.horizons, position): each for each in METRICS}
+        named |= {"concordance": "concordance"} if horizon and not position else {}
+        headings = {key: plots.spelled("metric", metric) for key, metric in named.items()}
+        table = tables.pivot(rows, ["group"], headings=headings, counts=True).reset_index()
+        table = table.astype(object).where(table.notna(), "")
+        yield _markdown(f"### By {text(horizon)}") * bool(horizon)
+        yield f'<div class="study-table" tabindex="0">{table.to_html(index=False, border=0)}</div>'
+    if len(found.curves()):
+        yield _markdown(f"## Curves\n\n{_CURVES}") + found.picture()
+    yield _markdown(re.sub("(?m)^#", "##", page(found.statement, found.model, "report")))
+
+
+def _cell_html(cell: Any) -> Iterator[str]:
+    prose = [{"text/markdown": cell.source}] * (cell.cell_type == "markdown")
+    for shown in prose or [output.data for output in cell.outputs]:
+        if "image/png" in shown:
+            alt, png = html.escape(shown["text/plain"]), shown["image/png"]
+            yield f'<img alt="{alt}" src="data:image/png;base64,{png}">'
+        else:
+            yield shown.get("text/html") or _markdown(shown["text/markdown"])
+
+
+def _paths(params: Parameters, model: Path, data: Path) -> dict[str, str]:
+    return params.model_copy(update={"saved_model": model, "data": data}).paths()

@@ -20,6 +20,7 @@ from ehrstudy.study import results
 from ehrstudy.study.layout import RunFolder
 from ehrstudy.writing import write_atomically
 
+OWN = "own"  # the name of a user's data
 Spent = Mapping[str, Mapping[str, Statement]]  # by dataset, and then by ``Entry.fit_id``
 
 

@@ -13,6 +13,8 @@ from ehrstudy.errors import StudyError
 from ehrstudy.study.book.files import SOURCE
 from ehrstudy.study.parameters import Parameters
 
+_PATHS = ("data", "label_file", "ledger")
+
 
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for pydantic to convert, since YAML reads the code 0410 as 264."""
@@ -65,7 +67,7 @@ def _read_value(name: str, value: str) -> Any:
     """A command-line value: YAML for lists, mappings and null, and otherwise the text itself."""
     schema = Parameters.model_json_schema()["properties"].get(name, {})
     kinds = schema.get("anyOf", [schema])
-    if value == "null" or (name not in ("data", "label_file") and value.startswith(("[", "{"))):
+    if value == "null" or (name not in _PATHS and value.startswith(("[", "{"))):
         return _parse(value, name)
     if any(kind.get("type") == "array" for kind in kinds):
         return [each.strip(" '") for each in next(csv.reader([value], skipinitialspace=True))]

@@ -30,6 +30,14 @@ class Common(Section):
     )
     saved_model: str | None = Field(None, description="The model that the report is about.")
     groups: list[str] = Field([], description="Columns by which to report your own question.")
+    ledger: str | None = Field(
+        None,
+        min_length=1,
+        description="The file of all that your data have spent; by default, one for their path.",
+    )
+    budget: float | None = Field(
+        None, ge=0, description="Refuse whatever would take the ledger's total epsilon past this."
+    )
     seed: int = Field(
         0, ge=0, lt=2**31, description="First seed. Private fits to your own records ignore it."
     )
@@ -112,7 +120,10 @@ class Survival(Section):
 class Privacy(Section):
     """Which classifiers to fit, and what privacy they must give."""
 
-    epsilon: Epsilon = Field(1.0, description="Target of the private logistic regression.")
+    epsilon: Epsilon = Field(
+        1.0,
+        description="Target of a private fit or evaluation; in the book, of logistic regression.",
+    )
     clip: float = Field(1.0, gt=0, le=1e6, description="Clip norm of the level High.")
     noise: float = Field(1.0, ge=0, le=1e4, description="Noise multiplier of the level High.")
     network_epsilon: Epsilon = Field(3.0, description="Target of the private GRU-D.")

@@ -18,12 +18,13 @@ from nbformat import NotebookNode
 
 from ehrprep.errors import Unsupported
 from ehrstudy.errors import StudyError
+from ehrstudy.privacy import budget
 from ehrstudy.study.book import chapters
 from ehrstudy.study.session import Session
 from ehrstudy.writing import DISK_FULL
 
 # The messages of these errors hold nothing from a patient's record.
-_SAFE_ERRORS = {"StudyError", "DataError", "Unreadable"}
+_SAFE_ERRORS = {"StudyError", "OverBudget", "DataError", "Unreadable"}
 
 # papermill warns of parameters that only other chapters use; Study.open refuses unknown ones.
 logging.getLogger("papermill").setLevel(logging.CRITICAL)
@@ -95,6 +96,7 @@ class Executor:
         folder, kernels = self._session.folder, self._kernels
         environment = os.environ | self._session.environment()
         environment |= {"TMPDIR": str(folder.scratch), "IPYTHONDIR": str(folder.scratch)}
+        environment[budget.FOLDER] = str(folder.scratch)  # a user's data have theirs by name
         for name in ("EHRSTUDY_DATA", "EHRSTUDY_BOOK"):  # the kernel starts in another folder
             if path := environment.get(name):
                 environment[name] = str(Path(path).expanduser().absolute())

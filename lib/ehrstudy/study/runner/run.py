@@ -18,17 +18,19 @@ from tqdm import tqdm
 from ehrprep.errors import Unsupported, suggest
 from ehrstudy import privacy
 from ehrstudy.errors import StudyError
+from ehrstudy.privacy.budget import Budget
 from ehrstudy.study import disclosure, results, stale
 from ehrstudy.study.book import build, chapters, pages
-from ehrstudy.study.grid import check_scheduler
 from ehrstudy.study.layout import RunFolder
 from ehrstudy.study.parameters import Parameters
 from ehrstudy.study.runner.execute import Executor
 from ehrstudy.study.runner.progress import Bars
-from ehrstudy.study.session import Account, ChapterRecord, Session, Spent
+from ehrstudy.study.session import OWN, Account, ChapterRecord, Session, Spent
+from ehrstudy.workers import check_scheduler
 from ehrstudy.writing import PARTIAL, explain_full_disk, write_atomically
 
 TOTALS = "run"  # the chapter column of rows about the whole run
+WEAK = 10.0  # past this epsilon, a fit's guarantee says next to nothing
 
 
 class Run:
@@ -56,6 +58,13 @@ class Run:
             results=str(self.folder.private / "results.csv"),
         )
         self._changed |= params.paths()
+        self.budget = Budget(params.ledger, params.budget, params.data)
+        if self._sensitive:
+            self._changed["ledger"] = str(self.budget.ledger)
+            self._inputs.append(self.budget.ledger)
+            self.budget.entries()
+        elif params.ledger or params.budget is not None:
+            raise StudyError("Public data spend nothing. For a ledger, add -p data PATH.")
         if params.asks and params.data is None:
             raise StudyError("A question of your own needs your own data: add -p data PATH.")
         if scheduler:
@@ -121,11 +130,24 @@ class Run:
     def results(self) -> pd.DataFrame:
         """The rows of every finished chapter, and the privacy spent on each dataset.
 
-        That is the folder's whole account, and the seeded fits that those chapters now use.
+        That is the folder's whole account, and the seeded fits that those chapters now use; and
+        for a user's data, their ledger's total.
         """
         paths = (self.folder.record(name) for name in chapters.names() if self.finished(name))
         records = [ChapterRecord.load(path) for path in paths]
-        spent = _privacy_spent([*(record.spent for record in records), Account(self.folder).read()])
+        account = Account(self.folder).read()
+        rows = _privacy_spent([*(record.spent for record in records), account])
+        if self._sensitive:
+            self.budget.add(account.get(OWN, {}))
+            if entries := len(self.budget.entries()):
+                total = self.budget.spent()
+                rows += _rows(
+                    OWN,
+                    ledger_entries=entries,
+                    ledger_epsilon=total.epsilon,
+                    ledger_delta=total.delta,
+                )
+        spent = results.tidy(rows, chapter=TOTALS)
         return results.combine([*(record.rows for record in records), spent])
 
     def finished(self, name: str) -> bool:
@@ -191,7 +213,7 @@ def _declared(name: str) -> set[str]:
     return {parameter for cell in cells for parameter in pages.default_parameters(cell.source)}
 
 
-def _privacy_spent(accounts: Sequence[Spent]) -> pd.DataFrame:
+def _privacy_spent(accounts: Sequence[Spent]) -> list[dict[str, Any]]:
     """Compose, for each dataset, the fits that have a finite guarantee. Each fit counts once."""
     spent: dict[str, dict[str, Any]] = defaultdict(dict)
     for account in accounts:
@@ -201,10 +223,15 @@ def _privacy_spent(accounts: Sequence[Spent]) -> pd.DataFrame:
     for dataset, statements in sorted(spent.items()):
         if finite := [each for each in statements.values() if each.epsilon < float("inf")]:
             total = privacy.total(finite)
-            values = {
-                "private_fits": len(finite),
-                "total_epsilon": total.epsilon,
-                "delta": total.delta,
-            }
-            rows += [{"dataset": dataset, "metric": k, "value": v} for k, v in values.items()]
-    return results.tidy(rows, chapter=TOTALS)
+            rows += _rows(
+                dataset, private_fits=len(finite), total_epsilon=total.epsilon, delta=total.delta
+            )
+        if aimed := [each for each in finite if each.epsilon <= WEAK]:
+            rows += _rows(
+                dataset, strong_fits=len(aimed), strong_epsilon=privacy.total(aimed).epsilon
+            )
+    return rows
+
+
+def _rows(dataset: str, **values: float) -> list[dict[str, Any]]:
+    return [{"dataset": dataset, "metric": name, "value": value} for name, value in values.items()]

@@ -1,0 +1,169 @@
+"""An evaluation that is differentially private as a whole. It keeps nothing but noised values."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ehrprep.cohort import Cohort
+from ehrprep.errors import DataError, Skipped, suggest
+from ehrprep.moments import Moments
+from ehrprep.table import Table
+from ehrstudy.estimator import Estimator
+from ehrstudy.evaluation import releases
+from ehrstudy.evaluation.releases import Rows, Target
+from ehrstudy.evaluation.scores import Displayed, named_at
+from ehrstudy.metrics import MIN_EVENTS, Estimate, average
+from ehrstudy.metrics.banded import Banded
+from ehrstudy.privacy import Ledger, Statement, screening
+from ehrstudy.privacy.budget import Budget, Plan
+from ehrstudy.privacy.survey import SHARES, Survey
+
+METRICS = ("auroc", "brier", "scaled_brier", "expected_over_observed", "calibration_slope")
+_MAIN, _RANKING = 3.0, 1.5  # the precision of the main horizon and of concordance, to another's 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PrivateEvaluation(Displayed):
+    """Scores from noised counts. ``evaluate(model, data, epsilon=...)`` makes one.
+
+    All of it may be shared. Its intervals cover both the sampling of patients and the noise.
+
+    Attributes:
+        statement: The guarantee for the patients who were scored.
+        horizons: By name, with the main one first. A label has none.
+        table: Every metric by group and horizon. Its counts are of rows, and are noised.
+        remarks: What a reader should know of how it was made.
+    """
+
+    model: Estimator
+    statement: Statement
+    horizons: dict[str, float]
+    table: pd.DataFrame
+    remarks: Sequence[str]
+    _scores: dict[tuple[str, str], Estimate]
+    _curves: pd.DataFrame
+
+    def score(self, metric: str, horizon: Any = None, group: str = "all") -> Estimate:
+        """A metric at a horizon, by default the main one."""
+        key = group, named_at(metric, self.horizons, self._position(horizon))
+        if key not in self._scores:
+            known = [": ".join(each) for each in self._scores]
+            raise DataError(f"There is no score {': '.join(key)}. {suggest(': '.join(key), known)}")
+        return self._scores[key]
+
+    def curves(self) -> pd.DataFrame:
+        """As `Evaluation.curves`, over the bands of risk that were counted."""
+        return self._curves
+
+    @classmethod
+    def of(
+        cls,
+        model: Estimator,
+        data: Any,
+        plan: Plan,
+        groups: Sequence[str],
+        horizons: Any,
+        resamples: int,
+        seed: int,
+        competing: bool,
+    ) -> Self:
+        """Enter the ``plan`` in the current budget, and then read the ``data``."""
+        public = getattr(data, "public", False) is True
+        entry: Any = contextlib.nullcontext([]) if public else Budget.current(data).entry(plan)
+        with entry as ledgers, warnings.catch_warnings():
+            warnings.simplefilter("ignore", Skipped)
+            cohort = model.cohort(data, getattr(model, "question_", None), exact=False)
+            times = model.times(horizons, cohort)
+            if isinstance(cohort, Table) and bool(cohort.question.time) != bool(times):
+                raise DataError(
+                    f"{model.about()} Give the same kind of outcome: a time, or a label."
+                )
+            for name in groups:
+                cohort.column(name)
+            ledgers.append(ledger := Ledger(public, seed, plan.delta))
+            survey = Survey(len(cohort.patients), ledger, plan.epsilon or 0)
+            cohort = _sound(cohort, times, survey)
+            scored, rows, targets = _predicted(model, cohort, times, competing)
+            parts = releases.groupings(groups, cohort, scored, rows.firsts, model.columns_, survey)
+            tables, most = releases.counted(rows, targets, list(parts), survey, resamples, seed)
+        classes = cohort.classes if len(cohort.classes) > 2 else ()
+        spent = model.statement.epsilon if model.statement else math.inf
+        known = {"dataset": cohort.name, "task": cohort.task, "model": model.name, "epsilon": spent}
+        remarks = [f"A patient's rows count for {most} at most, and the counts are of rows."]
+        summary = _summary(tables, times, classes, known)
+        return cls(model, ledger.statement(), times, summary[0], remarks * (most > 1), *summary[1:])
+
+
+def _sound(cohort: Cohort, times: dict[str, float], survey: Survey) -> Cohort:
+    """The cohort, with whatever all its patients decide together found from noised counts."""
+    if isinstance(cohort, Moments) and cohort.horizons:
+        ledger = survey.ledger
+        assert ledger is not None
+        noise = survey.noise(SHARES[name := "end of records"])
+        return cohort.with_noised_end(lambda rows: ledger.release(name, rows, 1.0, noise), noise)
+    if isinstance(cohort, Table):
+        main = replace(cohort, times=dict(list(times.items())[:1]))
+        screening.require_outcomes(main, np.unique(cohort.patient, return_index=True)[1], survey)
+    return cohort
+
+
+def _predicted(
+    model: Estimator, cohort: Cohort, times: dict[str, float], competing: bool
+) -> tuple[np.ndarray, Rows, list[Target]]:
+    """The rows that have a risk; and a target for each class, or each horizon and then all time."""
+    with np.errstate(all="ignore"):
+        risks = np.asarray(model.risks(cohort, times, competing), float)
+    finite = np.isfinite(risks).all(axis=1)
+    scored, risks = cohort.scored[finite], risks[finite].clip(1e-12, 1 - 1e-12).T
+    label, duration, ended = cohort.truth.at(scored)
+    if duration is None:
+        classes = range(len(risks)) if len(risks) > 1 else [1]
+        targets = [
+            Target(risk, label == it, None, 1) for risk, it in zip(risks, classes, strict=True)
+        ]
+        return scored, Rows(cohort.patient[scored], np.zeros(len(scored)), None), targets
+    targets = [
+        Target(risks[position], label == 1, time, 1 if position else _MAIN)
+        for position, time in enumerate(times.values())
+    ]
+    rivals = competing and (cohort.question.competing or not isinstance(cohort, Table))
+    rows = Rows(cohort.patient[scored], duration, ended if rivals else None)
+    return scored, rows, [*targets, Target(risks[0], label == 1, np.inf, _RANKING)]
+
+
+def _summary(
+    tables: dict[tuple[str, int], Banded],
+    times: dict[str, float],
+    classes: Sequence[str],
+    known: dict[str, Any],
+) -> tuple[pd.DataFrame, dict[tuple[str, str], Estimate], pd.DataFrame]:
+    """The rows of results.csv, their estimates by group and metric, and the curves."""
+    scores, rows, curves = {}, [], []
+    for (group, number), table in tables.items():
+        main = tables[group, 0]
+        noise = main.noise * np.sqrt(main.grid.size)
+        if group != "all" and main.rows[0].sum() < max(MIN_EVENTS, 3 * noise):
+            continue
+        counts = {"patients": max(round(main.rows[0].sum()), 0)}
+        if classes and not number:
+            for metric in METRICS:
+                each = (tables[group, position].score(metric) for position in range(len(classes)))
+                scores[group, metric] = average(each)
+                rows.append(scores[group, metric].row(metric, group=group, **known | counts))
+        if (group == "all") if classes else not number:
+            curves.append(table.curve().assign(group=classes[number] if classes else group))
+        if classes:
+            group = classes[number] if group == "all" else f"{group}: {classes[number]}"
+        counts["events"] = min(max(round(table.events), 0), counts["patients"])
+        ranking = bool(times) and number == len(times)
+        for metric in ["concordance"] if ranking else METRICS:
+            name = named_at(metric, times, 0 if ranking or classes else number)
+            scores[group, name] = table.score(metric)
+            rows.append(scores[group, name].row(name, group=group, **known | counts))
+    return pd.DataFrame(rows), scores, pd.concat(curves)

@@ -1,0 +1,250 @@
+"""All that a private evaluation reads of its patients, as charged releases.
+
+Small ones come first, and choose the bands of risk, the steps of time and the groups. One large
+one then counts the rows in all those cells.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from ehrprep import predictors
+from ehrprep.cohort import Cohort, Outside
+from ehrprep.encoding import Predictor
+from ehrprep.predictors import GAP
+from ehrstudy.metrics.banded import NORM, Banded, Grid
+from ehrstudy.privacy.quantiles import Guess, locate
+from ehrstudy.privacy.survey import Survey, one_hot
+
+SHARES = {"rows": 0.01, "outcomes": 0.015, "risks": 0.05, "times": 0.03, "groups": 0.04}
+OTHER, MOST_LEVELS = "(other)", 30
+_CAPS = np.array([1, 2, 3, 5, 8, 16, 32, 64])
+_FINE = (np.arange(1000) + 0.5) / 1000
+
+
+class Target(NamedTuple):
+    """Each row's risk of one thing, and whether it came. An endless ``horizon`` is for ranking."""
+
+    risk: np.ndarray
+    event: np.ndarray
+    horizon: float | None
+    worth: float  # its share of the precision, beside the others'
+
+
+class Rows(NamedTuple):
+    """The rows that are scored: whose they are, and how their follow-up ended."""
+
+    patient: np.ndarray
+    duration: np.ndarray
+    competing: np.ndarray | None
+
+    @property
+    def firsts(self) -> np.ndarray:
+        return np.unique(self.patient, return_index=True)[1]
+
+
+class Grouping(NamedTuple):
+    """The names of some disjoint groups, and each row's position among them."""
+
+    names: list[str]
+    position: np.ndarray
+
+
+def counted(
+    rows: Rows,
+    targets: Sequence[Target],
+    groupings: Sequence[Grouping],
+    survey: Survey,
+    resamples: int,
+    seed: int,
+) -> tuple[dict[tuple[str, int], Banded], int]:
+    """The table of each group and numbered target, and the most rows that a patient counts for.
+
+    A patient's rows weigh that many at most, so what she adds to each table is no longer than that
+    times `NORM`. The tables' weights have squares that sum to 1, which bounds what she adds to all.
+    """
+    assert survey.ledger is not None
+    most, together = _most_rows(rows, survey)
+    weight = np.minimum(1, most / np.bincount(rows.patient)[rows.patient])
+    everyone = Grouping(["all"], np.zeros(len(weight), int))
+    blocks = [
+        (grouping, number, target.worth / (1 if grouping is everyone else len(groupings)))
+        for grouping in (everyone, *groupings)
+        for number, target in enumerate(targets)
+        if grouping is everyone or target.horizon != np.inf
+    ]
+    gains = np.sqrt([worth / sum(block[2] for block in blocks) for *_, worth in blocks])
+    rivals = np.zeros(len(weight), bool) if rows.competing is None else rows.competing
+    planner, grids, records = _Planner(rows, targets, survey), [], []
+    for (grouping, number, _), gain in zip(blocks, gains, strict=True):
+        grids.append(grid := planner.grid(number, gain / len(grouping.names)))
+        cells, values = grid.cells(*targets[number][:2], rows.duration, rivals)
+        places = np.tile(rows.patient, 2), (cells + grid.size * grouping.position).ravel()
+        shape = survey.patients, grid.size * len(grouping.names)
+        records.append(sparse.csr_matrix(((gain * weight * values).ravel(), places), shape))
+    noise, clip = survey.noise_for_training(1.0, 1, 0), most * NORM
+    name = "rows by band of risk, outcome, time and group"
+    sums = survey.ledger.release(name, sparse.hstack(records, "csr"), clip, noise)
+    parts = np.split(sums, np.cumsum([each.shape[1] for each in records]))
+    rng, tables = np.random.default_rng([seed, 2]), {}
+    for (grouping, number, _), gain, grid, part in zip(blocks, gains, grids, parts, strict=False):
+        for group, own in zip(grouping.names, part.reshape(-1, grid.size) / gain, strict=True):
+            tables[group, number] = Banded(grid, own, clip * noise / gain, together, resamples, rng)
+    return tables, most
+
+
+def _most_rows(rows: Rows, survey: Survey) -> tuple[int, float]:
+    """A number of rows that few patients pass, and by how much rows that are alike within each
+    patient would multiply the variance."""
+    sizes = np.bincount(rows.patient)
+    bins = _CAPS[:-1].searchsorted(sizes[sizes > 0])
+    counts, noise = survey.tally("rows of a patient", bins[None], len(_CAPS), SHARES["rows"])
+    beyond = np.cumsum(counts[0, ::-1])[::-1] / np.sqrt(np.arange(len(_CAPS), 0, -1))
+    last = np.argmin([*(beyond[1:] > 3 * noise), False])
+    having = np.append(counts[0, :last], counts[0, last:].sum()).clip(1)
+    sizes = _CAPS[: last + 1]
+    return int(sizes[-1]), float(having @ sizes**2 / (having @ sizes))
+
+
+class _Planner:
+    """Noised guesses at each patient's first row, from which to lay out tables."""
+
+    def __init__(self, rows: Rows, targets: Sequence[Target], survey: Survey) -> None:
+        self.targets, self.size, self.noise = targets, survey.size, survey.noise() * NORM
+        self.rivals, firsts = rows.competing is not None, rows.firsts
+        duration = rows.duration[firsts]
+        ended = np.zeros(len(firsts), bool) if rows.competing is None else rows.competing[firsts]
+        kinds = [
+            np.select([it.event[firsts] & (duration <= end), ~ended & (duration < end)], [0, 1], -1)
+            for it, end in ((it, it.horizon or 0) for it in targets)
+        ]
+        counts, noise = survey.tally("events and losses", np.array(kinds), 2, SHARES["outcomes"])
+        self.events, self.lost = counts[:, 0].clip(noise), counts[:, 1].clip(0)
+
+        timed = targets[0].horizon is not None
+        logits = [special.logit(it.risk[firsts]) for it in targets[: -1 if timed else None]]
+        guesses, filled = [_logistic(-1.5, 1.2)] * len(logits), np.full(len(logits), self.size)
+        self.risks = locate(
+            survey, "quantiles of risk", logits, guesses, filled, SHARES["risks"], 2
+        )
+        if timed:
+            self.risks.append(self.risks[0])
+            ends = targets[0].event[firsts], ~targets[0].event[firsts] & ~ended
+            logs = [np.where(end, np.log(duration.clip(1e-300)), np.nan) for end in ends]
+            guesses = [_logistic(np.log(targets[0].horizon or 1), 0.8)] * 2
+            name, share = "times of events and losses", SHARES["times"]
+            found = locate(survey, name, logs, guesses, counts[-1], share, 2)
+            self.times = [np.exp(guess.at(_FINE)) for guess in found]
+
+    def grid(self, number: int, gain: float) -> Grid:
+        """More cells where there are more events for the noise: each adds noise, and cuts bias."""
+        horizon, events = self.targets[number].horizon, self.events[number]
+        signal = min(events, max(self.size - events, self.size / 10)) * gain / self.noise
+        # Ties between a row with the event and one without are then as likely in every band.
+        risks = special.expit(self.risks[number].at(_FINE))
+        mass = np.cumsum(np.sqrt(risks * (1 - risks)))
+        bands = 2 * int(np.clip(round(0.9 * signal ** (1 / 3)), 2, 25))
+        cuts = np.interp(np.arange(1, bands) / bands * mass[-1], mass, risks)
+        edges = np.unique([0, *(special.expit(special.logit(cuts).round(3))), 1])
+        band = edges[1:-1].searchsorted(risks, "right")
+        middles = (edges[1:] + edges[:-1]) / 2
+        usual = pd.Series(risks).groupby(band).mean().reindex(range(len(middles)))
+        usual = usual.fillna(pd.Series(middles)).to_numpy().clip(1e-9, 1 - 1e-9)
+        if horizon is None:
+            return Grid(edges, usual)
+        came, left = (
+            np.append(each[each < horizon], min(horizon, each[-1])) for each in self.times
+        )
+        if horizon == np.inf:  # steps with as many events each
+            steps = int(np.clip(2 + np.sqrt(events / self.size) * signal ** (1 / 3), 3, 20))
+            ends = np.quantile(came, np.arange(1, steps) / steps)
+        else:  # steps in which as large a share is lost of those who remain
+            lost = min(self.lost[number] / max(self.size - events / 2, 1), 0.9)
+            steps = 1 + int(min(-np.log1p(-lost) * signal ** (1 / 3) / 2, 15))
+            ends = np.quantile(
+                left, (1 - (1 - lost) ** (np.arange(1, steps) / steps)) / (lost + 1e-9)
+            )
+        # A loss comes before its step's events if it is before their mean time.
+        bounds = pairwise([0, *ends, horizon])
+        within = ((came[(came > a) & (came <= b)], a, b) for a, b in bounds)
+        middle = np.mean if horizon < np.inf else np.median
+        times = [(middle(it) if len(it) else (a + b) / 2, b) for it, a, b in within]
+        return Grid(edges, usual, np.ravel(times), self.rivals and horizon < np.inf)
+
+
+def _logistic(centre: float, scale: float) -> Guess:
+    values = np.linspace(-12, 12, 241)
+    below = special.expit(values)
+    return Guess(centre + scale * values, (below - below[0]) / np.ptp(below))
+
+
+def groupings(
+    names: Sequence[str],
+    cohort: Cohort,
+    rows: np.ndarray,
+    firsts: np.ndarray,
+    known: Sequence[Predictor],
+    survey: Survey,
+) -> Iterator[Grouping]:
+    """The groups of each named column. A level is the schema's, one that the model has ``known``,
+    or one that very many patients have. A column of many numbers is cut at noised thirds."""
+    assert survey.ledger is not None
+    for name in names:
+        column, share = cohort.column(name).iloc[rows], SHARES["groups"] / len(names)
+        words = predictors.as_words(column).fillna(GAP).to_numpy()
+        declared = getattr(cohort, "schema", {}).get(column.name)
+        if not (levels := declared and declared.levels):
+            cells = map(_spelled, column.iloc[firsts], words[firsts])
+            at, spellings = pd.factorize(np.array(list(cells), object))
+            having: Outside = [(list(spellings), one_hot(at[None], len(spellings)))]
+            (common,) = survey.ledger.common(f"levels of {name}", having, 1, survey.noise(share), 1)
+            common = common.sort_values(ascending=False)
+            own = next((each.levels for each in known if each.name == column.name), None) or ()
+            levels = [*common.index, *(level for level in own if level == level.lower())]
+            if not own and (
+                len(common) > 10 or common.drop(GAP, errors="ignore").sum() < 0.5 * survey.size
+            ):
+                numbers = predictors.as_numbers(column)
+                if thirds := _thirds(name, numbers, firsts, common, survey, share):
+                    yield thirds
+                    continue
+        keys = predictors.as_words(pd.Series(levels, dtype=object)).fillna(GAP)
+        named = pd.Series(levels, keys, object)[~keys.duplicated().to_numpy()]
+        named = named.iloc[:MOST_LEVELS].sort_index()
+        labels = [f"{name}={level}" for level in (*named, OTHER)]
+        yield Grouping(labels, named.index.get_indexer(words) % len(labels))
+
+
+def _spelled(cell: object, word: str) -> str:
+    """A cell's word with its capitals, unless a reader might have turned the cell into a number."""
+    plain = word[:1].isalpha() and word not in ("inf", "infinity")
+    return cell if isinstance(cell, str) and plain and cell.lower() == word else word
+
+
+def _thirds(
+    name: str,
+    numbers: np.ndarray,
+    firsts: np.ndarray,
+    common: pd.Series,
+    survey: Survey,
+    share: float,
+) -> Grouping | None:
+    """Thirds of the numbers, if clearly more patients have one than have a ``common`` level."""
+    first = numbers[firsts]
+    counts, noise = survey.tally(
+        f"numbers in {name}", -np.isnan(first)[None].astype(int), 1, share / 4
+    )
+    filled = counts[0]
+    named = common[np.isfinite(predictors.as_numbers(common.index.to_series()))]
+    if filled[0] < 3 * noise or (len(named) <= 10 and named.sum() > filled[0] / 2):
+        return None
+    (guess,) = locate(survey, f"thirds of {name}", [first], [Guess.vague()], filled, share, 3)
+    low, high = cuts = guess.at(np.array([1 / 3, 2 / 3]))
+    low, high = cuts.round(1 - int(np.floor(np.log10(max(high - low, 1e-12)))))
+    labels = [f"up to {low:g}", f"{low:g} to {high:g}", f"over {high:g}", GAP]
+    third = np.where(np.isnan(numbers), 3, np.searchsorted([low, high], numbers))
+    return Grouping([f"{name}={label}" for label in labels], third)

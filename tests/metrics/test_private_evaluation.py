@@ -1,0 +1,204 @@
+"""Scores from noised counts: against the exact ones, their coverage, and their neighbours."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from scipy import special
+
+from ehrprep import sources, tasks
+from ehrstudy import Classifier, Cohort, Cox, DataError, DeepSurvival, Task, evaluate
+from ehrstudy.cli import app
+from ehrstudy.evaluation import releases
+from ehrstudy.evaluation.private import METRICS
+from ehrstudy.evaluation.releases import Rows, Target
+from ehrstudy.metrics import Binary, Survival
+from ehrstudy.privacy import Ledger
+from ehrstudy.privacy.survey import Survey
+from ehrstudy.survival.config import DEFAULT
+
+ASKED = {"time": "days", "event": "status", "outcome": "relapse", "competing": "death"}
+
+
+def labelled(size, rng):
+    """A tenth have the event, and the risks are the true ones."""
+    risk = special.expit(-2.7 + 1.2 * rng.normal(size=size))
+    event = rng.random(size) < risk
+    return Rows(np.arange(size), np.zeros(size), None), [Target(risk, event, None, 1)]
+
+
+def censored(size, rng):
+    """Half are lost before the horizon of 1, and some have a competing event."""
+    hazard = 0.3 * np.exp(0.9 * rng.normal(size=size))
+    times = [
+        rng.exponential(1 / hazard) ** 1.3,
+        rng.exponential(5, size),
+        rng.uniform(0, 1.6, size),
+    ]
+    risk, cause = 1 - np.exp(-hazard), np.argmin(times, axis=0)
+    targets = [Target(risk, cause == 0, 1.0, 3), Target(risk, cause == 0, np.inf, 1.5)]
+    return Rows(np.arange(size), np.min(times, axis=0), cause == 1), targets
+
+
+def exact(rows, targets):
+    risk, event, horizon, _ = targets[0]
+    if horizon is None:
+        return {metric: getattr(Binary(event), metric)(risk).value for metric in METRICS}
+    outcome = Binary(event & (rows.duration <= 1), None, rows.duration, rows.competing)
+    found = {metric: getattr(outcome, metric)(risk).value for metric in METRICS}
+    return found | {"concordance": Survival(rows.duration, event).concordance(risk).value}
+
+
+def private(rows, targets, epsilon, seed):
+    survey = Survey(rows.patient.max() + 1, Ledger(True, seed), epsilon)
+    tables, _ = releases.counted(rows, targets, [], survey, 400, seed)
+    assert 0.99 * epsilon < survey.ledger.statement().epsilon <= epsilon
+    found = {metric: tables["all", 0].score(metric) for metric in METRICS}
+    return found | ({"concordance": tables["all", 1].score("concordance")} if targets[1:] else {})
+
+
+@pytest.mark.parametrize("draw", [labelled, censored])
+def test_with_little_noise_the_scores_are_the_exact_ones(draw):
+    patients = draw(60_000, np.random.default_rng(0))
+    found = {metric: each.value for metric, each in private(*patients, 30.0, 0).items()}
+    assert found == pytest.approx(exact(*patients), rel=0.006, abs=0.002)
+
+
+@pytest.mark.parametrize("draw", [labelled, censored])
+def test_intervals_cover_the_truth_and_auroc_is_near_the_exact_one(draw):
+    rng, errors, covered = np.random.default_rng(1), [], []
+    truth = exact(*draw(300_000, rng))
+    for seed in range(60):
+        found = private(*(patients := draw(5000, rng)), 1.0, seed)
+        errors.append(found["auroc"].value - exact(*patients)["auroc"])
+        covered.append([found[name].low <= truth[name] <= found[name].high for name in truth])
+    assert np.sqrt(np.mean(np.square(errors))) < 0.015
+    assert np.mean(covered, axis=0).min() > 0.85 and 0.91 < np.mean(covered) < 0.985
+
+
+def test_a_patients_copies_narrow_no_interval():
+    rows, (target,) = labelled(5000, np.random.default_rng(2))
+    copies = Rows(*(np.repeat(each, 3) for each in rows[:2]), None)
+    thrice = target._replace(risk=np.repeat(target.risk, 3), event=np.repeat(target.event, 3))
+    one, three = (
+        private(*each, 3.0, 0)["auroc"] for each in [(rows, [target]), (copies, [thrice])]
+    )
+    assert three.high - three.low == pytest.approx(one.high - one.low, rel=0.2)
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng = np.random.default_rng(3)
+    rows, (target, _) = censored(3000, rng)
+    status = np.select([target.event, rows.competing], ["relapse", "death"], "alive")
+    columns = {"days": 365 * rows.duration, "status": status, "marker": special.logit(target.risk)}
+    columns |= {"stage": rng.choice(["I", "II"], 3000), "site": rng.choice(["North", "<b>"], 3000)}
+    return pd.DataFrame({"patient_id": np.arange(3000), **columns}).round(3)
+
+
+@pytest.fixture(scope="module")
+def cox(frame):
+    return Cox().fit(Cohort.from_table(frame, **ASKED, horizons=[365, 100], ignore="site"))
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """Later evaluations draw the first's noised values. Returns the latest one's exact sums."""
+    drawn, sums, release = {}, {}, Ledger.release
+
+    def replay(ledger, name, records, clip, noise):
+        key = name, len(ledger.charges)
+        sums[key] = release(Ledger(False), name, records, clip, 0.0), clip
+        found = release(ledger, name, records, clip, noise)
+        # A name that only the last patient has is a count of its own, after the others.
+        return np.append(known := drawn.setdefault(key, found), found[len(known) :])
+
+    monkeypatch.setattr(Ledger, "release", replay)
+    return sums
+
+
+def assert_within_clip(sums, before, case):
+    assert sums.keys() == before.keys()
+    for key, (total, clip) in sums.items():
+        moved = total - np.pad(before[key][0], (0, len(total) - len(before[key][0])))
+        assert np.linalg.norm(moved) <= clip * 1.001, (case, key)
+
+
+NEIGHBOURS = {
+    "unique levels": [{"stage": "XIV", "site": "Atlantis"}],
+    "a word among numbers": [{"marker": "high"}],
+    "a huge value and the longest follow-up": [{"marker": 1e300, "days": 1e9}],
+    "a negative time": [{"days": -1}],
+    "no status": [{"status": ""}],
+    "no identifier": [{"patient_id": ""}],
+    "many rows": [{"marker": number / 50, "days": number} for number in range(200)],
+}
+
+
+def test_one_more_patient_changes_nothing_in_a_report_but_noised_values(
+    frame, cox, replayed, tmp_path, monkeypatch
+):
+    cox.save(tmp_path / "model")
+    monkeypatch.chdir(tmp_path)
+
+    def report(added):
+        usual = frame.iloc[0].to_dict() | {"patient_id": "new", "status": "relapse"}
+        rows = pd.DataFrame([usual | row for row in added], columns=frame.columns)
+        (tmp_path / "data.csv").write_text(
+            frame.to_csv(index=False) + rows.to_csv(index=False, header=False)
+        )
+        (tmp_path / "ledger").unlink(missing_ok=True)
+        flags = "--out report --epsilon 2 --ledger ledger --groups stage,site,marker"
+        done = CliRunner().invoke(app, f"evaluate model data.csv {flags}", catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.output, {path.name: path.read_text() for path in tmp_path.glob("report/*")}
+
+    base, before = report([]), dict(replayed)
+    page, results = base[1]["report.html"], pd.read_csv(tmp_path / "report" / "results.csv")
+    assert {"stage=I", "site=North", "site=<b>"} < set(results.group) and "<b>" not in page
+    assert {"concordance", "auroc_at_100", "evaluation_epsilon"} < set(results.metric)
+    assert results.group.str.startswith("marker=up to").any() and "<img" in page
+    for case, added in NEIGHBOURS.items():
+        assert report(added) == base, case
+        assert_within_clip(replayed, before, case)
+
+
+@pytest.mark.parametrize("asked", [{}, {"index": "icu_admission", "horizons": "30d"}])
+def test_on_records_no_patient_moves_anothers_cell(replayed, asked):
+    records = sources.load("simulated", patients=300, stays=300, prevalence=0.3)
+    cohort = replace(Task(outcome="death", **asked).cohort(records), public=False)
+    model = DeepSurvival(DEFAULT.but(steps=5)).fit(cohort)
+    fewer = cohort.subset(np.arange(len(cohort.patients)) > 0)
+    base, before = evaluate(model, fewer, "sex", epsilon=50), dict(replayed)
+    pd.testing.assert_frame_equal(evaluate(model, cohort, "sex", epsilon=50).table, base.table)
+    assert_within_clip(replayed, before, asked)
+
+
+def test_it_agrees_with_the_exact_evaluation_by_group_and_horizon(frame, cox):
+    cohort = replace(cox.cohort(frame, cox.question_), public=True)
+    tables = [evaluate(cox, cohort, "stage", **how).table for how in ({}, {"epsilon": 20})]
+    both = pd.merge(*tables, on=["group", "metric"], suffixes=("", "_noised"))
+    assert len(both) == len(tables[1]) == 3 * 2 * len(METRICS) + 1
+    apart = abs(both.value - both.value_noised) / (both.high - both.low)
+    assert apart.max() < 0.5 and apart.mean() < 0.15
+    assert (abs(both.patients - both.patients_noised) < 60).all()
+
+
+def test_each_of_several_classes_is_scored():
+    windows = tasks.windows(sources.load("simulated", patients=0, stays=300), "intervention")
+    found = evaluate(Classifier("lr").fit(windows), windows, epsilon=100)
+    assert set(found.table.group) == {"all", *windows.classes} and found.remarks
+    assert found.statement.seeded and found.score("auroc", group=windows.classes[0]).draws.size
+
+
+def test_few_patients_have_no_scores_and_no_error(frame, cox):
+    found = evaluate(cox, replace(cox.cohort(frame[:40], cox.question_), public=True), epsilon=0.1)
+    assert found.table.value.isna().all() and "noise" in found._repr_html_()
+
+
+def test_a_wrong_outcome_is_refused_on_noised_counts(frame, cox):
+    with pytest.raises(DataError, match="no events"):
+        cohort = cox.cohort(frame.assign(status="alive"), cox.question_, exact=False)
+        evaluate(cox, replace(cohort, public=True), epsilon=1)
