@@ -2,8 +2,8 @@
 
 import os
 import pickle
+import pkgutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -83,16 +83,15 @@ def run(environment: str | None, entry: str, *jobs: dict[str, Any]) -> list[Any]
         for job in jobs
     ]
     if environment is None:
-        return _run(sys.executable, entry, plain, "")
+        return [pkgutil.resolve_name(f"benchmarks.{entry}")(**job) for job in plain]
     source = (_ROOT / "benchmarks" / f"{entry.partition(':')[0].replace('.', '/')}.py").read_text()
     kept = joblib.Memory(_CACHE / "answers", verbose=0).cache(_run)
     return kept(environments.python(environment), entry, plain, source)
 
 
-def _run(python: Path | str, entry: str, jobs: list[dict[str, Any]], source: str) -> list[Any]:
+def _run(python: Path, entry: str, jobs: list[dict[str, Any]], source: str) -> list[Any]:
     with TemporaryDirectory() as folder:
         (file := Path(folder, "jobs")).write_bytes(pickle.dumps(jobs))
-        path = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
         command = [python, "-m", "benchmarks.accuracy.worker", entry, file]
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": str(_ROOT)}, check=True)
         return pickle.loads(file.read_bytes())

@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.accuracy import protocol
 from benchmarks.accuracy.protocol import Study
-from ehrstudy.metrics import Bootstrap, Estimate, Survival, average
+from ehrstudy.metrics import Binary, Bootstrap, Estimate, Survival, average
 
 PEERS = {
     "cox": "sksurv",
@@ -17,9 +17,58 @@ PEERS = {
     "survival_boost": "hazardous",
     "xgboost": "xgboost",
 }
+STAGES = ("one Weibull", "learned clock", "four members")
+_NOISES, _RESAMPLES = 5, 400
+Scores = dict[str, Estimate]
 
 
-def risks(study: Study, model: str) -> np.ndarray:
+def rows() -> Iterator[dict[str, Any]]:
+    """Each score of each model on each cohort, their means, and our lead over each."""
+    found: dict[tuple[str, str, str], Scores] = {}
+    for study in protocol.eight():
+        for model in ("dsa", *PEERS, *STAGES):
+            whole, *hidden = (scores(study, each[None]) for each in risks(study, model))
+            # A peer gets the better of its own way with gaps, and of medians.
+            best = max(hidden[: 1 + (model in PEERS)], key=lambda each: each["concordance"].value)
+            found["whole", study.name, model], found["hidden", study.name, model] = whole, best
+        noised = np.array([risks(study, "dsa_private", whole=True)[0] for _ in range(_NOISES)])
+        found["whole", study.name, "dsa_private"] = scores(study, noised)
+    for test, model in dict.fromkeys((test, model) for test, _, model in list(found)):
+        each = [found[test, name, model] for name in protocol.EIGHT]
+        found[test, "mean", model] = {name: _mean([it[name] for it in each]) for name in each[0]}
+    for study in protocol.competing():
+        for model in ("dsa", "survival_boost"):
+            found["competing", study.name, model] = scores(study, risks(study, model)[:1])
+    for (test, cohort, model), each in found.items():
+        if model != "dsa":
+            ours = found[test, cohort, "dsa"]
+            each |= {f"lead_{k}": ours[k] - each[k] for k in ("concordance", "scaled_brier")}
+        for metric, it in each.items():
+            place = {"test": test, "cohort": cohort, "model": model, "metric": metric}
+            yield place | {"value": it.value, "low": it.low, "high": it.high}
+
+
+def scores(study: Study, risks: np.ndarray) -> Scores:
+    """Of ``risks`` (draws of noise, rows, horizons). All models share a cohort's resamples."""
+    time, status = study.table.time.to_numpy(float), study.table.event.to_numpy()
+    resampled = Bootstrap(len(time), _RESAMPLES, seed=len(time))
+    followed = Survival(time, status == 1, resampled, status == 2)
+    found, briers = {}, []
+    for position, horizon in enumerate(study.horizons):
+        event, risk = (status == 1) & (time <= horizon), risks[..., position]
+        briers.append(Binary(event, resampled, time / horizon, status == 2).scaled_brier(risk))
+        found[f"ratio_{position + 1}"] = followed.expected_over_observed(risk, horizon)
+    ranked = average(followed.where(test).concordance(risks[..., 1]) for test in study.tests)
+    return {"concordance": ranked, "scaled_brier": average(briers), **found}
+
+
+def _mean(estimates: list[Estimate]) -> Estimate:
+    """Over cohorts, whose resamples are independent."""
+    draws = np.mean([each.draws for each in estimates], axis=0)
+    return Estimate(float(np.mean([each.value for each in estimates])), draws, "cohorts")
+
+
+def risks(study: Study, model: str, whole: bool = False) -> np.ndarray:
     """Held-out risks, shape (3, rows, horizons): of the rows as they are, with a third of their
     values hidden, and with those values replaced by the training rows' medians or modes."""
     x, jobs = study.predictors, []
@@ -27,7 +76,9 @@ def risks(study: Study, model: str) -> np.ndarray:
     for test in study.tests:
         usual = x[~test].mode().iloc[0].to_dict() | x[~test].median(numeric_only=True).to_dict()
         filled = x.mask(gone, pd.DataFrame(usual, x.index))
-        tests = [each[test].to_dict("list") for each in (x, x.mask(gone), filled)]
+        tests = [
+            each[test].to_dict("list") for each in (x, x.mask(gone), filled)[: 1 if whole else 3]
+        ]
         train = study.table[~test].drop(columns="patient_id")
         jobs.append(dict(model=model, train=train, tests=tests, horizons=study.horizons.tolist()))
     entry = "peers.survival:held_out" if model in PEERS else "accuracy.ours:held_out"

@@ -39,13 +39,12 @@ def test_known_risks_are_recovered(months, split, model):
 @pytest.mark.parametrize("unit", [12, 365.25], ids=["months", "days"])
 def test_the_unit_of_time_does_not_matter(months, split, small, model, unit):
     other = replace(months, duration=months.duration * np.float32(unit))
-    config = small.but(time_scale=small.time_scale * unit)
-    found = DeepSurvival(config, horizons=5 * unit).fit(other.subset(split.development))
+    found = DeepSurvival(small, horizons=5 * unit).fit(other.subset(split.development))
     np.testing.assert_allclose(found.predict(other), model.predict(months), rtol=0.02)
 
 
 def test_drawing_rows_inversely_to_record_length_inflates_risk(months, split, small):
-    plain = small.but(headline_share=0.0, recalibrate=False)
+    plain = small.but(headline_share=0.0, recalibrate=False, evidence=False, members=1)
     equal, by_length = (
         DeepSurvival(plain.but(by_length=flag))
         .fit(months.subset(split.development))
@@ -119,7 +118,8 @@ def test_incidence_and_likelihood_equal_those_of_two_weibulls(model, level):
     shapes = np.array([1.4, 1.9], np.float32)
     weights = {"weibull.bias": np.float32([0, 0.5]), "weibull.shape": np.log(shapes)}
     mean = np.float32([[[level, 0, 0]]])
-    inferred = Inferred(model.config_, weights, Posterior(mean, 0 * mean), 0.0)
+    inferred = Inferred(model.config_, weights, None)
+    vars(inferred)["q"] = Posterior(mean, 0 * mean)
     scales = 10 * np.exp((3 - level - weights["weibull.bias"]) / shapes)
     event, death = (stats.weibull_min(k, scale=s) for k, s in zip(shapes, scales, strict=True))
     first = integrate.quad(lambda t: event.pdf(t) * death.sf(t), 0, 7)[0]
@@ -138,7 +138,9 @@ def test_risk_rises_with_the_horizon_and_lies_in_its_interval(months, model):
         inferred.risk(0)
 
 
-def test_recalibration_matches_the_training_patients_events(months, split, model):
+def test_recalibration_matches_the_training_patients_events(months, split, small):
+    config = small.but(evidence=False, members=1)
+    model = DeepSurvival(config).fit(months.subset(split.development))
     rows = months.headline[split.development]
     years = months.duration[rows]
     expected = model.infer(months.at(rows)).cumulative_hazards(np.minimum(years, 5)).sum(axis=0)

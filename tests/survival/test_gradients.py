@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ehrstudy.backend import tf
-from ehrstudy.survival import batches, inference, inputs
+from ehrstudy.survival import batches, inference
+from ehrstudy.survival.inputs import Seen
 from ehrstudy.survival.model import Bound, settings
 from ehrstudy.training import Layers, as_tensors
 from ehrstudy.training.layers import clipped_sum, gradient_sum
@@ -12,14 +13,16 @@ from ehrstudy.training.layers import clipped_sum, gradient_sum
 SEED = tf.constant([1, 2])
 
 
+def batch(months, rows, config, names, shape=(-1, 1)):
+    data = as_tensors(Seen.of(months, rows, config, names).arrays())
+    return batches.gather(data, tf.reshape(tf.range(len(rows)), shape))
+
+
 @pytest.mark.parametrize("history", [True, False])
-def test_a_batch_equals_the_dense_snapshot(months, small, history, monkeypatch):
-    monkeypatch.setattr(inputs, "_TABLE", 7 * len(months.codes))  # several pieces
+def test_a_batch_equals_the_dense_snapshot(months, small, history):
     rows = np.random.default_rng(0).choice(len(months.age), 60)
     names = months.variables.name, months.codes.name
-    data = as_tensors(inputs.arrays(months, rows, small.but(history=history), *names))
-    batch = tf.reshape(tf.range(60), (20, 3))
-    x, present = batches.gather(data, batch, len(names[0])), batches.gather_codes(data, batch)
+    x, present = batch(months, rows, small.but(history=history), names, (20, 3))
     values, ages, codes = months.snapshot(rows, history)
     for found, expected in (
         (x.values, values),
@@ -37,12 +40,11 @@ def test_a_batch_equals_the_dense_snapshot(months, small, history, monkeypatch):
 
 def test_other_data_types_and_unknown_names_are_left_out(months, small):
     variables, rows = ["unheard of", "hdl", "systolic_bp"], months.headline
-    data = inputs.arrays(months, rows, small.but(kinds=("lab",)), variables, months.codes.name)
-    x = batches.gather(as_tensors(data), tf.range(len(rows))[:, None], 3)
+    x, present = batch(months, rows, small.but(kinds=("lab",)), (variables, months.codes.name))
     hdl = months.snapshot(rows).values[:, list(months.variables.name).index("hdl")]
     np.testing.assert_array_equal(x.values[:, 0, 2], np.nan_to_num(hdl))
     assert not x.observed.numpy()[:, 0, [1, 3]].any()
-    assert len(data["code"]) == 0
+    assert len(present.code) == 0
 
 
 @pytest.fixture(scope="module")
@@ -50,17 +52,20 @@ def problem(months, model):
     """The fitted model's loss for six patients of two rows each, three of whom fail."""
     long = months.headline[np.diff(months.starts) > 1]
     first = np.append(long[months.event[long]][:3], long[~months.event[long]][:3])
-    rows, config = np.column_stack([first, first + 1]).ravel(), model.config_
-    data = inputs.arrays(months, rows, config, model.variables_, model.codes_)
-    data |= inputs.outcomes(months, rows, config) | model.weights_ | settings(config, 6, 12)
+    rows, config = np.column_stack([first, first + 1]).ravel(), model.config_.but(members=1)
+    data = Seen.of(months, rows, config, (model.variables_, model.codes_)).arrays()
+    data |= {"time": months.duration[rows] / 10, "code_centre": np.full(len(model.codes_), 0.1)}
+    data["happened"] = np.column_stack([months.event, months.died])[rows]
+    data |= {name: model.weights_[name] for name in ("input_centre", "input_gain", "code_weight")}
+    data |= settings(config, 6, 12, hide_codes=True)
     network = Bound.of(config, len(model.variables_), len(model.codes_))
-    names = network.initial_weights(np.random.default_rng(0))
+    start = network.initial_weights(rng := np.random.default_rng(0))
 
     def loss(layers, **numbers):
         batch = tf.reshape(tf.range(12), (6, 2))
         return tf.reduce_sum(network.loss(layers, as_tensors(data | numbers), batch, SEED), 1)
 
-    return loss, as_tensors({name: model.weights_[name] for name in names})
+    return loss, as_tensors({k: v + rng.normal(0, 0.05, v.shape) for k, v in start.items()})
 
 
 def test_the_fast_private_path_equals_a_loop_over_patients(problem):
@@ -95,8 +100,7 @@ def test_each_gradient_is_a_constant_times_that_of_the_weighted_bound(problem):
 
 
 def test_hidden_measurements_reach_no_feature(months, small):
-    data = as_tensors(inputs.arrays(months, months.headline, small, months.variables.name, []))
-    x = batches.gather(data, tf.range(5)[:, None], len(months.variables))
+    x, _ = batch(months, months.headline[:5], small, (months.variables.name, []))
     features = inference.features(x.hiding(np.ones((5, 1, len(months.variables)), bool))).numpy()
     assert x.observed.numpy()[..., 1:].any()
     assert features.any(axis=(0, 1)).sum() == 3  # sex, age, and the flag that age is known
@@ -104,8 +108,8 @@ def test_hidden_measurements_reach_no_feature(months, small):
 
 def test_variables_that_nobody_has_do_not_dilute_the_others(months, small):
     def gains(names):
-        data = inputs.arrays(months, months.headline, small, names, [])
-        centre = inference.feature_table(data, np.arange(500), len(names)).mean(axis=0)
-        return inference.in_use(centre), inference.feature_gains(small, centre)[2]
+        seen = Seen.of(months, months.headline[:500], small, (names, []))
+        centre = inference.feature_table(seen).mean(axis=0)
+        return inference.in_use(centre), inference.feature_gains(small.gap_gain, centre)[2]
 
     assert gains(["hdl", *(f"unused {number}" for number in range(50))]) == gains(["hdl"]) == (1, 1)

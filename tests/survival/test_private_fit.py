@@ -17,7 +17,8 @@ def guarded(months, split):
 def test_every_look_at_the_data_is_charged_within_the_budget(guarded):
     names = [charge.name for charge in guarded.statement.charges]
     assert names[:3] == ["cohort size", "check of the records", "names of common labs and codes"]
-    assert names[-3:] == ["mean of the features", "DP-SGD", "recalibration"]
+    assert names[-5:-2] == ["times of follow-up", "mean of the features", "DP-SGD"]
+    assert names[-2:] == ["recalibration", "recalibration at later visits"]
     assert 7.9 < guarded.statement.epsilon <= 8
     assert guarded.history_ == ()
 

@@ -1,4 +1,4 @@
-"""A batch of monthly rows, gathered inside the graph from the cohort's sparse arrays."""
+"""A batch of rows, gathered inside the graph from `Seen.arrays`."""
 
 from typing import NamedTuple
 
@@ -35,6 +35,11 @@ class Codes(NamedTuple):
     row: tf.Tensor
     shape: tf.Tensor
 
+    def hiding(self, hidden: tf.Tensor) -> "Codes":
+        """Without the codes that ``hidden``, shape (codes present,), marks."""
+        kept = tf.where(~hidden)[:, 0]
+        return Codes(tf.gather(self.code, kept), tf.gather(self.row, kept), self.shape)
+
     def rows_of(self, table: tf.Tensor) -> tf.Tensor:
         """For each code that is present, its row of a (1 or units, vocabulary, width) table."""
         return tf.gather(tf.reshape(table, (-1, table.shape[2])), self._places(table))
@@ -66,43 +71,20 @@ class Codes(NamedTuple):
         return self.row // self.shape[1] * table.shape[1] + self.code
 
 
-def gather(data: Tensors, rows: tf.Tensor, variables: int) -> Covariates:
-    """Age, sex and measurements of ``rows``, shape (units, rows), from ``inputs.arrays``.
+def gather(data: Tensors, rows: tf.Tensor) -> tuple[Covariates, Codes]:
+    """The covariates of ``rows``, shape (units, rows). The codes cost as much as are present."""
+    age, male = tf.split(tf.gather(data["demographics"], rows), 2, -1)
+    values = tf.concat([age, tf.gather(data["measured"], rows)], -1)
+    observed, staleness = tf.math.is_finite(values), tf.zeros_like(values)
+    if "staleness" in data:
+        staleness = tf.concat([tf.zeros_like(age), tf.gather(data["staleness"], rows)], -1)
+    x = Covariates(tf.where(observed, values, 0.0), tf.cast(observed, tf.float32), staleness, male)
 
-    ``variables`` counts the measured variables. Nothing here reads an outcome.
-    """
     flat = tf.reshape(rows, [-1])
-    entry, first_cell = _entries(data, "value", flat, variables)
-    cell = first_cell + tf.gather(data["variable"], entry)
-    latest = tf.math.unsorted_segment_max(entry, cell, tf.size(flat) * variables)
-    latest = tf.reshape(latest, (tf.shape(rows)[0], tf.shape(rows)[1], variables))
-    observed = tf.cast(latest >= 0, tf.float32)
-    latest = tf.maximum(latest, 0)
-    age, male, month = (tf.gather(data[name], rows)[..., None] for name in ("age", "male", "month"))
-    value, measured = tf.unstack(tf.gather(data["reading"], latest), axis=-1)
-    staleness = (tf.cast(month, tf.float32) - measured) * (1 / 12)
-    return Covariates(
-        values=tf.concat([age, value * observed], -1),
-        observed=tf.concat([tf.ones_like(age), observed], -1),
-        staleness=tf.concat([tf.zeros_like(age), staleness * observed], -1),
-        male=male,
-    )
-
-
-def gather_codes(data: Tensors, rows: tf.Tensor) -> Codes:
-    """The medications and diagnoses of ``rows``, at a cost that follows their number."""
-    entry, row = _entries(data, "code", tf.reshape(rows, [-1]))
-    return Codes(tf.gather(data["code"], entry), row, tf.shape(rows))
-
-
-def _entries(
-    data: Tensors, name: str, rows: tf.Tensor, stride: int = 1
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The positions of the rows' entries in a long array, and the row of each times ``stride``."""
-    begin, end = (tf.gather(data[f"{name}_{side}"], rows) for side in ("begin", "end"))
+    begin, end = (tf.gather(data[f"code_{side}"], flat) for side in ("begin", "end"))
     # A second range, shifted by the row, is several times faster than ``value_rowids``.
-    shift = tf.range(tf.size(rows)) * stride
     entry, shifted = (
-        tf.ragged.range(begin + by, end + by, row_splits_dtype=tf.int32).values for by in (0, shift)
+        tf.raw_ops.RaggedRange(starts=begin + by, limits=end + by, deltas=1)[1]
+        for by in (0, tf.range(tf.size(flat)))
     )
-    return entry, shifted - entry
+    return x, Codes(tf.gather(data["code"], entry), shifted - entry, tf.shape(rows))

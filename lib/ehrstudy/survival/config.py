@@ -38,6 +38,11 @@ class Config:
         by_length: Draw rows inversely to the length of their record, instead of equally.
         headline_share: The share of draws that go to patients' first rows instead, so that long
             records do not outweigh the rest. A first row does not depend on the outcome.
+        clock: Measure time by the cohort's cumulative hazard, instead of in years or days.
+        members: Encoders of the anchored latents, trained in one graph and averaged. Of several,
+            each leaves out its own share of the patients, whom it can then score honestly.
+        evidence: End by solving the hazard's last layer exactly, with penalties from the data.
+        epochs: Take fewer ``steps`` if these would draw a patient more often than this.
         recalibrate: End by matching expected to observed events among the training patients.
         average, decay, checks: As in ``training.Schedule``.
     """
@@ -64,6 +69,10 @@ class Config:
     gap_gain: float = 2.0
     by_length: bool = True
     headline_share: float = 0.0
+    clock: bool = False
+    members: int = 1
+    evidence: bool = False
+    epochs: float | None = None
     recalibrate: bool = False
     steps: int = 6000
     batch: int = 240
@@ -77,7 +86,7 @@ class Config:
         object.__setattr__(self, "kinds", tuple(self.kinds))  # JSON hands back a list
         if unknown := set(self.kinds) - set(KINDS):
             raise ValueError(f"Unknown data types {sorted(unknown)}: choose from {KINDS}.")
-        sizes = ("latents", "depth", "local_steps", "steps", "batch", "checks")
+        sizes = ("latents", "depth", "local_steps", "steps", "batch", "checks", "members")
         for name in (*sizes, "shape", "time_scale", "survival_weight", "covariate_gain"):
             if not getattr(self, name) > 0:
                 raise ValueError(f"{name} must be positive, not {getattr(self, name)}.")
@@ -85,6 +94,8 @@ class Config:
             raise ValueError(f"An anchored hazard needs at least {RISK_LATENTS} latents.")
         if self.recalibrate and not self.anchored:
             raise ValueError("Recalibration needs an anchored hazard.")
+        if (self.members > 1 or self.evidence) and (not self.anchored or self.encoder is None):
+            raise ValueError("Members and an exact last layer need an anchored encoder.")
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -123,36 +134,52 @@ DEFAULT = Config(
     anchored=True,
     survival_weight=2000.0,
     death_weight=1.0,
-    hide=0.5,
+    hide=0.25,
     linear_decay=100.0,
-    hidden_decay=15.0,
+    hidden_decay=5.0,
     by_length=False,
     headline_share=0.5,
     recalibrate=True,
+    clock=True,
+    members=4,
+    evidence=True,
+    epochs=20,
     steps=1000,
     batch=480,
     optimiser="adam",
-    learning_rate=0.01,
+    learning_rate=0.015,
     average=0.5,
     decay=0.9,
     checks=10,
 )
 
-PRIVATE_CLIP, PRIVATE_BATCH = 8.0, 800
+PRIVATE = DEFAULT.but(
+    latents=8,
+    encoder=0,
+    learn_shape=False,
+    covariate_gain=0.03,
+    hide=0.0,
+    gap_gain=0.75,
+    members=1,
+    evidence=False,
+    epochs=None,
+    steps=300,
+    batch=800,
+    optimiser="sgd",
+    decay=0.0,
+)
+"""A private fit's settings, but for the two that `private_rule` gives."""
 
 
-def private_config(size: float, variables: int, epsilon: float) -> Config:
-    """The settings for a noised cohort ``size``, the ``variables`` in use and a budget."""
-    decay = 20 + 2e5 * variables / (size * epsilon)  # the noisier a weight, the more it is shrunk
-    return DEFAULT.but(
-        latents=8,
-        encoder=0,
-        covariate_gain=0.03,
-        hide=0.0,
-        gap_gain=0.75,
-        linear_decay=decay,
-        optimiser="sgd",
-        learning_rate=0.1 / (1 + 4 * decay / size),
-        steps=300,
-        decay=0.0,
-    )
+def private_rule(
+    size: float, events: float, endings: float, norm: float, noise: float
+) -> dict[str, float]:
+    """The weight decay and the learning rate, from noised counts.
+
+    ``endings`` are events and other deaths, ``norm`` is the typical length of a patient's inputs,
+    and ``noise`` the multiplier of one release that would spend the whole budget.
+    """
+    # The prior expects as much of all inputs together, however many; noise adds to sampling error.
+    decay = 3 * norm**2 * (1 + 2 * (norm * noise) ** 2 / events)
+    curvature = 0.03 + (endings + decay / 2) / size
+    return {"linear_decay": decay, "learning_rate": 0.012 / curvature}

@@ -1,32 +1,31 @@
 """Deep Survival Analysis as an estimator, with or without privacy."""
 
-import math
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ehrprep import splits
 from ehrprep.cohort import Cohort
+from ehrprep.errors import DataError, Unsupported
 from ehrprep.rows import Months
-from ehrstudy.privacy import Ledger, Mechanism
-from ehrstudy.privacy.survey import Survey
-from ehrstudy.survival import calibration, generative, inference, inputs
-from ehrstudy.survival.config import DEFAULT, PRIVATE_BATCH, PRIVATE_CLIP, Config, private_config
-from ehrstudy.survival.estimator import Horizons, SurvivalEstimator, clock
+from ehrstudy.privacy import Ledger
+from ehrstudy.survival import contributions, fitting
+from ehrstudy.survival.config import DEFAULT, PRIVATE, Config
+from ehrstudy.survival.estimator import Horizons, SurvivalEstimator
 from ehrstudy.survival.inferred import Inferred
-from ehrstudy.survival.model import Bound, settings
-from ehrstudy.training import Poisson, Rows, Schedule, Weights, train
+from ehrstudy.survival.inputs import Seen
+from ehrstudy.training import Weights
 
-CENTRING_SHARE = 0.02  # of a private fit's budget
-_SAMPLE = 10_000  # patients behind a statistic that needs no more
+_NAMED_CODES = 40  # of records, whose contributions are given one by one
 
 
 class DeepSurvival(SurvivalEstimator):
     """A deep exponential family of the covariates and a Weibull time to the event.
 
-    On a table, time runs by the cohort's own cumulative hazard, so its unit does not matter.
+    Time runs by the cohort's own cumulative hazard, so its unit does not matter, and the data set
+    the penalties, so there is nothing to tune.
 
     Args:
         config: The model and its training; by default `ehrstudy.survival.config.DEFAULT`.
@@ -71,115 +70,99 @@ class DeepSurvival(SurvivalEstimator):
         if self.private and (self.config or self.early_stopping):
             raise ValueError("A private fit follows its own rule: no config, no early stopping.")
         ledger = (ledger or Ledger(months.public, self.seed, self.delta)) if self.private else None
-        step = 1 if ledger else 1 + len(months.patients) // _SAMPLE
+        step = 1 if ledger else 1 + len(months.patients) // fitting.SAMPLE
         known = months.known(months.headline[::step])
         survey = self._survey(months, known, ledger, self.epsilon)
         known = known.where(known.declared) if ledger else known
         self._describe(months, known, survey)
 
-        config = self.config or DEFAULT
-        self.weights_ = fixed = {"scale": known.local_scale()}
-        if months.alone:
-            knots, clocked = self._clock(months, config)
-            fixed["clock"], months = knots, replace(months, duration=clocked.astype(np.float32))
-        held = splits.validating(months.patients) & self.early_stopping
-        rows = np.flatnonzero(~held[months.patient])
-        rows = months.headline if ledger and not months.alone else rows
-        starts = months.starts if months.alone else np.arange(len(rows) + 1)
-        data = inputs.arrays(months, rows, config, self.variables_, self.codes_, fixed["scale"])
-        if config.encoder is not None:
-            config = self._centre(config, data, starts[:-1], survey)
-        config = self.config_ = config.but(recalibrate=config.recalibrate and self.recalibrate)
-        codes = months.codes[months.codes.name.isin(self.codes_)]
-        fixed["code_weight"] = inputs.code_weights(codes, config)
-
-        sampler: Poisson | Rows = Rows(len(rows), config.batch, _chances(months, rows, config))
-        sizes, mechanism = (float((~held).sum()), float(len(rows))), None
-        if ledger:
-            rate, sizes = min(1.0, PRIVATE_BATCH / survey.size), (survey.size, survey.size)
-            sampler = Poisson(starts, rate, survey.size)
-            noise = survey.noise_for_training(
-                rate, config.steps, calibration.SHARE * config.recalibrate
-            )
-            mechanism = Mechanism(self.clip or PRIVATE_CLIP, noise)
-        trained = train(
-            Bound.of(config, len(self.variables_), len(self.codes_)),
-            data | inputs.outcomes(months, rows, config) | fixed | settings(config, *sizes),
-            sampler,
-            Schedule(
-                config.steps,
-                config.learning_rate,
-                config.optimiser,
-                average=config.average,
-                decay=config.decay,
-                checks=config.checks,
-            ),
-            seed=self.seed,
-            mechanism=mechanism,
-            ledger=ledger,
-            monitor=self._monitor(months, held) if self.early_stopping else None,
-        )
-        self.weights_, self.history_ = trained.weights | fixed, trained.history
-        if config.recalibrate:
-            self.weights_["levels"] = self._levels(months, ~held, survey)
+        config = PRIVATE if ledger else self.config or DEFAULT
+        config = config.but(recalibrate=config.recalibrate and self.recalibrate)
+        levels = [len(column.levels) for column in self.columns_ if column.levels]
+        asked = (self.variables_, self.codes_), levels, list(self.horizons_.values())
+        fit = fitting.Fit(months, *asked, survey, self.seed, config, {"scale": known.local_scale()})
+        fit.privately(self.clip) if ledger else fit.plainly(self.early_stopping)
+        self.config_, self.history_ = fit.config, fit.history
         self.statement_ = ledger.statement() if ledger else None
-        return self.weights_
+        return fit.weights
 
-    def _clock(self, months: Months, config: Config) -> tuple[np.ndarray, np.ndarray]:
-        """Knots that turn a time into the model's own, and the rows' times on that clock."""
-        if self.private:  # the main horizon stands for five years
-            speed = 5 / next(iter(self.horizons_.values()))
-            return np.array([[0, 1e3], [0, 1e3 * speed]]), months.duration * speed
-        knots, clocked = clock(months.duration, months.event | months.died)
-        unit = config.time_scale * np.exp(-generative.USUAL_LOG_HAZARD * config.anchored)
-        return knots * [[1], [unit]], clocked * unit
-
-    def _centre(self, config: Config, data: Weights, rows: np.ndarray, survey: Survey) -> Config:
-        """Set the encoder's centre and gains, and return the configuration that follows."""
-        if not survey.ledger:
-            rows = np.unique(np.linspace(0, len(data["age"]) - 1, _SAMPLE).astype(np.int32))
-        features = inference.feature_table(data, rows, len(self.variables_))
-        centre = survey.centre(features, math.sqrt(features.shape[1]), CENTRING_SHARE)
-        if survey.ledger:
-            config = private_config(survey.size, inference.in_use(centre), survey.epsilon)
-        self.weights_["input_gain"] = inference.feature_gains(config, centre)
-        centre = centre.clip(-1, 1) if survey.ledger else centre
-        self.weights_["input_centre"] = centre.astype(np.float32)
-        return config
-
-    def _levels(self, months: Months, patients: np.ndarray, survey: Survey) -> np.ndarray:
-        def hazards(rows: np.ndarray, years: np.ndarray) -> np.ndarray:
-            return self._infer(months, rows).cumulative_hazards(years)
-
-        main = next(iter(self.horizons_.values()))
-        main = float(np.interp(main, *self.weights_["clock"])) if months.alone else main
-        return calibration.levels(months, patients, hazards, main, survey)
-
-    def _monitor(self, months: Months, patients: np.ndarray) -> Callable[[Weights], float]:
-        """Minus the mean predictive log likelihood of the patients' first rows."""
-        rows, fixed = months.headline[patients][:_SAMPLE], self.weights_
-        data = self._arrays(months, rows)
-
-        def loss(weights: Weights) -> float:
-            inferred = Inferred.of(self.config_, weights | fixed, data)
-            return -inferred.log_likelihood(months.duration[rows], months.event[rows]).mean()
-
-        return loss
-
-    def infer(self, X: object) -> Inferred:
+    def infer(self, X: Any) -> Inferred:
         """The posterior of each prediction's latents, given its covariates alone."""
-        months = self.inputs(self.cohort(X))
-        return self._infer(months, months.scored)
+        months, names = self.inputs(self.cohort(X)), (self.variables_, self.codes_)
+        seen = Seen.of(months, months.scored, self.config_, names, self.weights_.get("scale"))
+        return fitting.inferred(self.config_, self.weights_, seen)
 
     def risks(self, cohort: Cohort, times: dict[str, float], competing: bool) -> np.ndarray:
         return self.infer(cohort).risk(list(times.values()), competing)
 
-    def _infer(self, months: Months, rows: np.ndarray) -> Inferred:
-        return Inferred.of(self.config_, self.weights_, self._arrays(months, rows))
+    def risk_interval(
+        self, X: Any, horizon: Any = None, level: float = 0.95, competing: bool = True
+    ) -> pd.DataFrame:
+        """Each ``risk``, with the ``low`` and ``high`` that the weights' uncertainty allows.
 
-    def _arrays(self, months: Months, rows: np.ndarray) -> Weights:
-        names = self.variables_, self.codes_
-        return inputs.arrays(months, rows, self.config_, *names, self.weights_.get("scale"))
+        Args:
+            X: A cohort, or a table with the model's columns in any order.
+            horizon: Another than the model's main one.
+            level: The share of true risks that such intervals should cover.
+            competing: If false, the risk as it would be without competing events.
+
+        Raises:
+            Unsupported: If the model has no posterior over its weights, as a private one has not.
+        """
+        if not 0 < level < 1:
+            raise DataError(f"The level of an interval lies between 0 and 1, unlike {level}.")
+        risk, time, inferred = self._at_one(X, horizon, competing)
+        if not self.config_.evidence:
+            raise Unsupported("Only the default model, without privacy, has such an interval.")
+        low, high = inferred.risk_interval(time, level, competing)
+        return pd.DataFrame({"risk": risk, "low": risk.clip(upper=low), "high": risk.clip(high)})
+
+    def contributions(self, X: Any, horizon: Any = None, competing: bool = True) -> pd.DataFrame:
+        """Why each risk is what it is: the ``typical`` patient's risk, and what each input adds.
+
+        A row sums to its risk. The typical patient has the training patients' mean values and
+        commonest levels, and whatever most of them had on record. This explains the model, and does
+        not say what changing an input would do to a patient.
+
+        Args:
+            X: A cohort, or a table with the model's columns in any order.
+            horizon: Another than the model's main one.
+            competing: If false, the risk as it would be without competing events.
+        """
+        risk, time, inferred = self._at_one(X, horizon, competing)
+        width, share = len(self.variables_), np.array(self.scope_.share)
+        had, timing = share[width:], ["age", "male", "years at risk"]
+        if self.columns_:
+            inputs = [column.name for column in self.columns_]
+            timing = inputs[:1] * 3
+            owner = [column.name for column in self.columns_ for _ in column.levels or ()]
+            usual = np.isin(np.arange(len(had)), pd.Series(had).groupby(owner).idxmax())
+        else:
+            named, usual = np.argsort(-had, kind="stable")[:_NAMED_CODES], had > 0.5
+            owner = [c if n in named else "other codes" for n, c in enumerate(self.codes_)]
+            inputs = list(dict.fromkeys([*timing, *self.variables_, *owner]))
+        number = pd.Index(inputs).get_indexer
+        owners = contributions.Owners(*map(number, [*np.c_[timing], self.variables_, owner]))
+        centre, spread = self.weights_.get("scale", (0, 1))
+        values = np.where(
+            share[:width] > 0.5, (self.scope_.mean - np.array(centre)) / spread, np.nan
+        )
+        male, age = self.weights_.get("input_centre", np.array([0.5, 0], "f"))[:2, None]
+        parts = age, male, 0 * age, values[None].astype("f"), np.zeros((1, 0), "f")
+        found = contributions.shares(
+            lambda seen: replace(inferred, seen=seen).risk(time, competing)[:, 0],
+            inferred.seen,
+            Seen(*parts, sparse.csr_matrix(usual[None], dtype=np.float32)),
+            owners,
+        )
+        return pd.DataFrame(found, risk.index, ["typical", *inputs])
+
+    def _at_one(self, X: Any, horizon: Any, competing: bool) -> tuple[pd.Series, float, Inferred]:
+        risks = self.predict_risk(X, horizon, competing)
+        if horizon is not None and risks.shape[1] > 1:
+            raise DataError("Give one horizon at a time.")
+        time = next(iter(self.times(horizon, cohort := self.cohort(X)).values()))
+        return risks.iloc[:, 0], time, self.infer(cohort)
 
     def loadings(self) -> pd.DataFrame:
         """What each of the lowest layer's latents (columns) does to each observation (rows).
@@ -193,11 +176,6 @@ class DeepSurvival(SurvivalEstimator):
         shares = pd.DataFrame((rates / rates.sum(axis=1, keepdims=True))[:, :-1], self.codes_)
         values = pd.DataFrame(self.weights_["values"].T, ["age", *self.variables_, "male"])
         values = values[1:-1] if self.columns_ else values
-        return pd.concat({"value": values, "code": shares}).fillna(0)
-
-
-def _chances(months: Months, rows: np.ndarray, config: Config) -> np.ndarray:
-    patient = months.patient[rows]
-    spread = 1 / np.diff(months.starts)[patient] if config.by_length else np.ones(len(rows))
-    first, share = months.headline[patient] == rows, config.headline_share
-    return (1 - share) * spread / spread.sum() + share * first / first.sum()
+        found = pd.concat({"value": values, "code": shares}).fillna(0)
+        swapped = {1: 2, 2: 1} if "swapped" in self.weights_ else {}
+        return found.rename(columns=swapped).sort_index(axis=1)

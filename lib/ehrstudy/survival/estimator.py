@@ -32,6 +32,22 @@ class SurvivalEstimator(Estimator):
         """The risk by the main horizon."""
         return self.predict_risk(X).to_numpy()[:, 0]
 
+    def survival_curves(self, X: Any, times: Any = None, competing: bool = True) -> pd.DataFrame:
+        """The chance of not having had the event: a row a prediction, and a column a time.
+
+        Args:
+            X: A cohort, or a table with the model's columns in any order.
+            times: As horizons are given. By default 0 and a hundred more, up to the longest
+                follow-up in training; on records they are in years.
+            competing: If false, as it would be without competing events.
+        """
+        if times is not None:
+            return 1 - self.predict_risk(X, times, competing)
+        index, longest = self.predict_risk(X).index, max(self.horizons_.values())
+        grid = np.linspace(0, self.scope_.follow_up or longest, 101)
+        risks = self.risks(self.cohort(X), {str(time): time for time in grid[1:]}, competing)
+        return pd.DataFrame(1 - np.pad(risks, [(0, 0), (1, 0)]), index, pd.Index(grid, name="time"))
+
     def score(self, X: Any, y: Any) -> float:
         """Harrell's concordance of `predict`."""
         event, time, _ = self._of_arrays(X, y).truth

@@ -31,6 +31,17 @@ class Posterior(NamedTuple):
         """The latents of ``parts`` side by side."""
         return cls(*(tf.concat(list(side), -1) for side in zip(*parts, strict=True)))
 
+    def pooled(self, members: int) -> "Posterior":
+        """The mean over ``members`` whose latents lie side by side."""
+        if members == 1:
+            return self
+        return Posterior(*(tf.add_n(tf.split(part, members, -1)) / members for part in self))
+
+    def stacked(self, members: int) -> "Posterior":
+        """Each of those ``members`` as a row of its own."""
+        shape = tf.shape(self.mean)[0], -1, self.mean.shape[-1] // members
+        return self if members == 1 else Posterior(*(tf.reshape(part, shape) for part in self))
+
 
 class Outcome(NamedTuple):
     """``time`` (units, rows, 1) in time scales, and for the event and for death from another

@@ -10,6 +10,7 @@ from ehrstudy.survival import batches, generative
 from ehrstudy.survival.batches import Codes, Covariates
 from ehrstudy.survival.config import RISK_LATENTS, Config
 from ehrstudy.survival.generative import Outcome, Posterior
+from ehrstudy.survival.inputs import Seen
 from ehrstudy.survival.likelihoods import CodeTerms
 from ehrstudy.training import Layers, Weights, as_tensors, glorot, optimisers
 from ehrstudy.training.layers import Tensors
@@ -28,9 +29,9 @@ def features(x: Covariates) -> tf.Tensor:
     return tf.concat([x.male, values, x.observed, tf.math.log1p(x.staleness)], -1)
 
 
-def feature_table(data: dict[str, np.ndarray], rows: np.ndarray, variables: int) -> np.ndarray:
-    """``features`` of some ``rows`` of ``inputs.arrays``, shape (rows, features)."""
-    x = batches.gather(as_tensors(data), tf.constant(rows[:, None], tf.int32), variables)
+def feature_table(seen: Seen) -> np.ndarray:
+    """The ``features`` of all rows, shape (rows, features)."""
+    x, _ = batches.gather(as_tensors(seen.arrays()), tf.range(len(seen.age))[:, None])
     return features(x).numpy()[:, 0]
 
 
@@ -40,15 +41,23 @@ def in_use(centre: np.ndarray) -> int:
     return int((measured > _FAIR_SHARE).sum())
 
 
-def feature_gains(config: Config, centre: np.ndarray) -> np.ndarray:
+def feature_gains(gap_gain: float, centre: np.ndarray) -> np.ndarray:
     """What each of ``features``, whose means are ``centre``, is multiplied by.
 
     It is a prior on how much each matters to risk. The more variables are in use, the less is
     expected of each.
     """
     each = np.full(len(centre) // 3 - 1, np.sqrt(_FEW / max(in_use(centre), _FEW)))
-    gaps = config.gap_gain * each
+    gaps = gap_gain * each
     return np.r_[_SEX_GAIN, _AGE_GAIN, each, 0, gaps, 0, 0.75 * gaps].astype(np.float32)
+
+
+def typical_norm(weights: Weights, demographics: bool) -> float:
+    """The root mean square length of what a linear encoder reads, from its centre alone."""
+    share, codes = weights["input_centre"][1:].reshape(3, -1)[1].clip(0, 1), weights["code_centre"]
+    variances = np.r_[demographics / 4, demographics, share[1:], share * (1 - share), 0 * share]
+    coded = _CODE_GAIN**2 * max((codes * (1 - codes)).sum(), 0.25)
+    return float(np.sqrt(1 + variances @ weights["input_gain"] ** 2 + coded))
 
 
 def encoder_parts(config: Config) -> dict[str, int]:
@@ -68,35 +77,48 @@ def encoder_weights(
     """Starting values, at which every row has nearly the same posterior."""
     inputs, weights, coded = 1 + 3 * (variables + 1), {}, config.code_width
     for part, size in encoder_parts(config).items():
-        width = max(1, min(coded, size))
+        width, members = max(1, min(coded, size)), config.members if part == "risk" else 1
         coded -= width
+        size, width, units = members * size, members * width, members * (config.encoder or 0)
         weights[part], weights[f"{part}.bias"] = np.zeros((inputs, 2 * size)), np.zeros(2 * size)
         weights[f"{part}.codes"] = np.zeros((codes, width))
         if config.encoder:
-            weights[f"{part}.hidden"] = glorot(rng, inputs, config.encoder)
-            weights[f"{part}.hidden.codes"] = np.zeros((min(codes, _NAMED), config.encoder))
-            weights[f"{part}.hidden.bias"] = np.zeros(config.encoder)
-            weights[f"{part}.output"] = 0.1 * glorot(rng, config.encoder, 2 * size)
+            weights[f"{part}.hidden"] = np.hstack(
+                [glorot(rng, inputs, config.encoder) for _ in range(members)]
+            )
+            weights[f"{part}.hidden.codes"] = np.zeros((min(codes, _NAMED), units))
+            weights[f"{part}.hidden.bias"] = np.zeros(units)
+            weights[f"{part}.output"] = 0.1 * glorot(rng, units, 2 * size)
     return weights
 
 
 def encode(
     config: Config, layers: Layers, data: Tensors, x: Covariates, present: Codes
 ) -> list[Posterior]:
-    """Each of ``encoder_parts`` as a linear function of the covariates plus a perceptron."""
+    """Each of ``encoder_parts`` as a linear function of the covariates plus a perceptron.
+
+    The ``risk`` part has the latents of every member side by side.
+    """
     inputs = (features(x) - data["input_centre"]) * data["input_gain"]
     if config.encoder:
         named = _CODE_GAIN * present.indicators(layers.weights["risk.hidden.codes"].shape[0])
     parts = []
     for part, size in encoder_parts(config).items():
-        codes = _CODE_GAIN * present.sums(layers, f"{part}.codes")
+        codes = present.sums(layers, f"{part}.codes")
+        if "code_centre" in data:
+            usual = data["code_centre"][:, None] * layers.shared(f"{part}.codes")
+            codes -= tf.reduce_sum(usual, 1, keepdims=True)
         outputs = generative.affine(layers, part, inputs)
         if config.encoder:
             hidden = generative.affine(layers, f"{part}.hidden", inputs)
             hidden += layers.dense(f"{part}.hidden.codes", named)
-            outputs += layers.dense(f"{part}.output", tf.nn.relu(hidden))
+            output = layers
+            if part == "risk" and config.members > 1:  # each reads its own hidden units alone
+                own = np.kron(np.eye(config.members), np.ones((config.encoder, size)))
+                output = Layers({"risk.output": layers.weights["risk.output"] * np.tile(own, 2)})
+            outputs += output.dense(f"{part}.output", tf.nn.relu(hidden))
         mean, scale = tf.split(outputs, 2, -1)
-        mean += tf.pad(codes, [[0, 0], [0, 0], [0, size - codes.shape[-1]]])
+        mean += tf.pad(_CODE_GAIN * codes, [[0, 0], [0, 0], [0, mean.shape[-1] - codes.shape[-1]]])
         parts.append(Posterior(mean, tf.nn.softplus(scale - (2 if part == "risk" else 0)) + 1e-4))
     return parts
 

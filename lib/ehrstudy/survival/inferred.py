@@ -1,6 +1,8 @@
 """What follows from the latents that a fitted model infers from covariates alone."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,45 +11,65 @@ from scipy.special import logsumexp, ndtri, roots_sh_legendre
 from ehrstudy.backend import tf
 from ehrstudy.survival import calibration, generative
 from ehrstudy.survival.config import Config
-from ehrstudy.survival.generative import Posterior
+from ehrstudy.survival.generative import ANCHORS, Posterior
+from ehrstudy.survival.inputs import Seen
 from ehrstudy.survival.likelihoods import LEAST_TIME, Weibull, quadrature
 from ehrstudy.survival.model import Bound
 from ehrstudy.training import Layers, Weights, as_tensors
 
 _NODES, _MASSES = quadrature(11)
 _QUANTILES, _QUANTILE_MASSES = roots_sh_legendre(5)
-_ENCODER_CHUNK, _LOCAL_CHUNK = 4096, 512
+_CHUNK, _LOCAL_CHUNK = 4096, 512
 
 
 @dataclass(frozen=True, eq=False)
 class Inferred:
-    """The posterior ``q`` of some rows' lowest latents, each part of shape (rows, 1, K).
-
-    ``level``, shape (rows, 1, 2), is what recalibration adds to their log hazards.
-    """
+    """A fitted model's view of some rows, as they were ``seen``."""
 
     config: Config
     weights: Weights
-    q: Posterior
-    level: np.ndarray
+    seen: Seen
 
-    @classmethod
-    def of(cls, config: Config, weights: Weights, data: Weights) -> "Inferred":
-        """For every row of `ehrstudy.survival.inputs.arrays`. No outcome is read."""
-        count, layers = len(data["age"]), Layers(weights)
-        tensors = as_tensors(data) | layers.weights
-        model = Bound.of(config, len(weights["values.scale"]) - 1, len(weights["codes"]))
-        size = _LOCAL_CHUNK if config.encoder is None else min(count, _ENCODER_CHUNK)
-        found = np.empty((2, count, 1, config.latents), np.float32)
-        for begin in range(0, count, max(size, 1)):
-            # The last chunk is filled up, so that one compiled optimiser serves them all.
-            rows = np.minimum(np.arange(begin, begin + size, dtype=np.int32), count - 1)[:, None]
-            q = model.posterior(layers, tensors, rows)
-            found[:, begin : begin + size] = np.stack(q)[:, : count - begin, :, : found.shape[-1]]
-        level = np.zeros((count, 2))
-        if "levels" in weights:
-            level = calibration.level_at(data["elapsed"], weights["levels"])
-        return cls(config, weights, Posterior(*found), level[:, None].astype(np.float32))
+    def pieces(self) -> Iterator[tuple[Seen, list[Posterior]]]:
+        """A few rows at a time, with their posterior in the encoder's parts."""
+        count, layers = len(self.seen.age), self._layers
+        model = Bound.of(self.config, self.seen.values.shape[1], len(self.weights["codes"]))
+        for begin in range(
+            0, count, size := _LOCAL_CHUNK if self.config.encoder is None else _CHUNK
+        ):
+            seen = self.seen.at(slice(begin, begin + size))
+            # A short piece is filled up, so that one compiled optimiser serves them all.
+            rows = np.arange(size if self.config.encoder is None else len(seen.age), dtype=np.int32)
+            data = as_tensors(seen.arrays()) | layers.weights
+            parts = model.posterior(layers, data, np.minimum(rows, len(seen.age) - 1)[:, None])
+            yield seen, [Posterior(*(side[: len(seen.age)] for side in part)) for part in parts]
+
+    def lowest(self, parts: list[Posterior]) -> Posterior:
+        """The lowest layer's latents, with the members' averaged."""
+        q = Posterior.joined([parts[0].pooled(self.config.members), *parts[1:]])
+        return Posterior(*(side[..., : self.config.latents] for side in q))
+
+    def encoded(self, seen: Seen) -> tuple[np.ndarray, np.ndarray]:
+        """Of any rows, each member's log hazards (rows, members, 2) and the latents (rows, K)."""
+        scores, latents = [], []
+        for _, parts in replace(self, seen=seen).pieces():
+            scores.append(np.asarray(parts[0].stacked(self.config.members).mean) @ ANCHORS)
+            latents.append(self.lowest(parts).mean[:, 0])
+        return np.vstack(scores), np.vstack(latents)
+
+    @property
+    def cause(self) -> int:
+        """Which of the model's two hazards is the event's."""
+        return int(self.weights.get("swapped", 0))
+
+    @cached_property
+    def q(self) -> Posterior:
+        """The posterior of the lowest latents, each part of shape (rows, 1, K)."""
+        return Posterior(*np.concatenate([self.lowest(parts) for _, parts in self.pieces()], 1))
+
+    @cached_property
+    def _layers(self) -> Layers:
+        return Layers({name: it for name, it in self.weights.items() if it.dtype == np.float32})
 
     def risk(self, horizons: ArrayLike, competing: bool = True) -> np.ndarray:
         """The posterior predictive risk by each of ``horizons``, shape (rows, horizons).
@@ -61,54 +83,67 @@ class Inferred:
     def risk_interval(
         self, horizon: float, level: float = 0.9, competing: bool = True
     ) -> np.ndarray:
-        """The central interval of ``risk`` over the latents' posterior, shape (2, rows).
+        """The central interval of ``risk``, shape (2, rows).
 
-        It leaves out the uncertainty of the weights, which are point estimates.
+        It is over the posterior of the weights if the model has one, and otherwise of the latents.
         """
         nodes = ndtri([(1 - level) / 2, (1 + level) / 2]).astype(np.float32)
         return np.sort(self._risk_at(nodes, [horizon], competing)[..., 0], axis=0)
 
     def cumulative_hazards(self, years: np.ndarray) -> np.ndarray:
         """Minus the log survival to each row's ``years`` from the event and from other deaths."""
-        hazards = self._hazards(self._weibull(_NODES), years[:, None, None])
+        hazards = self._hazards(self._weibull(_NODES), self._clocked(years)[:, None, None])
         return -logsumexp(-hazards, axis=0, b=_MASSES[:, None, None])
 
     def log_likelihood(self, duration: np.ndarray, event: np.ndarray) -> np.ndarray:
         """The log of the mean over the latents of p(duration), or of survival so long.
 
-        On records ``duration`` is in years. On a table it is on the model's own clock.
+        On records ``duration`` is in years, and on a table in the table's unit.
         """
         unit = self.config.time_scale
-        time, happened = (duration / unit).astype(np.float32)[:, None, None], event[:, None, None]
-        at_nodes = self._weibull(_NODES).censored_log_prob(time, happened).numpy()[..., 0, 0]
-        return logsumexp(at_nodes, axis=0, b=_MASSES[:, None]) - event * np.log(unit)
+        time = (self._clocked(duration) / unit).astype(np.float32)[:, None, None]
+        at_nodes = self._weibull(_NODES).censored_log_prob(time, event[:, None, None]).numpy()
+        found = logsumexp(at_nodes[..., 0, self.cause], axis=0, b=_MASSES[:, None])
+        return found + event * np.log(self._pace(duration) / unit)
 
     def values(self) -> np.ndarray:
         """The expected scaled value of every variable, measured or not, shape (rows, variables)."""
-        layers = Layers(self.weights)
-        values = generative.affine(layers, "values", tf.constant(self.q.mean)).numpy()[:, 0, 1:-1]
+        values = generative.affine(self._layers, "values", tf.constant(self.q.mean)).numpy()
         centre, spread = self.weights.get("scale", (0, 1))
-        return centre + spread * values
+        return centre + spread * values[:, 0, 1:-1]
 
     def _weibull(self, nodes: np.ndarray) -> Weibull:
-        layers = Layers(self.weights)
-        return generative.failure_time(self.config, layers, self.q, nodes, self.level)
+        level = None
+        if "levels" in self.weights:
+            level = calibration.level_at(self.seen.elapsed, self.weights["levels"])[:, None]
+        return generative.failure_time(self.config, self._layers, self.q, nodes, level)
 
     def _hazards(self, weibull: Weibull, years: np.ndarray) -> np.ndarray:
         """Cumulative hazards, shape (nodes, rows, 2)."""
         time = np.asarray(years / self.config.time_scale, np.float32)
         return -weibull.log_survival_function(time).numpy()[:, :, 0].astype(np.float64)
 
-    def _risk_at(self, nodes: np.ndarray, horizons: ArrayLike, competing: bool) -> np.ndarray:
-        """Shape (nodes, rows, horizons). The two hazards rise and fall together over the nodes."""
+    def _clocked(self, times: np.ndarray) -> np.ndarray:
+        clocked = np.interp(times, *self.weights["clock"]) if "clock" in self.weights else times
+        return np.maximum(clocked, LEAST_TIME)
+
+    def _pace(self, times: np.ndarray) -> np.ndarray:
+        """How fast the clock runs at some times."""
+        knots, clocked = self.weights.get("clock", np.array([[0, 1], [0, 1]]))
+        pace = np.diff(clocked) / np.diff(knots)
+        return pace[(knots.searchsorted(times) - 1).clip(0, len(pace) - 1)]
+
+    def _horizons(self, horizons: ArrayLike) -> np.ndarray:
         horizons = np.atleast_1d(np.asarray(horizons, float))
         if not (horizons > 0).all():
             raise ValueError("Horizons must be positive numbers.")
-        if "clock" in self.weights:
-            horizons = np.maximum(np.interp(horizons, *self.weights["clock"]), LEAST_TIME)
+        return self._clocked(horizons)
+
+    def _risk_at(self, nodes: np.ndarray, horizons: ArrayLike, competing: bool) -> np.ndarray:
+        """Shape (nodes, rows, horizons). The two hazards rise and fall together over the nodes."""
         weibull, risks = self._weibull(nodes), []
         shapes = np.broadcast_to(np.ravel(weibull.concentration), 2)
-        for horizon in horizons:
+        for horizon in self._horizons(horizons):
             event, death = np.moveaxis(self._hazards(weibull, horizon) + 1e-30, -1, 0)
             risk = -np.expm1(-event)
             if competing and self.config.death_weight > 0:

@@ -1,0 +1,24 @@
+"""Our survival models, called as a user calls them."""
+
+import numpy as np
+import pandas as pd
+
+from ehrstudy import DeepSurvival
+from ehrstudy.survival.config import DEFAULT
+
+MODELS = {
+    "one Weibull": DeepSurvival(DEFAULT.but(clock=False, members=1, evidence=False)),
+    "learned clock": DeepSurvival(DEFAULT.but(members=1, evidence=False)),
+    "four members": DeepSurvival(DEFAULT.but(evidence=False)),
+    "dsa": DeepSurvival(),
+    "dsa_private": DeepSurvival(epsilon=3),
+}
+
+
+def held_out(model: str, train: dict, tests: list[dict], horizons: list[float]) -> list[np.ndarray]:
+    """Fit to a table, and give the risks of each of several others."""
+    table, main_first = pd.DataFrame(train), [horizons[1], horizons[0], *horizons[2:]]
+    asked = {"outcome": 1, "competing": 2} if (table.event == 2).any() else {}
+    fitted = MODELS[model].fit(table, time="time", event="event", horizons=main_first, **asked)
+    found = [fitted.predict_risk(pd.DataFrame(test), main_first).to_numpy() for test in tests]
+    return [each[:, np.argsort(main_first)] for each in found]

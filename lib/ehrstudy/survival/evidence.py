@@ -1,0 +1,128 @@
+"""A linear model of the hazard, solved by Newton's method, with penalties that the data choose.
+
+Time is cut into intervals of the cohort's clock c. In interval k, a row's log hazard is
+``base[k] + level + tilt * log c``: a Weibull on that clock, whose scale and shape are linear in the
+row's features, times a free factor for each interval.
+
+The weights of one group share a normal prior. Its variance maximises the marginal likelihood, by
+MacKay's (1992) updates, and is drawn toward that of the group's family.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+_ROUNDS = 5
+_FAMILY, _GUESS = 8.0, 2.0  # how many well-determined weights a family, or a first guess, is worth
+
+
+@dataclass(frozen=True, eq=False)
+class FollowUp:
+    """Each row's weighted ``exposure`` and ``events`` in each interval, both (rows, intervals)."""
+
+    exposure: np.ndarray
+    events: np.ndarray
+    log_clock: np.ndarray  # (intervals,) standardised over the events
+
+
+class Prior(NamedTuple):
+    """Each weight's ``group``, and each group's ``family`` and first ``guess`` at its deviation."""
+
+    group: np.ndarray
+    family: np.ndarray
+    guess: np.ndarray
+
+
+class Solution(NamedTuple):
+    """The mode of the posterior, and what its normal (Laplace) approximation needs."""
+
+    weights: np.ndarray  # for the level, and then for the tilt
+    base: np.ndarray  # (intervals,) hazards
+    variances: np.ndarray  # (groups,) of the prior
+    covariance: np.ndarray
+    means: np.ndarray  # (weights, intervals) of the features among those at risk
+    events: np.ndarray  # (intervals,)
+
+    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Antithetic departures from the weights and the log base, shape (count, both)."""
+        weights = rng.standard_normal((count // 2, len(self.weights)))
+        weights = weights @ np.linalg.cholesky(self.covariance).T
+        base = rng.standard_normal((count // 2, len(self.base))) / np.sqrt(self.events + 0.5)
+        half = np.hstack([weights, base - weights @ self.means])
+        return np.vstack([half, -half])
+
+
+def solve(
+    level: np.ndarray,
+    tilt: np.ndarray,
+    follow: FollowUp,
+    prior: Prior,
+    start: Solution | None = None,
+) -> Solution:
+    """Fit to the features of the ``level`` and of the ``tilt``, each (rows, features).
+
+    ``start`` is a solution for the first of the features and groups.
+    """
+    width, clock, events = level.shape[1], follow.log_clock, follow.events.sum(axis=0, dtype=float)
+    observed = np.r_[follow.events.sum(axis=1) @ level, follow.events @ clock @ tilt]
+    weights, variances = np.zeros(len(observed)), prior.guess**2.0
+    if start:
+        weights[: len(start.weights)] = start.weights
+        variances[: len(start.variances)] = start.variances
+
+    def expected(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """Expected events by row and interval, the base that they imply, and the log likelihood."""
+        first, second = np.split(weights.astype(level.dtype), [width])
+        logs = (level @ first)[:, None] + (tilt @ second)[:, None] * clock
+        counts = follow.exposure * np.exp(logs.clip(-30, 30))
+        totals = counts.sum(axis=0, dtype=float) + 1e-30
+        counts *= (events / totals).astype(counts.dtype)
+        return counts, events / totals, observed @ weights - events @ np.log(totals)
+
+    counts, base, fit = expected(weights)
+    for turn in range(_ROUNDS):
+        sums = np.vstack([level.T @ counts, tilt.T @ counts * clock]).astype(float)
+        means = sums / np.maximum(events, 1e-9)
+        information = _products(level, tilt, counts, clock) - means @ sums.T
+        target = information @ weights + observed - sums.sum(axis=1)
+        # The first round has no fit yet to learn from, and the last settles the weights.
+        for update in [True, True] * (turn + bool(start) > 0 and turn < _ROUNDS - 1) + [False]:
+            penalty = 1 / variances[prior.group]
+            covariance = linalg.inv(information + np.diag(penalty), assume_a="pos")
+            found = covariance @ target
+            if update:
+                variances = _variances(found, 1 - penalty * covariance.diagonal(), variances, prior)
+        floor = fit - penalty @ weights**2 / 2 - 1e-6 * abs(fit)
+        for step in 0.5 ** np.arange(12):
+            moved = weights + step * (found - weights)
+            counts, base, fit = expected(moved)
+            if fit - penalty @ moved**2 / 2 >= floor:
+                break
+        weights = moved
+    return Solution(weights, base, variances, covariance, means, events)
+
+
+def _products(
+    level: np.ndarray, tilt: np.ndarray, counts: np.ndarray, clock: np.ndarray
+) -> np.ndarray:
+    """The sum over rows and intervals of the expected events times the features' outer product."""
+    total = counts.sum(axis=1, keepdims=True) + 1e-30
+    mean = counts @ clock[:, None] / total
+    spread = np.maximum(counts @ clock[:, None] ** 2 - total * mean**2, 0)
+    both, rest = np.hstack([level, mean * tilt]), np.sqrt(spread) * tilt
+    both *= np.sqrt(total)
+    products = (both.T @ both).astype(float)
+    products[level.shape[1] :, level.shape[1] :] += rest.T @ rest
+    return products
+
+
+def _variances(
+    weights: np.ndarray, determined: np.ndarray, variances: np.ndarray, prior: Prior
+) -> np.ndarray:
+    """Each group's sum of squares over the number of its weights that the data determine."""
+    squares, counts = (np.bincount(prior.group, each) for each in (weights**2, determined.clip(0)))
+    total, number = (np.bincount(prior.family, each)[prior.family] for each in (squares, counts))
+    usual = (total + _GUESS * prior.guess**2) / (number + _GUESS)
+    return (squares + _FAMILY * usual) / (counts + _FAMILY)
