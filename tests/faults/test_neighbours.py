@@ -22,7 +22,7 @@ from ehrprep.sources.options import Options
 from ehrstudy import Classifier, Cohort, DeepSurvival, saved, training
 from ehrstudy.classifiers import default_recipe, fitting
 from ehrstudy.privacy import Ledger, tables
-from ehrstudy.survival import deep
+from ehrstudy.survival import fitting as deep
 
 OPTIONS = Options(variables=("systolic_bp", "hdl", "heart_rate", "lactate"))
 ADULT = {"birth_date": "1950-01-01", "sex": "F", "last_contact": "2012-01-01"}

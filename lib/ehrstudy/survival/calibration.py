@@ -26,7 +26,7 @@ def levels(
 
     Each of the ``patients`` gives their first row from each knot until the next. Its expected
     numbers are ``hazards(rows, years)``: cumulative, until the horizon or the end of follow-up.
-    A private fit has set its first rows already, and spends nothing on them here.
+    A private fit to monthly rows has set its first rows already, and spends nothing on them here.
     """
     knot = np.searchsorted(_KNOTS, months.elapsed, "right") - 1
     opens = (np.diff(knot, prepend=-1) != 0) | (np.diff(months.patient, prepend=-1) != 0)
@@ -36,13 +36,14 @@ def levels(
     counts = np.zeros((len(months.patients), len(_KNOTS), 4), np.float32)
     each = [months.event[rows] & ended, months.died[rows] & ended, hazards(rows, followed)]
     np.add.at(counts, (months.patient[rows], knot[rows]), np.column_stack(each))
-    counts[:, 0] *= survey.ledger is None
+    settled = survey.ledger is not None and not months.alone
+    counts[:, 0] *= not settled
     records = counts[patients].reshape(-1, 4 * len(_KNOTS))
     totals, noise = survey.total(
         "recalibration at later visits", records, _CLIP * months.question.repeats, SHARE
     )
     first, *later = np.maximum(totals, 0).reshape(-1, 2, 2)
-    ratios = [np.ones(2) if survey.ledger else np.divide(*(first + _PRIOR_EVENTS))]
+    ratios = [np.ones(2) if settled else np.divide(*(first + max(_PRIOR_EVENTS, 3 * noise)))]
     for observed, expected in later:
         ratios.append(ratios[-1] * shrunk_ratio(observed, expected * ratios[-1], noise, _DRIFT))
     return np.log(ratios, dtype=np.float32)

@@ -114,7 +114,8 @@ class Fit:
         rule = private_rule(survey.size, events[0], events.sum(), usual, survey.noise())
         self.config = config = self.config.but(**rule)
 
-        rate, later = min(1.0, config.batch / survey.size), not months.alone
+        rate, repeats = min(1.0, config.batch / survey.size), months.question.repeats
+        later = months.question.time is None and (repeats > 1 or not months.alone)
         kept = [private.SHARE, *[calibration.SHARE] * later] * recalibrate
         assert survey.ledger is not None
         noise = survey.ledger.noise_for_training(
@@ -126,7 +127,7 @@ class Fit:
             Poisson(starts, rate, survey.size),
             (survey.size, survey.size),
             events,
-            mechanism=Mechanism(clip or usual, noise),
+            mechanism=Mechanism(clip or usual * math.sqrt(repeats), noise),
             ledger=survey.ledger,
         )
         base = np.where(events > 0, self.weights["weibull.bias"] - np.log(self._unit), _NEVER)
