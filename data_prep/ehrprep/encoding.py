@@ -210,13 +210,16 @@ def as_windows(table: Table, columns: Sequence[Predictor], horizon: float | None
         # After a competing event it is known that the event never comes.
         followed = Followed(np.where(competing, np.inf, duration / horizon), label == 1, label < 0)
         label = label * (duration <= horizon)
+    hours, given = np.zeros((len(values), 3, len(variables)), np.float32), np.isfinite(values)
+    np.copyto(hours[:, 0], values, where=given)
+    hours[:, 1] = given
     return Windows(
         **shared,
         variables=tuple(variables),
         label=label,
         first=np.arange(len(values), dtype=np.int32),
         length=1,
-        hours=np.hstack([np.nan_to_num(values), np.isfinite(values), np.zeros_like(values)]),
+        hours=hours.reshape(len(values), 3 * len(variables)),
         static=flags.toarray(),
         static_names=tuple(codes),
         codes=len(codes),

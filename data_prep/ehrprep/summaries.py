@@ -8,7 +8,7 @@ import numpy as np
 
 from ehrprep.hours import Windows
 
-_PIECE = 2_000_000  # numbers summarised at a time
+_PIECE = 100_000  # numbers summarised at a time
 _LIMIT = 2.5  # in catalogue spreads
 
 
@@ -21,11 +21,15 @@ def summarise(windows: Windows) -> np.ndarray:
     """
     length, variables = windows.length, len(windows.variables)
     pieces = -(-len(windows.first) * length * variables // _PIECE)
-    parts = []
-    for first in np.array_split(windows.first, max(pieces, 1)):
-        hours = np.nan_to_num(windows.hours[first[:, None] + np.arange(length), : 2 * variables])
-        parts.append(_summary(hours[..., :variables], hours[..., variables:]))
-    return np.concatenate(parts, dtype=np.float32)
+    found = np.empty((len(windows.first), (5 if length > 1 else 3) * variables), np.float32)
+    pieces = max(pieces, 1)
+    for first, part in zip(
+        *(np.array_split(it, pieces) for it in (windows.first, found)), strict=True
+    ):
+        hours = windows.hours[first[:, None] + np.arange(length)]
+        values = np.where(np.isnan(hours[..., :variables]), 0, hours[..., :variables])
+        part[:] = _summary(values, hours[..., variables : 2 * variables])
+    return found
 
 
 def _summary(value: np.ndarray, measured: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Correct the level and slope of predicted risk from one sum over the patients."""
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
 from ehrprep.hours import Windows
 from ehrstudy.privacy.survey import Survey
@@ -45,11 +45,16 @@ def recalibrated(
     groups = 1 + ("years_at_risk" in windows.static_names)
     residuals = (windows.label - special.expit(logit))[:, None] * moments(logit)
     each = loss_weights[:, None] * np.hstack([_UNITS * np.maximum(0, 1 - distance), residuals])
-    records = np.zeros((len(windows.patients), groups, each.shape[1]))
     later = (groups - 1) * (np.diff(windows.patient, prepend=-1) == 0)
-    np.add.at(records, (windows.patient, later), each)
+    place = groups * windows.patient + later, np.arange(len(each))
+    records = (
+        sparse.csc_matrix((np.ones(len(each)), place), (groups * len(windows.patients), len(each)))
+        @ each
+    )
     clip = _CLIP * windows.question.repeats
-    released, noise = survey.total("recalibration", records.reshape(len(records), -1), clip, share)
+    released, noise = survey.total(
+        "recalibration", records.reshape(len(windows.patients), -1), clip, share
+    )
     histograms, sums = np.split(released.reshape(groups, -1), [-2], axis=1)
     free = np.array([1, noise > 0, 1])
 
