@@ -54,7 +54,7 @@ import pandas as pd
 import seaborn as sns
 
 from ehrprep.errors import DataError, Unsupported
-from ehrprep.tasks import scorable_splits, windows
+from ehrprep.tasks import windows
 from ehrstudy import Classifier, plots, tables
 from ehrstudy.classifiers import paper_level
 from ehrstudy.classifiers.censoring import loss_weights
@@ -63,6 +63,7 @@ from ehrstudy.metrics import MIN_EVENTS, Binary, Bootstrap, Estimate, average, v
 from ehrstudy.privacy import Ledger
 from ehrstudy.privacy.survey import Survey
 from ehrstudy.study import disclosure, display
+from ehrstudy.study.cohorts import labelled, labels_of, scorable_splits, sources
 
 # %% [markdown]
 # ## Helpfulness
@@ -108,7 +109,7 @@ def grouped(cohort, column, wanted):
     """A row a patient: her group, whether she died, and whether she is a test patient."""
     if column not in (columns := cohort.patients.columns.drop("patient_id")):
         raise DataError(f"influence_group must be a column of the patients: {', '.join(columns)}.")
-    test, died = scorable_splits(cohort, 0)["all"].test, cohort.label == 1
+    test, died = scorable_splits(cohort, 0)["all"].test, labels_of(cohort).label == 1
     if not (enough(died[~test]) and enough(died[test])):
         raise Unsupported(
             f"Influence needs at least {MIN_EVENTS} deaths and as many survivors, among both the "
@@ -122,7 +123,7 @@ def grouped(cohort, column, wanted):
 
 
 # %% tags=["nbval-check-output"]
-cohorts = [windows(each, "mortality").firsts() for each in study.datasets(p.influence_datasets)]
+cohorts = [labelled(study, each).firsts() for each in sources(study, p.influence_datasets)]
 people = {c: grouped(c, p.influence_group, p.influence_pair) for c in cohorts}
 everyone = pd.concat([people[c].assign(dataset=c.name) for c in cohorts])
 everyone["part"] = np.where(everyone.test, "test", "training")
@@ -167,10 +168,13 @@ for c in cohorts:
     contrasts[c], obstacle[c] = contrasts_of(people[c], p.influence_group, p.influence_pair)
 
 # %% [markdown]
-# Each model is a logistic regression on summary features, at one of the paper's levels: None, Low
-# (clip norm 5, noise multiplier 0.1) or High (1 and 1). Newton's method takes None to its exact
-# minimiser, so it needs only one seed. The controls below retrain without some patients. A copy of
-# the same ledger gives a private model the same batches and the same noise again.
+# Each model is a logistic regression on summary features, at one of [the paper's levels of
+# privacy](privacy.ipynb): None, Low (clip norm 5, noise multiplier 0.1) or High (1 and 1). The more
+# noise, the smaller is epsilon (ε), the bound on what a model tells about one patient.
+#
+# Newton's method takes None to its exact minimiser, so it needs only one seed. The controls below
+# retrain without some patients. A copy of the same ledger gives a private model the same batches
+# and the same noise again.
 
 
 # %%
@@ -182,9 +186,9 @@ def influence_of(cohort, test, level, seed):
         model = Classifier(recipe=recipe, seed=seed)
         return model.fit(cohort.subset(~test), without=without, ledger=deepcopy(ledger))
 
-    model = fit()
-    design, weight = model.design(cohort).astype(float), loss_weights(cohort, Survey(len(test)))
-    train, held_out = (Patients(design[s], cohort.label[s], weight[s]) for s in (~test, test))
+    model, known = fit(), labels_of(cohort)
+    design, weight = model.design(cohort).astype(float), loss_weights(known, Survey(len(test)))
+    train, held_out = (Patients(design[s], known.label[s], weight[s]) for s in (~test, test))
     objective = Objective(train, model.ridge)
     theta = model.coefficients if recipe.private else objective.minimise(model.coefficients)
 
@@ -279,15 +283,15 @@ models = measured(cohorts, {"none": 1, "low": min(p.seeds, 2), "high": p.seeds})
 
 # %%
 def tested(c):
-    test = people[c].test.to_numpy()
-    followed = c.followed and c.followed.duration[test]
-    return Binary(c.label[test], Bootstrap(test.sum(), p.resamples, p.seed), followed)
+    test, known = people[c].test.to_numpy(), labels_of(c)
+    followed = known.followed and known.followed.duration[test]
+    return Binary(known.label[test], Bootstrap(test.sum(), p.resamples, p.seed), followed)
 
 
 def scored(c, level, group, scores, among=None, **columns):
     """Estimates by metric as rows of results.csv, which count the test patients `among` a mask."""
     statement = models[c, level][0].statement
-    columns |= {"dataset": c.name, "task": "mortality", "model": "lr", "setting": level}
+    columns |= {"dataset": c.name, "task": c.task, "model": "lr", "setting": level}
     columns |= {"group": group, "epsilon": statement and statement.epsilon}
     part = outcomes[c] if among is None else outcomes[c].where(among)
     return [part.row(*each, **columns) for each in scores.items()]
@@ -438,7 +442,7 @@ def by_test_patient(pairs):
         style = {"palette": [plots.BLUE, plots.PURPLE], "markers": ["o", "^"], "linewidth": 0}
         sns.scatterplot(sums, s=12, legend=level == "high", ax=axes, **style)
         axes.axhline(0, color=plots.GREY, linewidth=0.8)
-        axes.set_title(level.title())
+        axes.set_title(plots.SETTINGS[level])
     for (axes, *_, last), (c, k) in zip(panels, pairs, strict=True):
         sns.move_legend(last, "center left", bbox_to_anchor=(1, 0.5), title="Training\npatients")
         among = f"{plots.DATASETS[c.name]}, {plain(k.on)} test patients"
@@ -764,7 +768,7 @@ for c, level in product(cohorts, ("low", "high")):
         bounds[c.name, level, name] = size, *bound, largest
 index = pd.MultiIndex.from_tuples(bounds, names=["dataset", "setting", "group"])
 bounds = pd.DataFrame(bounds.values(), index, ["Size", "ε", "δ", "Largest group with δ < 1"])
-formats = {"Size": ",.0f", "ε": ",.1f", "δ": ".2g"}
+formats = {"Size": ",.0f", "ε": ",.1f", "δ": ".6f"}
 caption = "The group-privacy bound at the size of each compared group."
 study.table(tables.named(bounds), caption, data=cohorts, counts=[], formats=formats)
 

@@ -13,8 +13,9 @@
 #
 # {cite:t}`suriyakumar2020` trained three kinds of model on intensive-care records with
 # differentially private stochastic gradient descent (DP-SGD). At their strongest level of privacy,
-# the prediction of death fell to little better than chance. This chapter repeats their experiment
-# on open data. It adds calibration, which they did not measure and which turns out to matter.
+# which they call High, the prediction of death fell to little better than chance. This chapter
+# repeats their experiment on open data. It adds calibration, which they did not measure and which
+# turns out to matter.
 
 # %% tags=["parameters"]
 data = None
@@ -45,7 +46,8 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from ehrprep.errors import Unsupported
-from ehrprep.tasks import scorable_splits, windows
+from ehrprep.table import Table
+from ehrprep.tasks import windows
 from ehrstudy import Classifier, plots, tables
 from ehrstudy.backend import tf
 from ehrstudy.classifiers import LEVELS, default_recipe, paper_level
@@ -53,6 +55,7 @@ from ehrstudy.classifiers.inputs import Inputs
 from ehrstudy.evaluation import compare
 from ehrstudy.metrics import Estimate
 from ehrstudy.privacy import Charge, Ledger, Mechanism, accounting, queries
+from ehrstudy.study.cohorts import labelled, labels_of, scorable_splits, sources
 from ehrstudy.training import Layers, Poisson, Schedule, as_tensors, train
 
 # %% [markdown]
@@ -64,6 +67,10 @@ from ehrstudy.training import Layers, Poisson, Schedule, as_tensors, train
 # $$
 # \Pr[\text{train}(D) \in S] \le e^{\varepsilon} \Pr[\text{train}(D') \in S] + \delta .
 # $$
+#
+# So **epsilon** (ε) limits what a model can tell about any one patient, and smaller is more
+# private. At ε = 1 no conclusion becomes over 2.7 times as likely because she is in the cohort, but
+# for a chance δ. At ε = 10 that factor is 22,000.
 #
 # DP-SGD {cite:p}`abadi2016` takes each patient into a step's batch $B$ with probability $q$. It
 # shrinks the patient's gradient $g_i$ to length at most $C$, and adds Gaussian noise to the sum:
@@ -83,18 +90,21 @@ clipped = Ledger(public=True, seed=0).release("example", gradients, clip=1.0, no
 study.say(f"Gradients (3, 4) and (0, 0.5), clipped to 1, sum to {tuple(clipped.round(2))}.")
 
 # %% [markdown]
-# The paper names three levels of $(C, \sigma)$. What they are worth depends on $q$ and on the
-# number of steps, which it does not give, so the last columns are for one example. The parameters
-# `clip` and `noise` set High, and their defaults are the paper's.
+# The paper names three levels of $(C, \sigma)$: no privacy, **Low** and **High**. They are settings
+# and not guarantees. Their ε depends on $q$ and on the number of steps, which the paper does not
+# give, so the last columns are for one example. The parameters `clip` and `noise` set High, and
+# their defaults are the paper's.
 
 # %% tags=["nbval-check-output"]
 levels = pd.DataFrame(
     LEVELS | {"high": (p.clip, p.noise)}, ["Clip norm", "Noise multiplier"], dtype=float
-).T.rename_axis("Level")
+).T.rename_axis("setting")
 example = [Charge("", each, 0.01, 2000) for each in levels["Noise multiplier"].fillna(0)]
 levels[["ε", "Accountant"]] = [accounting.epsilon([charge], 1e-5) for charge in example]
 caption = "The paper's Table 1, with ε at δ = 0.00001 for 2,000 steps that each sample 1%."
-study.table(levels.astype({"ε": float}), caption, data=None, digits=1)
+ways = {"PLD": "privacy-loss distributions", "RDP": "Rényi", "none": "none"}
+levels = levels.assign(ε=levels["ε"].map(tables.epsilon), Accountant=levels.Accountant.map(ways))
+study.table(tables.named(levels), caption, data=None, digits=1)
 
 # %% [markdown]
 # Low's ε, a Rényi bound {cite:p}`mironov2017`, is so large that it promises nothing. Of the paper's
@@ -106,15 +116,16 @@ study.table(levels.astype({"ε": float}), caption, data=None, digits=1)
 # six hours from now. [The first chapter](preprocessing.ipynb) defines them for each source. On
 # PhysioNet 2012, ventilation stands in for the paper's vasopressors. Where the records have true
 # years, each year is predicted by a model of the years before it, as in the paper and in
-# {cite:t}`nestor2019`.
+# {cite:t}`nestor2019`. A table of your own has one task, its question, which is set beside the
+# paper's results for death.
 
 # %% tags=["nbval-check-output"]
 cohorts, splits, left_out, whole_stays = {}, {}, [], {}
-for records in study.datasets(p.privacy_datasets):
-    whole_stays[records.name] = not records.protocol.recorded_hours
-    for task in p.tasks:
+for records in sources(study, p.privacy_datasets):
+    whole_stays[records.name] = records.protocol and not records.protocol.recorded_hours
+    for task in [records.task] if isinstance(records, Table) else p.tasks:
         try:
-            cohort = windows(records, task)
+            cohort = labelled(study, records, task)
             splits[records.name, task] = scorable_splits(cohort, p.periods)
             cohorts[records.name, task] = cohort
         except Unsupported as reason:
@@ -126,11 +137,11 @@ study.say("\n".join(left_out) or "Every task can be run on these records.")
 # %% tags=["nbval-check-output"]
 names, sizes = list(dict.fromkeys(name for name, _ in cohorts)), {}
 for key, cohort in cohorts.items():
-    test = cohort.subset(np.any([split.test for split in splits[key].values()], axis=0))
+    test = labels_of(cohort).subset(np.any([each.test for each in splits[key].values()], axis=0))
     sizes[key] = {
         "patients": len(test.patients),
         "events": test.label[test.scored].sum() if len(test.classes) == 2 else None,
-        "variables": str(len(cohort.variables)),
+        "variables": str(len(cohort.predictors if isinstance(cohort, Table) else cohort.variables)),
         "test sets": str(len(splits[key])),
     }
 sizes = pd.DataFrame(sizes.values(), pd.MultiIndex.from_tuples(sizes, names=["dataset", "task"]))
@@ -186,17 +197,26 @@ overall = scores[scores.group == "all"]
 
 # %%
 paper = pd.read_csv(files("ehrstudy.study") / "papers" / "privacy.csv")
+paper = pd.concat([paper, paper.query("task == 'mortality'").assign(task="outcome")])
 both = overall[overall.metric == "auroc"].merge(
     paper, on=["task", "model", "setting"], suffixes=("", "_paper")
 )
-both["ours"] = [f"{row.value:.3f} ({row.epsilon:,.3g})" for row in both.itertuples()]
-both.loc[both.value.isna(), "ours"] = "not estimable"
-both["paper"] = [f"{row.auroc:.2f} ({row.epsilon_paper:,.3g})" for row in both.itertuples()]
+spent = both[["epsilon", "epsilon_paper"]].map(
+    lambda e: f" (ε = {tables.epsilon(e)})" * (e < np.inf)
+)
+both["ours"] = (both.value.map("{:.3f}".format) + spent.epsilon).mask(
+    both.value.isna(), "not estimable"
+)
+both["paper"] = both.auroc.map("{:.2f}".format) + spent.epsilon_paper
 table = both.pivot_table(["ours", "paper"], CELL, "setting", "first", sort=False)
 table = pd.DataFrame(
-    {f"{level}: {who}": table[who, level] for level in LEVELS for who in ("ours", "paper")}
+    {
+        f"{plots.SETTINGS[level]}: {who}": table[who, level]
+        for level in LEVELS
+        for who in ("ours", "paper")
+    }
 )
-study.table(tables.named(table), "The paper's Table 2: AUROC, with ε in brackets.", data=names)
+study.table(tables.named(table), "The paper's Table 2: AUROC at each level.", data=names)
 
 # %% [markdown]
 # ## What AUROC does not show
@@ -217,7 +237,9 @@ shown = shown.assign(
 )
 figure, panels = plots.intervals(shown, "fit", hue="setting", height=3.2)
 panels[0, 1].axvline(1, color=plots.GREY, linewidth=1)
-caption = f"Ranking (left) and level of risk (right) at each privacy level, for {task}."
+caption = (
+    f"Ranking (left) and level of risk (right) at each level, for {plots.spelled('task', task)}."
+)
 alt = "Dots with intervals for each model and privacy level."
 study.figure(figure, caption, alt=alt, data=names)
 
@@ -232,6 +254,7 @@ if by_class.empty:
 else:
     table = tables.pivot(by_class, ["dataset", "model", "group", "setting"])
     table = table.sort_index(level=[0, 1, 2], sort_remaining=False)
+    table = table.rename(index=lambda name: name.replace("_", " "), level="Group")
     study.table(table, "Each intervention class against the rest.", data=by_class.dataset.unique())
 
 # %% [markdown]
@@ -259,7 +282,7 @@ apart = study.report(rows)
 # %%
 spreads = pd.DataFrame(spreads).T.rename_axis([*CELL, "setting"])
 spreads = spreads.unstack(sort=False)
-spreads.columns = [f"{level}: {over}" for over, level in spreads.columns]
+spreads.columns = [f"{plots.SETTINGS[level]}: {over}" for over, level in spreads.columns]
 study.table(tables.named(spreads), "Standard deviation of AUROC.", data=names, counts=[])
 
 # %%
@@ -271,7 +294,7 @@ else:
     figure, panels = plots.intervals(yearly, "test_year", hue="setting", row="dataset", height=2.6)
     for axes in panels.flat:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    caption = f"Logistic regression for {task}, trained on the years before."
+    caption = f"Logistic regression for {plots.spelled('task', task)}, trained on the years before."
     alt = "One line over the years for each level."
     study.figure(figure, caption, alt=alt, data=yearly.dataset.unique())
 
@@ -284,7 +307,7 @@ else:
 # %%
 plan = {}
 for (name, task), cohort in cohorts.items():
-    if task == "mortality":
+    if task in ("mortality", "outcome"):
         tests, few = (cohort, splits[name, task]), seeds_for("boosting", cohort)
         plan[name, "lr"] = Classifier("lr"), *tests, [p.seed]  # it has one optimum
         plan[name, "boosting"] = Classifier("boosting"), *tests, few
@@ -297,11 +320,11 @@ best = compare(plan, p.resamples, grid=study.grid)
 rows = [row for arm in best.values() for row in arm.rows(METRICS, setting="default")]
 if rows:
     table = tables.pivot(study.report(rows), ["dataset", "model"])
-    study.table(table, "Mortality without privacy.", data=names)
+    study.table(table, "Our best models without privacy.", data=names)
 
 # %% [markdown]
 # On PhysioNet's set C we hold them to an AUROC of 0.86 for logistic regression and GRU-D, and of
-# 0.87 for the best of the three. A target is met only if its whole interval clears it.
+# 0.87 for the best of the three.
 
 # %%
 held = {model: arm for (name, model), arm in best.items() if name == "physionet2012"}
@@ -316,12 +339,13 @@ if held:
 # %% [markdown]
 # ## Is this the DP-SGD of TensorFlow Privacy?
 #
-# Our step takes its noise from a TensorFlow Privacy query, but finds each patient's gradient norm
-# without forming the gradient. For a layer with inputs $A$ and output gradients $G$, one row for
-# each of the patient's hours, $\lVert A^\top G \rVert^2 = \sum (A A^\top) \odot (G G^\top)$. The
-# stock optimiser forms every gradient; the shortcut extends {cite:t}`goodfellow2015`. It also
-# shuffles where the accountant assumes sampling, so the two are compared on whole batches of
-# simulated patients. Both functions take ten steps of plain SGD from the same weights.
+# Our step adds its noise through a TensorFlow Privacy query, to which it hands its own random
+# draws. It finds each patient's gradient norm without forming the gradient. For a layer with inputs
+# $A$ and output gradients $G$, one row for each of the patient's hours, $\lVert A^\top G \rVert^2 =
+# \sum (A A^\top) \odot (G G^\top)$. The stock optimiser forms every gradient; the shortcut extends
+# {cite:t}`goodfellow2015`. It also shuffles where the accountant assumes sampling, so the two are
+# compared on whole batches of simulated patients. Both functions take ten steps of plain SGD from
+# the same weights.
 
 
 # %%
@@ -375,7 +399,7 @@ rows = [{"group": way, "metric": "noise_over_accounted", "value": v} for way, v 
 rows.append({"metric": "gap_to_stock_optimiser", "value": gap})
 study.report(rows, dataset="simulated", task="mortality", model="lr", setting="high")
 study.say(
-    f"Without noise, the two sets of weights differ by {gap:.0e} of their length after ten steps. "
+    f"Without noise, the two sets of weights differ by {1e6 * gap:.2f} millionths after ten steps. "
     f"With it, they scatter by {measured['ours']:.2f} (ours) and {measured['stock']:.2f} (stock) "
     "times the standard deviation that the accountant assumes."
 )
@@ -400,13 +424,15 @@ losses = study.report(rows)
 # %%
 level = overall[overall.metric == "expected_over_observed"].set_index([*CELL, "setting"]).value
 for row in losses[losses.task == losses.task.iloc[0]].itertuples():
+    cell = row.dataset, row.task, row.model
     theirs = printed[row.task, row.model, "none"] - printed[row.task, row.model, "high"]
     answer = (
         f"High (ε = {row.epsilon:.1f}) loses {tables.interval(row)} of AUROC, against the paper's "
         f"{theirs:.2f}, so the claim is **{row.verdict}**. The model expects "
-        f"{level[row.dataset, row.task, row.model, 'high']:.2f} times the events that occur."
+        f"{level[*cell, 'high']:.2f} times the events that occur, and without privacy "
+        f"{level[*cell, 'none']:.2f}."
     )
-    subject = f"{plots.MODEL_NAMES[row.model]} for {row.task} on {plots.DATASETS[row.dataset]}"
+    subject = "{} for {} on {}".format(*map(plots.spelled, CELL[::-1], cell[::-1]))
     study.say(f"{subject}: {answer if pd.notna(row.value) else 'too few events to say.'}")
 
 # %% [markdown]

@@ -15,7 +15,9 @@
 # distribution, and the patients who die are not in it. DP-SGD does two things to a gradient,
 # clipping and noise, and they need not do the same harm. This chapter separates them, tests the
 # long-tail explanation, and then attacks our own mechanism to see whether it leaks more than it
-# claims.
+# claims. High is the paper's strongest setting, a clip norm and a noise multiplier of 1, and None
+# has no privacy. Epsilon (ε) [bounds what a model tells about one patient](privacy.ipynb), and
+# smaller is more private.
 
 # %% tags=["parameters"]
 data = None
@@ -36,17 +38,22 @@ study = Study.open("privacy_causes", globals())
 p = study.params
 
 # %%
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import seaborn as sns
 
-from ehrprep.tasks import scorable_splits, windows
-from ehrstudy import Classifier, plots, tables
+from ehrprep import encoding
+from ehrprep.sources import breast
+from ehrprep.tasks import windows
+from ehrstudy import Classifier, Cohort, plots, tables
 from ehrstudy.classifiers import paper_level
-from ehrstudy.classifiers.audit import audit
+from ehrstudy.classifiers.audit import audit, audit_table
 from ehrstudy.evaluation import compare
+from ehrstudy.study.cohorts import labelled, labels_of, scorable_splits, sources
 
-cohorts = {r.name: windows(r, "mortality") for r in study.datasets(p.mortality_datasets)}
+cohorts = {each.name: labelled(study, each) for each in sources(study, p.mortality_datasets)}
 splits = {name: scorable_splits(cohort, p.periods) for name, cohort in cohorts.items()}
 names, all_seeds = list(cohorts), range(p.seed, p.seed + p.seeds)
 
@@ -103,10 +110,12 @@ norms = {}
 for name, cohort in cohorts.items():
     last = arms[name, "none"].seed(0).fits[-1]
     seen = cohort.subset(splits[name][last.fold].development).firsts()
-    seen = seen.where(~seen.lost)
-    residual = last.model.predict_proba(seen)[:, 1] - seen.label
+    known = labels_of(seen)
+    residual = last.model.predict_proba(seen)[:, 1] - known.label
     norm = np.abs(residual) * np.linalg.norm(last.model.design(seen), axis=1)
-    norms[name] = pd.DataFrame({"outcome": np.take(seen.classes, seen.label), "norm": norm})
+    norms[name] = pd.DataFrame({"outcome": np.take(known.classes, known.label), "norm": norm})[
+        ~known.lost
+    ]
 
 # %%
 clip = models[names[0], "high"].recipe.clip
@@ -119,8 +128,9 @@ caption = f"Gradient norms by outcome, and what a clip norm of {clip:g} leaves."
 study.table(tables.named(table), caption, data=names)
 
 # %%
+colours = dict(zip(cohorts[names[0]].classes, [plots.BLUE, plots.PURPLE], strict=True))
 figure, panels = plots.panels(len(names), squeeze=False, sharey=True, height=2.6)
-style = {"palette": {"survived": plots.BLUE, "died": plots.PURPLE}, "log_scale": (True, False)}
+style = {"palette": colours, "log_scale": (True, False)}
 for axes, (name, part) in zip(panels[0], norms.items(), strict=True):
     sns.ecdfplot(x=part.norm.clip(lower=1e-3), hue=part.outcome.to_numpy(), ax=axes, **style)
     axes.axvline(clip, color=plots.SETTING_COLOURS["high"], linestyle="--")
@@ -142,7 +152,8 @@ study.figure(figure, caption, alt=alt, data=names, per_patient=True)
 def with_prevalence(share, cohort, split):
     """The split, with training patients of whom `share` die."""
     pool = np.random.default_rng(0).permutation(np.flatnonzero(split.development))
-    died, lived = pool[cohort.label[pool] == 1], pool[cohort.label[pool] == 0]
+    label = labels_of(cohort).label
+    died, lived = pool[label[pool] == 1], pool[label[pool] == 0]
     size = int(min(len(died) / max(p.prevalences), len(lived) / (1 - min(p.prevalences))))
     deaths = max(1, int(share * size))
     chosen = np.isin(np.arange(len(cohort.patients)), [*died[:deaths], *lived[: size - deaths]])
@@ -214,13 +225,45 @@ labels = {"dataset": "simulated", "task": "mortality", "model": "lr", "setting":
 study.report(rows, **labels, metric="audited_epsilon", epsilon=claimed)
 table = pd.DataFrame(
     [
-        (a.guesses, a.correct, a.lower_bound, claimed, a.lower_bound > claimed)
+        (a.guesses, a.correct, a.lower_bound, claimed, "yes" if a.lower_bound > claimed else "no")
         for a in audits.values()
     ],
     pd.Index(audits, name="Mechanism"),
     ["Guesses", "Right", "ε at least", "ε claimed", "Caught"],
 )
 study.table(table, "Lower bounds on ε at 95% confidence.", data=subjects, digits=2)
+
+# %% [markdown]
+# Sound gradients are not enough. A model of a table also keeps each column's scale, kind and
+# levels, and many tools take those from the patients uncharged. So the second audit goes from a
+# file to a saved folder. Its canaries each have a level of their own, a value of $10^{300}$, a word
+# among numbers and a record follow-up, and the attacker looks for each trace. Beside our fit at ε =
+# 1 runs the same fit with an exact scaler.
+
+
+# %%
+def as_claimed(file, **question):
+    return Classifier(epsilon=1).fit(replace(Cohort.from_table(file, **question), public=True))
+
+
+def with_an_uncharged_scaler(file, **question):
+    model = as_claimed(file, **question)
+    model.columns_ = encoding.learn(Cohort.from_table(file, **question))
+    return model
+
+
+# %%
+fits = {"as claimed": as_claimed, "with an uncharged scaler": with_an_uncharged_scaler}
+shared = {"table": breast.frames()["german"], "canaries": 200, "seed": p.seed, **breast.QUESTION}
+traces = study.grid(audit_table, [shared | {"fit": fit} for fit in fits.values()], "file audits")
+bounds = pd.DataFrame([{k: a.lower_bound for k, a in each.items()} for each in traces], list(fits))
+rows = [{"group": name, "value": value} for name, value in bounds.max(axis=1).items()]
+labels = {"dataset": "german", "task": "outcome", "model": "lr", "setting": "eps1"}
+study.report(rows, **labels, metric="audited_epsilon", epsilon=1.0)
+bounds.columns = ["Own level", "Huge value", "Word", "Follow-up"]
+table = bounds.assign(Caught=np.where(bounds.max(axis=1) > 1, "yes", "no")).rename_axis("Fit")
+caption = "Lower bounds on ε from each trace of simulated canaries, where 1 is claimed."
+study.table(table, caption, data="german", digits=2)
 
 # %% [markdown]
 # ## The answer
@@ -243,8 +286,9 @@ for row in tail.itertuples():
         f"clipping alone moves AUROC by {auroc['clip only'] - auroc['none']:+.3f}, and adding the "
         f"noise by a further {auroc['high'] - auroc['clip only']:+.3f}. Expected over observed "
         f"deaths is {level['clip only']:.2f} with clipping alone and {level['noise only']:.2f} "
-        f"with noise alone. High loses {tables.interval(row)} more AUROC when {rare:.0%} die than "
-        f"when {common:.0%} do, so the long tail is **{row.verdict}**."
+        f"with noise alone, against {level['none']:.2f} without privacy. "
+        f"High loses {tables.interval(row)} more AUROC when {rare:.0%} die than "
+        f"when {common:.0%} do, so the long-tail explanation is **{row.verdict}**."
     )
     answer = answer if pd.notna(row.value) else "there are too few deaths to say."
     study.say(f"On {plots.DATASETS[row.dataset]}, {answer}")
@@ -253,6 +297,8 @@ for row in tail.itertuples():
 caught = ", ".join(name for name, found in audits.items() if found.lower_bound > claimed) or "none"
 study.say(
     f"The audit shows that ε is at least {audits['as claimed'].lower_bound:.2f}, where the "
-    f"accountant claims at most {claimed:.2f}. Mechanisms caught: {caught}."
+    f"accountant claims at most {claimed:.2f}. Mechanisms caught: {caught}. From file to folder "
+    f"it shows at least {bounds.iloc[0].max():.2f} of the 1 claimed, and "
+    f"{bounds.iloc[1].max():.2f} with an uncharged scaler."
 )
 study.close()

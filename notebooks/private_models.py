@@ -12,9 +12,11 @@
 # # Can a private model be good enough to use?
 #
 # {cite:t}`suriyakumar2020` conclude that DP-SGD is not suited to health care, and ask for methods
-# that learn the tails. [The causes](privacy_causes.ipynb) suggest that no new method is needed:
-# the noise hurts because there are too many weights, and clipping hurts because it is too tight.
-# This chapter tests a recipe that needs only a target ε, and saves the model that it gives.
+# that learn the tails. [The causes](privacy_causes.ipynb) suggest that no new method is needed: the
+# noise hurts because there are too many weights, and clipping hurts because it is too tight. This
+# chapter tests a recipe that needs only a target epsilon (ε), and saves the model that it gives.
+# Epsilon [bounds what a model tells about one patient](privacy.ipynb): at ε = 1, no conclusion
+# becomes over 2.7 times as likely because she is in the cohort.
 
 # %% tags=["parameters"]
 data = None
@@ -43,16 +45,17 @@ p = study.params
 import numpy as np
 import pandas as pd
 
-from ehrprep.catalogue import MEASURED
 from ehrprep.errors import Unsupported
-from ehrprep.tasks import local_names, scorable_splits, windows
+from ehrprep.table import Table
 from ehrstudy import Classifier, plots, tables
 from ehrstudy.classifiers import default_recipe, paper_level
 from ehrstudy.evaluation import compare, fitted
-from ehrstudy.metrics import verdict
+from ehrstudy.metrics import MIN_EVENTS, verdict
 from ehrstudy.study import display
+from ehrstudy.study.cohorts import labelled, scorable_splits, sources
 
-datasets = study.datasets(p.mortality_datasets)
+datasets = sources(study, p.mortality_datasets)
+tabular = isinstance(datasets[0], Table)
 names = [records.name for records in datasets]
 all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 
@@ -63,7 +66,8 @@ all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 # |---|---|---|
 # | Compact features | Noise falls on every weight, so fewer is better | |
 # | Cohort size | Sets the divisor and the rules below | 0.5% |
-# | What the patients have | Lets the model refuse records that are unlike its own | 2.5% |
+# | What the patients have | Lets the model refuse records that are unlike its own | 2.75% |
+# | Local labs and codes, if any | Names and scales those that many patients share | up to 16% |
 # | Follow-up, outside the ICU | Weights the patients who are lost before 36 months | 1% |
 # | Centring | A mean that all patients share fills the clip norm and says nothing | 4.5% |
 # | A clip that spares deaths | $C = 0.55\,r$, for features of mean length $r$ | 1% |
@@ -82,6 +86,10 @@ all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 # PhysioNet set A against set B and on NHANES 1999-2004, none of whose patients is tested here. That
 # tuning on public data is not charged.
 #
+# A table has no catalogue behind it, so about a quarter of its budget goes on finding each column's
+# kind, scale and levels. [The manual](../docs/tables.md#a-private-model) says how, and compares the
+# result with two other tools on eight cohorts.
+#
 # ## A model to take away
 #
 # The saved model comes first, and is fitted to all the patients. So whether it exists, whom it
@@ -92,17 +100,17 @@ all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 # %%
 chosen, places = Classifier("lr", p.epsilon if p.private else None, p.delta, seed=p.seed), []
 for records in datasets:
-    if p.private and (unread := ", ".join(local_names(records, MEASURED)[:20])):
-        study.say(f"A private fit cannot use {display.text(unread)} until `code_map` names them.")
-    model = study.fit(fitted, model=chosen, cohort=records, care=p.care if p.data else records.care)
-    places.append(study.save(f"{records.name}-mortality", model, records))
-    study.say(f"Saved as `{places[-1]}`: a model of death among {model.scope_.population}.")
+    care = {} if tabular else {"care": p.care if p.data else records.care}
+    model = study.fit(fitted, model=chosen, cohort=records, **care)
+    places.append(study.save(f"{records.name}-{model.task_}", model, records))
+    study.say(f"Saved as `{places[-1]}`. {display.text(model.about())}")
 
 # %%
 if model.statement:
     charges = pd.DataFrame(model.statement.charges).set_index("name").rename_axis("Step")
+    charges = charges[["noise", "rate", "steps", "clip"]]
     charges.columns = ["Noise multiplier", "Sampling rate", "Times", "Clip norm"]
-    spent = f"ε = {model.statement.epsilon:.3f}, δ = {model.statement.delta:.2g}"
+    spent = f"ε = {model.statement.epsilon:.3f}, δ = 1 in {1 / model.statement.delta:,.0f}"
     caption = f"Every step that read a patient. Together they spend {spent}."
     study.table(charges, caption, data=records, counts=[], digits=2)
 
@@ -111,12 +119,12 @@ if model.statement:
 #
 # Where records have true years, each test year is predicted from the years before it and the test
 # patients are pooled. The baseline for logistic regression is whichever scores higher of our
-# default and the paper's None. GRU-D, which gets large batches, averaging and recalibration, is
-# compared with itself.
+# default and the paper's own settings without privacy. GRU-D, which gets large batches, averaging
+# and recalibration, is compared with itself.
 
 # %%
 try:
-    cohorts = {records.name: windows(records, "mortality") for records in datasets}
+    cohorts = {each.name: labelled(study, each, horizons=model.horizons_) for each in datasets}
     tests = {name: (cohort, scorable_splits(cohort, p.periods)) for name, cohort in cohorts.items()}
 except Unsupported as reason:
     raise Unsupported(f"{reason} The model is saved, unscored, in {places[0]}.") from None
@@ -145,13 +153,13 @@ METRICS = ["auroc", "auprc", "expected_over_observed", "calibration_slope"]
 rows = [row for key, arm in ours.items() for row in arm.rows(METRICS, setting=setting[key[1]])]
 rows += [row for arm in baseline.values() for row in arm.rows(METRICS, setting="baseline")]
 table = tables.pivot(study.report(rows), ["dataset", "model", "setting"]).sort_index()
-study.table(table, f"Mortality with and without privacy, over {p.seeds} seed(s).", data=names)
+study.table(table, f"Scores with and without privacy, over {p.seeds} seed(s).", data=names)
 
 # %% [markdown]
 # We call a private model usable if it loses at most 0.02 of AUROC (0.015 on the larger NHANES),
-# expects 0.9 to 1.1 times the deaths that occur, and has a calibration slope from 0.8 to 1.25. A
-# target is met when the whole 95% interval lies within it, missed when none of it does, and
-# otherwise inconclusive. Losses are paired.
+# expects 0.9 to 1.1 times the deaths that occur, and has a calibration slope from 0.8 to 1.25.
+# Losses are paired, and [the scorecard](scorecard.ipynb) has the rule for a verdict. These are over
+# all patients; groups follow below.
 
 # %%
 rows, losses = [], {}
@@ -168,8 +176,13 @@ judged = study.report(rows)
 
 # %%
 judged["result"] = [tables.interval(row) for row in judged.itertuples()]
-table = judged.set_index(["dataset", "model", "setting", "metric"])[["result", "verdict"]]
-table = table.rename(columns=str.capitalize)
+judged["plain"] = [
+    f"{baseline[pair].score(metric).value:.3f}"
+    for pair in ours
+    for metric in ("auroc", "expected_over_observed", "calibration_slope")
+]
+table = judged.set_index(["dataset", "model", "setting", "metric"])[["plain", "result", "verdict"]]
+table.columns = ["Score without privacy", "Private", "Verdict over all patients"]
 study.table(tables.named(table), "The private models against their targets.", data=names)
 
 # %% [markdown]
@@ -179,9 +192,9 @@ study.table(tables.named(table), "The private models against their targets.", da
 # %%
 rows, RANK_AND_LEVEL = [], ["auroc", "expected_over_observed"]
 for name, cohort in cohorts.items():
-    later = np.setdiff1d(np.arange(len(cohort.label)), cohort.scored)
+    later = np.setdiff1d(np.arange(len(cohort.patient)), cohort.scored)
     if len(later):
-        for arm, label in {"default": "default", "private": setting["lr"]}.items():
+        for arm, label in {"default": "none", "private": setting["lr"]}.items():
             again = arms[name, "lr", arm].on(cohort.at(later))
             rows += again.rows(RANK_AND_LEVEL, setting=label, group="later visits")
 if rows:
@@ -193,12 +206,12 @@ else:
 # %% [markdown]
 # ## The frontier
 #
-# Three recipes for logistic regression meet at each ε. The paper's keeps its hourly features, clip
-# norm and batches, and its learning rate follows the same rule as ours. The adaptive one is the
-# paper's with TensorFlow Privacy's clip norm that tracks a quantile of the gradient norms
-# {cite:p}`andrew2021`. At the usual median, that clip silences the deaths. It gets the quantile
-# that did best on development patients: 0.9 in intensive care, and 0.97 where death is rarer, with
-# batches of 256 there to steady its noisy vote. Each point is one seed.
+# Three recipes for logistic regression meet at each ε. The paper's keeps the hourly features, clip
+# norm and batches of High, its strongest setting, and its learning rate follows the same rule as
+# ours. The adaptive one is the paper's with TensorFlow Privacy's clip norm that tracks a quantile
+# of the gradient norms {cite:p}`andrew2021`. At the usual median, that clip silences the deaths. It
+# gets the quantile that did best on development patients: 0.9 in intensive care, and 0.97 where
+# death is rarer, with batches of 256 there to steady its noisy vote. Each point is one seed.
 
 # %%
 plan = {}
@@ -257,36 +270,56 @@ study.figure(draw(curves, lines, row="dataset", height=2.4), caption, alt=alt, d
 # %% [markdown]
 # ## Who pays?
 #
-# Privacy can cost small groups the most {cite:p}`bagdasaryan2019`. No model here is told a
-# patient's group. The target is that no group with 100 deaths or more loses over 0.02 of AUROC.
+# Privacy can cost small groups the most {cite:p}`bagdasaryan2019`. A model of records is not told a
+# patient's group, so it can be miscalibrated for one even without privacy. We ask what privacy
+# adds. In a group with 100 deaths or more it should cost at most 0.02 of AUROC, and move expected
+# over observed deaths by at most 0.1. A group whose own ratio is clearly outside 0.9 to 1.1 is
+# called miscalibrated, whatever privacy did.
 
 # %%
 groups = {}
 for name, cohort in cohorts.items():
     labels = cohort.patients.reindex(columns=[p.influence_group]).iloc[:, 0].astype("string")
-    for label in sorted(labels[ours[name, "lr"].tested].value_counts().index[:8]):
+    sizes = labels[ours[name, "lr"].tested].value_counts()[:8]
+    for label in sorted(sizes.index[sizes >= MIN_EVENTS]):
         groups[name, label] = (labels == label).to_numpy(bool, na_value=False)
 
+
 # %%
-rows, large = [], {}
+def reading(loss, level, plain_level):
+    """A group's verdict, in words."""
+    if verdict(level, 0.9, 1.1) == "missed":
+        too = verdict(plain_level, 0.9, 1.1) == "missed"
+        return "miscalibrated, as without privacy" if too else "miscalibrated"
+    found = {verdict(loss, at_most=0.02), verdict(level - plain_level, -0.1, 0.1)}
+    harm = "privacy does harm" if "missed" in found else "inconclusive"
+    return "privacy costs little" if found == {"met"} else harm
+
+
+# %%
+rows, readings = [], {}
 for (name, label), members in groups.items():
-    arm, group = ours[name, "lr"].where(members), f"group {label}"
-    loss = baseline[name, "lr"].where(members).score("auroc") - arm.score("auroc")
-    rows.append(arm.row("auroc_loss", loss, group=group))
-    rows.append(arm.row("expected_over_observed", group=group))
+    arm, plain = ours[name, "lr"].where(members), baseline[name, "lr"].where(members)
+    loss, group = plain.score("auroc") - arm.score("auroc"), {"group": f"group {label}"}
+    levels = [each.score("expected_over_observed") for each in (arm, plain)]
+    rows += plain.rows(RANK_AND_LEVEL, setting="baseline", **group)
+    rows += arm.rows(RANK_AND_LEVEL, setting=setting["lr"], **group)
+    for metric, change in {"auroc_loss": loss, "change_in_ratio": levels[0] - levels[1]}.items():
+        rows.append(arm.row(metric, change, setting=setting["lr"], **group))
     if rows[-1]["events"] >= 100:
-        large[name, label] = loss
-by_group = study.report(rows, setting=setting["lr"])
+        readings[name, label] = reading(loss, *levels)
+by_group, large = study.report(rows), list(readings)
 
 # %%
 if by_group.empty:
-    study.say(f"These records have no column {display.text(p.influence_group)}.")
+    study.say(f"These data have no column {display.text(p.influence_group)}.")
 else:
-    table = tables.pivot(by_group, ["dataset", "group"], counts=True)
-    table["Verdict"] = "under 100 deaths"
-    for (name, label), loss in large.items():
-        table.loc[(plots.DATASETS[name], f"group {label}"), "Verdict"] = verdict(loss, at_most=0.02)
-    caption = f"Logistic regression at ε = {p.epsilon:g}, by group."
+    shown = by_group.assign(group=by_group.group.str.removeprefix("group "))
+    table = tables.pivot(shown, ["dataset", "group", "setting"], counts=True).assign(Reading="")
+    for name, label in groups:
+        place = plots.DATASETS[name], label, plots.spelled("setting", setting["lr"])
+        table.loc[place, "Reading"] = readings.get((name, label), "under 100 deaths")
+    caption = "Logistic regression by group, without privacy and with it."
     study.table(table, caption, data=by_group.dataset.unique())
 
 # %%
@@ -313,50 +346,50 @@ if large:
 # %% [markdown]
 # ## What each ingredient buys
 #
-# Take one ingredient out at a time, at the same ε. The rules adapt the learning rate to each
-# change, and a share of the budget that is freed goes to training. A single visit has no hours to
-# summarise, so compact features change nothing there.
+# Take one ingredient out at a time, at the same ε. Losses are against the model without privacy.
+# The rules adapt the learning rate to each change, and a share of the budget that is freed goes to
+# training. A single visit has no hours to summarise, so compact features change nothing there.
 
 # %%
-recipe = default_recipe("lr", p.epsilon, p.delta)
+recipe = default_recipe("lr", p.epsilon, p.delta, tabular)
+features = {"emphasis": False} if tabular else {"summary": False}
 without = {
-    "compact features": recipe.but(summary=False),
+    "emphasis on faint inputs" if tabular else "compact features": recipe.but(**features),
     "centring": recipe.but(centre=False),
-    "the clip rule (clip 1)": recipe.but(clip=1.0),
-    "whole batches (64)": recipe.but(batch=64, epochs=5),
+    "the clip rule (a clip norm of 1)": recipe.but(clip=1.0),
+    "whole batches (64 patients)": recipe.but(batch=64, epochs=5),
     "momentum": recipe.but(momentum=0.0),
     "averaging": recipe.but(average=0.0),
     "recalibration": recipe.but(recalibrate=False),
 }
 
 # %%
-WHOLE = "nothing (the whole recipe)"
+WHOLE = "the whole recipe"
 models = {WHOLE: Classifier("lr", p.epsilon, p.delta)}
-models |= {part: Classifier(recipe=recipe) for part, recipe in without.items()}
+models |= {f"without {part}": Classifier(recipe=recipe) for part, recipe in without.items()}
 plan = {(n, part): (models[part], *tests[n], all_seeds[:2]) for n in names for part in models}
 ablated = compare(plan, p.resamples, grid=study.grid)
 
 # %%
 rows = []
-for (name, part), arm in ablated.items():
-    loss, group = ablated[name, WHOLE].score("auroc") - arm.score("auroc"), f"without {part}"
-    rows.append(arm.row("auroc_loss", loss, group=group))
-    rows += arm.rows(["expected_over_observed", "calibration_slope"], group=group)
-table = tables.pivot(study.report(rows, setting=setting["lr"]), ["dataset", "group"])
+for name in names:
+    shown = {"no privacy": baseline[name, "lr"]} | {part: ablated[name, part] for part in models}
+    for group, arm in shown.items():
+        loss = shown["no privacy"].score("auroc") - arm.score("auroc")
+        labels = {"group": group, "setting": setting["lr"] if group in models else "baseline"}
+        rows.append(arm.row("auroc_loss", loss, **labels))
+        rows += arm.rows(["expected_over_observed", "calibration_slope"], **labels)
+table = tables.pivot(study.report(rows), ["dataset", "group"]).rename_axis(["Dataset", "Recipe"])
 study.table(table, f"The recipe less one ingredient, over {min(p.seeds, 2)} seed(s).", data=names)
 
 # %% [markdown]
 # ## The answer
 #
 # The paper's conclusion would be supported if our recipe, too, lost half of the 0.22 in AUROC that
-# it reports for logistic regression. The [scorecard](scorecard.ipynb) has that verdict, and the one
-# for the group of 100 deaths or more whose loss could be the largest.
+# it reports for logistic regression. The [scorecard](scorecard.ipynb) has that verdict.
 
 # %%
 rows = [ours[name, "lr"].judged("claim_unfit", losses[name, "lr"], 0.11) for name in names]
-for name in dict.fromkeys(name for name, _ in large):
-    worst = max((loss for key, loss in large.items() if key[0] == name), key=lambda loss: loss.high)
-    rows.append(ours[name, "lr"].judged("target_worst_group_loss", worst, high=0.02))
 verdicts = study.report(rows, setting=setting["lr"])
 
 # %%
@@ -369,4 +402,7 @@ for (name, model), part in judged.groupby(["dataset", "model"], sort=False):
     )
     subject = f"{plots.MODEL_NAMES[model]} at ε = {loss.epsilon:.2g} on {plots.DATASETS[name]}"
     study.say(f"{subject}: {answer if pd.notna(loss.value) else 'too few deaths to say.'}")
+for (name, label), words in readings.items():
+    if "miscalibrated" in words:
+        study.say(f"For {display.text(label)} patients on {plots.DATASETS[name]} it is {words}.")
 study.close()

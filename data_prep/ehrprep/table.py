@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -52,6 +52,7 @@ class Table(Cohort):
     screen: bool = True
     checked: bool = False
     together: bool = False  # whether a model gets each patient's rows as one unit
+    length: ClassVar[int] = 1  # a row is one look, like a window of this length
 
     @classmethod
     def of(cls, table: pd.DataFrame | str | Path, question: Question, **more: Any) -> Self:
@@ -196,12 +197,17 @@ class Table(Cohort):
 
     def by_patient(self) -> Self:
         """The rows as a private fit reads them: each patient's side by side, and as one unit."""
-        cohort = replace(self, together=True, checked=False, chosen=None)
-        if (np.diff(self.owner) >= 0).all():
-            return cohort
-        order = np.argsort(self.owner, kind="stable")
-        rows = self.frame.iloc[order]
-        return replace(cohort, frame=rows, owner=self.owner[order], outcomes=self.truth.at(order))
+        in_order = (np.diff(self.owner) >= 0).all()
+        cohort = self if in_order else self._rows(np.argsort(self.owner, kind="stable"))
+        return replace(cohort, together=True, checked=False, chosen=None)
+
+    def firsts(self) -> Self:
+        """Each patient's first row alone."""
+        return self._rows(np.unique(self.owner, return_index=True)[1])
+
+    def _rows(self, rows: np.ndarray) -> Self:
+        frame, truth = self.frame.iloc[rows], self.truth.at(rows)
+        return replace(self, frame=frame, owner=self.owner[rows], outcomes=truth, chosen=None)
 
     @cached_property
     def schema(self) -> dict[str, Declared]:

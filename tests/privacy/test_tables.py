@@ -128,23 +128,16 @@ def test_thresholds_compose_as_the_closed_form_says():
     assert five.epsilon == pytest.approx(epsilon(mu * 5**0.5, 4e-6), rel=2e-3)
 
 
-class Uncharged(Classifier):
-    """Scales as most private tools do: by the patients' exact means and spreads."""
-
-    def _released(self, cohort, options):
-        cohort = super()._released(cohort, options)
-        self.columns_ = encoding.learn(cohort)
-        return cohort
-
-    def save(self, folder):
-        self.__class__ = Classifier
-        self.save(folder)
+def with_exact_scaler(file, **question):
+    model = Classifier(epsilon=1.0).fit(file, **question)
+    model.columns_ = encoding.learn(Cohort.from_table(file, **question))
+    return model
 
 
 def test_the_audit_passes_our_fit_and_catches_an_uncharged_scaler(frame):
     ours, other = (
-        audit_table(frame[:600], model(epsilon=1.0), 200, 0, **TIMED, horizons=365)
-        for model in (Classifier, Uncharged)
+        audit_table(frame[:600], fit, 200, 0, **TIMED, horizons=365)
+        for fit in (Classifier(epsilon=1.0).fit, with_exact_scaler)
     )
     assert max(each.lower_bound for each in ours.values()) < ours["1e300"].accounted <= 1
     assert other["1e300"].lower_bound > 2 * other["1e300"].accounted

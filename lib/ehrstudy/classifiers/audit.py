@@ -1,6 +1,7 @@
 """An empirical lower bound on epsilon from one fit with planted canaries (Steinke et al. 2023)."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -60,13 +61,14 @@ def audit(windows: Windows, recipe: Recipe, canaries: int, seed: int) -> Audit:
 
 
 def audit_table(
-    table: pd.DataFrame, model: Estimator, canaries: int, seed: int, **question: Any
+    table: pd.DataFrame, fit: Callable[..., Estimator], canaries: int, seed: int, **question: Any
 ) -> dict[str, Audit]:
     """Attack the whole path from a file to a saved folder, by each trace that a patient may leave.
 
     Each canary is a copy of a row, with a level of her own, 1e300 in a column of her own, a word
-    in another, and a longer follow-up than anyone before her. A random half are written into the
-    file. The attacker reads the folder. Her lower bounds hold together, with 95% confidence.
+    in another, and a longer follow-up than anyone before her. A random half are written into a
+    file, for ``fit(file, **question)``. The attacker reads the model's folder. Her lower bounds
+    hold together, with 95% confidence.
     """
     rng, asked = np.random.default_rng([seed, 2]), Question.of(**question)
     own = [f"canary {number}" for number in range(canaries)]
@@ -84,7 +86,7 @@ def audit_table(
     with TemporaryDirectory() as folder:
         file, saved = Path(folder, "table.csv"), Path(folder, "model")
         frame[np.append(np.ones(rows, bool), planted)].to_csv(file, index=False)
-        model.fit(file, **question).save(saved)
+        (model := fit(file, **question)).save(saved)
         text = (saved / "model.json").read_text("utf-8")
     described = json.loads(text)["model"]
     columns = pd.DataFrame(described["columns"]).set_index("name").loc[own]

@@ -41,8 +41,7 @@ def descend(
     some, chosen = survey.sample(width)
     if recipe.centre:
         features = (inputs.features(firsts[chosen]) - centre) * gain
-        share = recipes.CENTRING_SHARE / (2 if columns else 1)
-        centre = (centre + some.centre(features, bound, share) / gain).astype(np.float32)
+        centre += some.centre(features, bound, recipes.CENTRING_SHARE) / gain
         classes = np.eye(len(cohort.classes))[cohort.label[firsts]]
         logs = np.log(np.maximum(survey.mean("frequency of the outcome", classes, 1.0), 0.02))
         start["intercept"] = np.diff(logs) if len(logs) == 2 else logs - logs.mean()

@@ -76,7 +76,7 @@ def emphasis(columns: Sequence[Predictor]) -> tuple[np.ndarray, np.ndarray, floa
     numbers = sum(each.levels is None for each in columns)
     sizes = np.array([len(each.levels) for each in columns if each.levels], int)
     gains = 1.3 * (np.maximum(sizes, 2) / 2) ** 0.25
-    usual = np.r_[np.repeat([0, 0.7, 1], numbers), np.zeros(sizes.sum())]
+    usual = np.r_[np.repeat([0, 0.7, 1], numbers), np.repeat(1 / np.maximum(sizes, 2), sizes)]
     gain = np.r_[np.repeat([1, 0.5, 2], numbers), np.repeat(gains, sizes)]
     length = np.sqrt(max(1.3 * numbers + gains @ gains, 1))
     return usual.astype(np.float32), gain.astype(np.float32), float(length)

@@ -3,6 +3,7 @@
 A first look costs little. Only what it leaves in doubt gets a closer one.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,14 +48,16 @@ def require_outcomes(table: Table, firsts: np.ndarray, survey: Survey) -> None:
         few = min(events, others) < 2.5 * noise and survey.size > 30 * survey.noise(_LOOKS[-1])
         if not few and unread < 2 * noise + survey.size / 20:
             return
-    if few and others < events:
-        raise Unsupported(lasting)
-    if few:
-        sought = " or ".join(asked.outcome or ["1, true or yes"])
-        raise Unsupported(
-            f"There are no events, or too few for this epsilon: the column {column} is next to "
-            f"never {sought}. If another value is the event, give it as outcome."
-        )
+    sought = " or ".join(asked.outcome or ["1, true or yes"])
+    eventless = (
+        f"There are no events, or too few for this epsilon: the column {column} is next to "
+        f"never {sought}. If another value is the event, give it as outcome."
+    )
+    cause = lasting if others < events else eventless
+    if few and survey.size > 80 * noise:
+        raise Unsupported(cause)
+    if few:  # among so few, it may be only the noise
+        warnings.warn(f"By a noised count, which may mislead: {cause}", stacklevel=2)
 
 
 def refuse_unfit(

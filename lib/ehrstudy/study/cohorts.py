@@ -1,0 +1,61 @@
+"""The privacy chapters' cohorts: a task of the paper's on records, or a table's own question."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ehrprep import encoding, tasks
+from ehrprep.errors import DataError
+from ehrprep.hours import Windows
+from ehrprep.predictors import GAP, as_groups
+from ehrprep.records import Records
+from ehrprep.splits import Split
+from ehrprep.table import Table
+from ehrstudy.study import display
+from ehrstudy.study.chapter import Study
+
+
+def sources(study: Study, names: Iterable[str]) -> list[Records] | list[Table]:
+    """As `Study.datasets`, or else the user's table, of which nothing has yet been looked at."""
+    p = study.params
+    if p.data is None or not isinstance(path := study.data(), Path):
+        return study.datasets(names)
+    if not (column := p.event or p.label):
+        raise DataError("Name the table's outcome: time and event, or label.")
+    study.say(f"On this table, read death as the outcome in the column {display.text(column)}.")
+    return [Table.as_given(path, p.question(), options=p.source_options())]
+
+
+def labelled(
+    study: Study, source: Records | Table, task: str = "mortality", horizons: Iterable[str] = ()
+) -> Windows | Table:
+    """The cohort of a ``task``. A table has its own, and gets one horizon for all its fits."""
+    if isinstance(source, Records):
+        return tasks.windows(source, task)
+    if source.question.time:
+        main = next(iter(horizons or source.horizons))
+        asked = source.question.model_copy(update={"horizons": [main]})
+        source = replace(source.by([main]), question=asked)
+    table, name = source.vetted(), study.params.influence_group
+    study.note(table.skipped)
+    groups: Any = None
+    with suppress(*[DataError] * (name == "race")):  # the default, which a table need not have
+        groups = np.array(as_groups(table.firsts().column(name)), object)
+        groups[groups == GAP] = None
+    return replace(table, patients=table.patients.assign(**{"period": np.nan, name: groups}))
+
+
+def labels_of(cohort: Windows | Table) -> Windows:
+    """Windows as they are; or a table's labels and follow-up, patient by patient, as windows."""
+    if isinstance(cohort, Windows):
+        return cohort
+    return encoding.as_windows(cohort.by_patient(), (), next(iter(cohort.horizons.values()), None))
+
+
+def scorable_splits(cohort: Windows | Table, periods: int) -> dict[Any, Split]:
+    """`ehrprep.tasks.scorable_splits`, of a table too."""
+    return tasks.scorable_splits(labels_of(cohort), periods)
