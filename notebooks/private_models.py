@@ -176,13 +176,14 @@ judged = study.report(rows)
 
 # %%
 judged["result"] = [tables.interval(row) for row in judged.itertuples()]
+PLAIN = {"auroc": "AUROC {:.3f}", "expected_over_observed": "{:.2f}", "calibration_slope": "{:.2f}"}
 judged["plain"] = [
-    f"{baseline[pair].score(metric).value:.3f}"
+    spec.format(baseline[pair].score(metric).value)
     for pair in ours
-    for metric in ("auroc", "expected_over_observed", "calibration_slope")
+    for metric, spec in PLAIN.items()
 ]
 table = judged.set_index(["dataset", "model", "setting", "metric"])[["plain", "result", "verdict"]]
-table.columns = ["Score without privacy", "Private", "Verdict over all patients"]
+table.columns = ["Without privacy", "Private", "Verdict over all patients"]
 study.table(tables.named(table), "The private models against their targets.", data=names)
 
 # %% [markdown]
