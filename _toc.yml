@@ -21,6 +21,7 @@ parts:
       - file: notebooks/private_survival
   - caption: Your data
     chapters:
+      - file: notebooks/lessons/second_site
       - file: notebooks/lessons/new_question
       - file: notebooks/own_question
       - file: notebooks/report

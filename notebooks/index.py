@@ -75,7 +75,8 @@ if len(shown := headlines.mortality(study.results())):
 # [survival](survival.ipynb) and [privacy](privacy.ipynb). [Errata and choices](../docs/errata.md)
 # lists where we depart from the papers.
 #
-# **Use.** Fit a model to [your own table](../docs/tables.md), or
+# **Use.** Fit a model to [your own table](../docs/tables.md),
+# [take a private one to a second site](lessons/second_site.ipynb), or
 # [ask a new question of records](lessons/new_question.ipynb).
 #
 # **Check.** [Rerun any chapter](../docs/rerunning.md), with other settings or your own records.

@@ -7,7 +7,7 @@ from sphinx.application import Sphinx
 from ehrprep.question import OF_TABLES, Question
 
 # Their constructors are the package's own: users get them from functions.
-_NOT_CONSTRUCTED = {"ehrstudy.Cohort", "ehrstudy.Evaluation", "ehrstudy.metrics.Estimate"}
+_NOT_CONSTRUCTED = {"Cohort", "Evaluation", "PrivateEvaluation", "Estimate"}
 _OF_BOTH = ("outcome", "competing", "horizons")
 _QUESTIONS = {
     "ehrstudy.Task": [name for name in Question.model_fields if name not in OF_TABLES],
@@ -25,4 +25,4 @@ def shorten_signature(app: Sphinx, what: str, name: str, *rest: Any) -> tuple[st
     """Leave out what a user never passes."""
     if what == "class" and name in _QUESTIONS:
         return f"(*, {', '.join(f'{key}=...' for key in _QUESTIONS[name])})", None
-    return ("", None) if name in _NOT_CONSTRUCTED else None
+    return ("", None) if name.rpartition(".")[2] in _NOT_CONSTRUCTED else None
