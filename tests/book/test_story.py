@@ -30,6 +30,8 @@ def test_the_readme_has_the_published_findings():
 def test_the_published_results_answer_every_question(published):
     assert len(headlines.findings(published).split("\n\n")) == 4
     assert headlines.findings(published[:0]) == ""
+    recipe_alone = headlines.findings(published[published.chapter == "private_models"])
+    assert recipe_alone.count("**") == 2 and "recipe" in recipe_alone
 
 
 def test_the_text_gives_the_figures_own_points(published):

@@ -9,21 +9,20 @@ from ehrstudy import plots, tables
 # The front page's figure and its text both read these, so they have one baseline.
 ARMS = {
     "No privacy": ("private_models", "baseline"),
-    "The paper's High": ("privacy", "high"),
+    "The paper's High": ("privacy_causes", "high"),
     "Our recipe": ("private_models", "eps.*"),
 }
 
 
 def mortality(results: pd.DataFrame) -> pd.DataFrame:
-    """Logistic regression's AUROC and level of risk in each `arm`, on data that have all three."""
+    """Logistic regression's AUROC and level of risk in each `arm`, where they can be compared."""
     parts = [
         _rows(results, chapter, metric, "lr", setting).query("task == 'mortality'").assign(arm=arm)
         for arm, (chapter, setting) in ARMS.items()
         for metric in ("auroc", "expected_over_observed")
     ]
-    whole = set.intersection(*(set(part.dataset) for part in parts))
-    rows = pd.concat(parts)
-    return rows[rows.dataset.isin(whole)]
+    rows = pd.concat(parts).groupby(["dataset", "arm"]).filter(lambda arm: len(arm) == 2)
+    return rows.groupby("dataset").filter(lambda data: set(data.arm) > {"No privacy"})
 
 
 def findings(results: pd.DataFrame) -> str:
@@ -36,7 +35,7 @@ def findings(results: pd.DataFrame) -> str:
         "What does the paper's High privacy cost a model of death?": _cost(
             results, "The paper's High"
         ),
-        "What does our own private recipe cost it?": _cost(results, "Our recipe"),
+        "What does our own private recipe cost a model of death?": _cost(results, "Our recipe"),
     }
     return "\n\n".join(f"**{question}** {answer}" for question, answer in answers.items() if answer)
 
@@ -89,8 +88,9 @@ def _leads(rows: pd.DataFrame, whose: str) -> str:
 
 
 def _cost(results: pd.DataFrame, arm: str) -> str:
-    sentences = []
-    for dataset, rows in mortality(results).groupby("dataset", sort=False):
+    sentences, points = [], mortality(results)
+    for dataset in points[points.arm == arm].dataset.unique():
+        rows = points[points.dataset == dataset]
         found = rows.set_index(["arm", "metric"]).value
         auroc, level = found[:, "auroc"], found[:, "expected_over_observed"]
         epsilon = rows[rows.arm == arm].epsilon.max()
