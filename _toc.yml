@@ -10,6 +10,8 @@ parts:
       - file: notebooks/lessons/deep_exponential_family
       - file: notebooks/survival
       - file: notebooks/survival_beyond
+      - file: notebooks/lessons/eight_cohorts
+      - file: notebooks/lessons/explain_a_risk
   - caption: Privacy
     chapters:
       - file: notebooks/lessons/private_step

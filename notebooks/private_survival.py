@@ -72,17 +72,16 @@ from ehrstudy.survival.config import DEFAULT
 #
 # - **Few weights.** Eight latents and a linear encoder, on one row a patient.
 # - **A clip norm that spares the events.** A patient who fails has a far larger gradient than one
-#   who does not. Clipping at the typical norm would silence exactly those patients.
+#   who does not, about as long as her inputs. Clipping below that would silence exactly those
+#   patients.
 # - **The covariates ride along.** Their gradient is scaled to fit in the room that the many
 #   patients without an event leave under the clip norm.
-# - **Nothing read for free.** Only the catalogue's declared variables and codes are used, and there
-#   is no early stopping. Counting the patients, describing and centring their inputs, and
-#   recalibrating the hazards at first and later visits are all charged.
+# - **Nothing read for free.** There is no early stopping and no exact last layer. Counting the
+#   patients, finding and centring their inputs, setting the clock, and recalibrating the hazards at
+#   each of its steps and at later visits are all charged.
 #
-# The settings follow from a rule in $\tilde n$, the number of variables and $\varepsilon$. The rule
-# was developed on the NAFLD and NHANES patients who serve for validation, except that the
-# recalibration's horizon, share and clip norm were revised once after a cross-validation. That
-# tuning on public data is not charged.
+# The settings follow from [a rule](../docs/survival.md#the-private-fit) in those noised figures and
+# $\varepsilon$, the bound on what the model can reveal of any one patient.
 #
 # ## A model to share
 #
@@ -233,8 +232,7 @@ study.table(table, f"Clipping and recalibration at ε = {p.survival_epsilon:g}."
 # %% [markdown]
 # ## The answer
 #
-# A target is **met** if its whole 95% interval is within it, **missed** if none of it is, and
-# **inconclusive** otherwise. Differences are paired.
+# Differences are paired, and judged by [the book's rule](scorecard.ipynb#how-a-verdict-is-reached).
 
 # %%
 rows = []

@@ -276,8 +276,8 @@ study.table(tables.pivot(shown, ["dataset", "model", "setting"], "group"), capti
 # ## Table 1: the number of latents
 #
 # The paper picks $K$ by concordance on its test patients, which flatters the winner. Here every $K$
-# is fitted to the first fold's training patients, and the choice falls to the predictive likelihood
-# of its validation patients.
+# is fitted to the first fold's training patients, and compared by the predictive likelihood of its
+# validation patients.
 
 # %%
 arms = product(cohorts, side, p.latent_grid)
@@ -295,8 +295,9 @@ for name, shown in study.report(rows).groupby("dataset", sort=False):
 
 # %% [markdown]
 # In `default` the hazard rests on three latents whatever $K$ is, and the others only describe the
-# covariates, so its column should be nearly flat. The validation loss shows which $K$ would be
-# chosen, and whether training had converged.
+# covariates, so its column should be nearly flat. That is why its headline keeps the $K$ that was
+# fixed beforehand. The figure shows the $K$ with the lowest validation loss, and whether training
+# had converged.
 
 # %%
 figure, panels = plots.panels(len(cohorts), squeeze=False)
@@ -305,13 +306,13 @@ for axes, c in zip(panels[0], cohorts, strict=True):
         curves = {k: np.array(by_k[c, setting, k].model.history_) for k in p.latent_grid}
         k = min(curves, key=lambda k, curves=curves: curves[k][:, 1].min())
         style = {"color": plots.SETTING_COLOURS[setting], "marker": "."}
-        axes.plot(*curves[k].T, label=f"{setting}, K={k} (chosen)", **style)
+        axes.plot(*curves[k].T, label=f"{setting}, K={k} (lowest loss)", **style)
     full = np.array(headline[c, "paper"].model.history_).T
     axes.plot(*full, "--", color=plots.PURPLE, marker=".", label="paper, headline fit")
     axes.set(title=plots.DATASETS[c.name], xlabel="Step", xscale="log")
     axes.set_ylabel("Validation loss (nats a patient)")
     axes.legend()
-alt = "Validation loss against training step, for the chosen K of each configuration."
+alt = "Validation loss against training step, for the best K of each configuration."
 study.figure(figure, "Minus the predictive log likelihood in training.", alt=alt, data=cohorts)
 
 # %% [markdown]
@@ -386,8 +387,9 @@ study.say("Saved in " + " and ".join(f"`{place}`" for place in places) + ".")
 # %% [markdown]
 # ## The answer
 #
-# Each claim is judged on a paired difference: **supported** if its whole 95% interval is above
-# zero, **not supported** if it is all below, and **inconclusive** otherwise.
+# Each claim needs a paired difference above zero, by
+# [the book's rule](scorecard.ipynb#how-a-verdict-is-reached). `paper` is the model as published, so
+# a verdict on `default` is a verdict on our changes to it.
 
 # %%
 rows = []

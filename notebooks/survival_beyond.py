@@ -71,11 +71,10 @@ from ehrstudy.training import Layers, Model, Rows, Schedule, glorot, train
 # - **Boosted trees** for a piecewise-constant hazard choose their depth and number, and likewise.
 # - **DeepSurv** {cite:p}`katzman2018`, a perceptron on Cox's loss, chooses its weight decay.
 #
-# `default` is not tuned in each fold. Its settings were fixed once, after some sixty trials that
-# were trained on four fifths of the NAFLD and NHANES patients and scored on the fifth who serve for
-# validation. No fold tests that fifth. Framingham is compared on the patients whom it applies to.
-# One choice did see test patients: a first cross-validation moved the horizon at which risks are
-# recalibrated from ten years to five. That does not change how patients are ranked.
+# `default` is not tuned in each fold. Its settings were fixed once, on
+# [eight other cohorts](lessons/eight_cohorts.ipynb) and on the fifth of the NAFLD and NHANES
+# patients who serve for validation. No fold tests that fifth. Framingham is compared on the
+# patients whom it applies to.
 
 # %%
 splits, refused = {}, {}
@@ -223,7 +222,7 @@ study.table(table, "Brier score at five years, with 95% intervals.", data=cohort
 # from other causes as censoring gives a *cause-specific* risk: the risk if nobody could die of
 # anything else. Its mean exceeds the Kaplan-Meier estimate {cite:p}`kaplan1958` even when the model
 # is right, because the patients at most risk are the first to die of something else. `default` has
-# a second Weibull, $S_d$, for those deaths, and reports the chance that the event comes first,
+# a second hazard, with survival $S_d$, for those deaths, and reports the chance that the event comes first,
 #
 # $$
 # F(t \mid z) = \int_0^t p(u \mid z)\, S_d(u \mid z)\, du ,
@@ -249,8 +248,8 @@ study.table(table, "Expected over observed events; 1 is calibrated.", data=cohor
 
 # %% [markdown]
 # Those are first rows, but `ehrstudy predict` reads a patient's latest visit, by when codes have
-# piled up and values have aged. So the level of the hazards is set at several times since risk
-# started, and is checked on held-out patients' visits from five years on.
+# piled up and values have aged. So the time since risk started is an input of the last
+# layer, and its risks are checked on held-out patients' visits from five years on.
 
 
 # %%
@@ -305,9 +304,9 @@ study.figure(figure, caption, alt=alt, data=cohorts)
 # ## One patient over time
 #
 # Alignment by failure gives a risk at every visit. These are simulated patients with long records,
-# from low to high risk, whose true risk is known. The band is the posterior's 90% interval over the
-# latents. It leaves out the uncertainty of the weights, and the survival weight narrows it, so it
-# should be read as a lower bound on what is not known.
+# from low to high risk, whose true risk is known. The band is the 90% interval over the weights.
+# The true risk also rests on things that no record shows, so it need not lie in the band;
+# [a later page](lessons/explain_a_risk.ipynb) checks the coverage where it should.
 
 # %%
 simulated = monthly_rows(study.records("simulated", stays=0))
@@ -350,10 +349,18 @@ study.figure(figure, "Risk at each visit.", alt=alt, data=simulated, per_patient
 #    their own encoder, with weight decay, and the rest are free to describe the covariates.
 # 7. **Other deaths.** A second log hazard, $z_1 + z_3 / 2$, lets the commoner outcome teach the
 #    shared latent.
-# 8. **Hidden inputs.** Up to half of a row's measurements are hidden from the encoder, and must
+# 8. **Hidden inputs.** Up to a quarter of a row's measurements are hidden from the encoder, and must
 #    still be reconstructed.
 # 9. **First rows, recalibrated.** Half of the draws go to patients' first rows, and the hazards are
 #    scaled to match the training patients' five-year events, at first rows and at later ones.
+# 10. **Learned clock.** The Weibull's time is the cohort's own cumulative hazard $c(t)$, so the
+#     hazard may take any course. With $c(t) = t$ this is the paper's model.
+# 11. **Four members.** Four encoders of the hazard's latents are trained in one graph and averaged.
+#     Each leaves out a quarter of the patients, whom it can then score without having seen them.
+# 12. **Exact last layer.** The step from the encoder to the hazards is solved by Newton's method.
+#     It reads the members' scores beside a line and a curve for each input, and lets effects change
+#     with time. Each penalty maximises the marginal likelihood {cite:p}`mackay1992`, so what a
+#     cohort cannot support falls away. This replaces the recalibration.
 
 # %%
 changes = {
@@ -361,14 +368,17 @@ changes = {
     "learned shape": dict(learn_shape=True),
     "history": dict(history=True),
     "encoder and Adam": dict(encoder=32, latents=p.latents, upper_latents=8, code_latents=8)
-    | dict(overdisperse=False, optimiser="adam", learning_rate=0.01, steps=p.survival_steps)
-    | dict(batch=480, decay=0.9, average=0.5, checks=10),
+    | dict(overdisperse=False, optimiser="adam", learning_rate=0.015, steps=p.survival_steps)
+    | dict(batch=480, decay=0.9, average=0.5, checks=10, epochs=20),
     "survival weight": dict(survival_weight=2000.0),
     "anchored hazard": dict(anchored=True, shape=1.0, time_scale=10.0)
-    | dict(linear_decay=100.0, hidden_decay=15.0),
+    | dict(linear_decay=100.0, hidden_decay=5.0),
     "other deaths": dict(death_weight=1.0),
-    "hidden inputs": dict(hide=0.5),
+    "hidden inputs": dict(hide=0.25),
     "first rows, recalibrated": dict(headline_share=0.5, recalibrate=True),
+    "learned clock": dict(clock=True),
+    "four members": dict(members=4),
+    "exact last layer": dict(evidence=True),
 }
 stages = {"paper": (config := PAPER.but(depth=p.depth).shortened(p.side_steps))}
 for name, change in changes.items():
@@ -376,8 +386,9 @@ for name, change in changes.items():
 assert config == default, "The ablation must end at the default."
 
 # %% [markdown]
-# The ablation uses one fold and one seed, so small steps are within the noise. Each stage keeps the
-# weights that the validation patients like best.
+# The ablation uses one fold and one seed, so small steps are within the noise. That fold has a third
+# of the events, so its expected over observed can lie well away from the figure for all folds above.
+# Each stage keeps the weights that the validation patients like best.
 
 # %%
 plan = {
@@ -392,7 +403,7 @@ for (_, stage), found in compared(plan).items():
 shown = study.report(rows, setting="ablation")
 
 # %%
-figure, panels = plots.intervals(shown, "group", row="dataset", height=2.6)
+figure, panels = plots.intervals(shown, "group", row="dataset", height=3.1)
 for axes in panels[:, 1]:
     axes.axvline(1, color=plots.BLACK, linewidth=1)
     axes.set_xlabel("Expected over observed at five years")
@@ -510,9 +521,9 @@ for c in cohorts:
 # %% [markdown]
 # ## The answer
 #
-# A target is **met** if its whole 95% interval is within it, **missed** if none of it is, and
-# **inconclusive** otherwise. The best baseline is whichever scores highest on the test patients,
-# which favours the baselines. "Level" allows a deficit of 0.005.
+# The scorecard gives [the rule for a verdict](scorecard.ipynb#how-a-verdict-is-reached). The best
+# baseline is whichever scores highest on the test patients, which favours the baselines.
+# "Level" allows a deficit of 0.005.
 
 # %%
 rows, floors = [], {"nafld": 0.725, "nhanes": 0.853}
