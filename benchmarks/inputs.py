@@ -28,6 +28,27 @@ def regression(patients: int, features: int) -> tuple[np.ndarray, ...]:
     return design, label, coefficients, rng.integers(GROUPS, size=patients)
 
 
+def table(rows: int, seed: int = 0) -> dict[str, np.ndarray]:
+    """Fifty predictors, with the `time` and `event` that they decide.
+
+    Forty-five are correlated numbers, of which some are skewed, rounded or have gaps, and five are
+    numbered categories. Effects are straight, curved, stepped and in pairs.
+    """
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((45, rows), np.float32)
+    x[1:] += 0.5 * x[:-1]
+    levels = rng.integers([[2], [3], [5], [8], [20]], size=(5, rows), dtype=np.int8)
+    risk = np.linspace(0.25, 0, 20, dtype="f") @ x[:40:2] + 0.15 * x[1] ** 2 + 0.5 * (x[3] > 1)
+    risk += 0.2 * x[0] * x[5] + 0.3 * np.sin(2 * x[7]) + 0.3 * levels[0] * np.tanh(x[9])
+    risk += 0.3 * np.sin(levels[3:]).sum(axis=0)
+    failure, censoring = rng.exponential(6000 * np.exp(-risk)), rng.uniform(0, 4000, rows)
+    x[:12:3], x[20:30] = np.exp(x[:12:3]), (10 * x[20:30]).round()
+    x[30:40][rng.random((10, rows), np.float32) < 0.2] = np.nan
+    outcomes = {"time": np.ceil(np.minimum(failure, censoring)), "event": failure < censoring}
+    numbers = {f"x{n}": column for n, column in enumerate(x)}
+    return numbers | {f"level{n}": column for n, column in enumerate(levels)} | outcomes
+
+
 def survival(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Durations in whole days, whether each ends in an event, and a risk score."""
     rng = np.random.default_rng(0)

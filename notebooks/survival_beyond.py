@@ -368,8 +368,8 @@ changes = {
     "learned shape": dict(learn_shape=True),
     "history": dict(history=True),
     "encoder and Adam": dict(encoder=32, latents=p.latents, upper_latents=8, code_latents=8)
-    | dict(overdisperse=False, optimiser="adam", learning_rate=0.015, steps=p.survival_steps)
-    | dict(batch=480, decay=0.9, average=0.5, checks=10, epochs=20),
+    | dict(overdisperse=False, optimiser="adam", learning_rate=0.025, steps=p.survival_steps)
+    | dict(batch=480, decay=0.9, average=0.5, checks=10, epochs=8),
     "survival weight": dict(survival_weight=2000.0),
     "anchored hazard": dict(anchored=True, shape=1.0, time_scale=10.0)
     | dict(linear_decay=100.0, hidden_decay=5.0),

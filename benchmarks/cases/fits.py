@@ -11,7 +11,7 @@ from ehrstudy.survival.config import DEFAULT
 def survival(patients: int) -> Job:
     """A fit of `default` that draws as many rows as there are, and every patient's risks."""
     months = load("months", patients)
-    config = DEFAULT.but(steps=max(1, len(months.age) // DEFAULT.batch))
+    config = DEFAULT.but(steps=max(1, len(months.age) // DEFAULT.batch), epochs=None)
     return Job(lambda: DeepSurvival(config).fit(months).predict_risk(months))
 
 

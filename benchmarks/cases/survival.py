@@ -19,7 +19,7 @@ _PEER_BATCHES = 30  # the peer's rows are dense, at 18 MB a batch
 
 
 def train(patients: int, features: int, steps: int) -> Job:
-    """A whole fit of `default`. It leaves a sample of its rows in rows.npz, for the peer."""
+    """A whole fit of one member of `default`. It leaves a sample of its rows in rows.npz, for the peer."""
     months = monthly_rows(simulator.read(**vars(replace(simulator.PAPER, patients=patients))))
     unseen = range(features - len(months.variables) - len(months.codes))
     absent = [{"name": f"unseen_{n}", "kind": "diagnosis", "declared": False} for n in unseen]
@@ -35,7 +35,8 @@ def train(patients: int, features: int, steps: int) -> Job:
         event=months.event[rows],
         shape=[len(rows), codes.shape[1], _LATENTS, _BATCH],
     )
-    config = DEFAULT.but(latents=_LATENTS, batch=_BATCH, steps=steps)
+    config = DEFAULT.but(latents=_LATENTS, batch=_BATCH, steps=steps, epochs=None)
+    config = config.but(members=1, evidence=False, recalibrate=False)
     return Job(lambda: DeepSurvival(config).fit(months), steps * _BATCH)
 
 
@@ -48,7 +49,7 @@ def write_files(patients: int, **_: object) -> None:
 def from_files(patients: int, configuration: str, steps: int) -> Job:
     """Read, build monthly rows, fit and score the test patients. Compilation is counted."""
     config = {"default": DEFAULT, "paper": PAPER}[configuration]
-    config = config.but(latents=_LATENTS, batch=_BATCH, steps=steps)
+    config = config.but(latents=_LATENTS, batch=_BATCH, steps=steps, epochs=None)
 
     def run(work: Path) -> float:
         train, test = monthly_rows(folder.read(Path("paper_size"), work)).split()

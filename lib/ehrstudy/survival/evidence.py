@@ -84,13 +84,14 @@ def solve(
     counts, base, fit = expected(weights)
     for turn in range(_ROUNDS):
         sums = np.vstack([level.T @ counts, tilt.T @ counts * clock]).astype(float)
-        means = sums / np.maximum(events, 1e-9)
-        information = _products(level, tilt, counts, clock) - means @ sums.T
+        if turn in ((0, 3) if start else (0, 1, 3)):  # it is dear, and changes little
+            means = sums / np.maximum(events, 1e-9)
+            information = _products(level, tilt, counts, clock) - means @ sums.T
         target = information @ weights + observed - sums.sum(axis=1)
         # The first round has no fit yet to learn from, and the last settles the weights.
         for update in [True, True] * (turn + bool(start) > 0 and turn < _ROUNDS - 1) + [False]:
             penalty = 1 / variances[prior.group]
-            covariance = linalg.inv(information + np.diag(penalty), assume_a="pos")
+            covariance = linalg.inv(information + np.diag(penalty), True, False, assume_a="pos")
             found = covariance @ target
             if update:
                 variances = _variances(found, 1 - penalty * covariance.diagonal(), variances, prior)

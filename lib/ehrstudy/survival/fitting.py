@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from ehrprep import splits
 from ehrprep.rows import Months
@@ -25,7 +26,7 @@ from ehrstudy.training import Poisson, Rows, Schedule, Weights, train
 SAMPLE = 10_000  # patients behind a statistic that needs no more
 CENTRING_SHARE = 0.03  # of a private fit's budget
 _POOL = 250_000  # rows from which the batches are drawn, at most
-_LEAST_STEPS = 150
+_LEAST_STEPS = 100
 _NEVER = -60.0  # the log hazard of what the question has no place for
 
 
@@ -65,7 +66,9 @@ class Fit:
         held = splits.validating(months.patients) if early_stopping else held
         every, patients = np.flatnonzero(~held[months.patient]), (~held).sum()
         worth = inputs.worth(happened[every]) if config.evidence else 1.0
-        pool, chance = inputs.thinned(inputs.chances(months, every, config), _POOL, rng, worth)
+        # A patient's months are much alike once each holds all her history.
+        most = min(max(4 * patients, _POOL // 8), _POOL) if config.history else _POOL
+        pool, chance = inputs.thinned(inputs.chances(months, every, config), most, rng, worth)
         rows, chance = every[pool], chance / chance.sum()
         seen, person = self._seen(rows), pd.factorize(months.patients.patient_id)[0]
         person = rng.permutation(person.max() + 1)[person][months.patient[rows]]
@@ -75,8 +78,10 @@ class Fit:
             some = seen.at(rng.choice(len(rows), min(2 * len(rows), SAMPLE), p=chance))
             self._centre(inference.feature_table(some).mean(axis=0))
         if config.epochs:
-            steps = max(_LEAST_STEPS, round(config.epochs * patients / config.batch))
-            self.config = config.but(steps=min(config.steps, steps))
+            draws = config.epochs * patients
+            batch = config.batch // (1 + (2 * draws < config.steps * config.batch))
+            steps = min(config.steps, max(_LEAST_STEPS, round(draws / batch)))
+            self.config = config = config.but(steps=steps, batch=int(batch))
         self._train(
             seen,
             ended,
@@ -86,7 +91,8 @@ class Fit:
             monitor=self._monitor(months.headline[held][:SAMPLE]) if early_stopping else None,
         )
         if config.evidence:
-            self.weights |= Refined(config, self.weights, seen).solve(ended, self.levels, rng)
+            with threadpool_limits(1):  # on a busy machine, many small products starve each other
+                self.weights |= Refined(config, self.weights, seen).solve(ended, self.levels, rng)
         elif config.recalibrate:
             self.weights["levels"] = self._later(~held)
 

@@ -21,7 +21,8 @@ class Refined(Stepped):
 
         ``levels`` counts those of each of a table's categories.
         """
-        kept, weight = inputs.thinned(ended.weight, _SOLVED, rng, inputs.worth(ended.happened))
+        most = min(max(2 * round(ended.weight.sum()), _SOLVED // 6), _SOLVED)
+        kept, weight = inputs.thinned(ended.weight, most, rng, inputs.worth(ended.happened))
         ended = Outcomes(*(each[kept] for each in ended))._replace(weight=weight)
         seen, columns = self.seen.at(kept), np.repeat(np.arange(len(levels)), levels)
         whole = seen.at(rng.choice(len(kept), _HIDDEN, p=weight / weight.sum()))

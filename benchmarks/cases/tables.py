@@ -1,0 +1,40 @@
+"""Fits to whole tables, as a user calls them."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.accuracy import protocol
+from benchmarks.peers.with_tables import concordance, long_table
+from benchmarks.worker import Job
+from ehrstudy import Classifier, DeepSurvival
+
+
+def survival(rows: int) -> Job:
+    """From a DataFrame to the default model. The first call traces the graph."""
+    x, time, event = long_table(rows)
+    y = pd.DataFrame({"event": event, "time": time})
+    return Job(
+        lambda: DeepSurvival().fit(x, y), warm=False, answer=lambda it: concordance(it.predict)
+    )
+
+
+def private(rows: int) -> Job:
+    """The same for a private classifier, which also finds each column's kind and scale."""
+    x, _, event = long_table(rows)
+    return Job(lambda: Classifier(epsilon=1).fit(x, event), warm=False)
+
+
+def write_cohorts() -> None:
+    """The first fold's training rows of each of the eight cohorts."""
+    for study in protocol.eight():
+        table = study.table[~study.tests[0]].drop(columns="patient_id")
+        table.to_csv(f"cohort_{study.name}.csv", index=False)
+
+
+def cohorts() -> Job:
+    """The default model on each of them."""
+    tables = [pd.read_csv(file) for file in sorted(Path().glob("cohort_*.csv"))]
+    return Job(
+        lambda: [DeepSurvival().fit(it, time="time", event="event") for it in tables], warm=False
+    )
