@@ -222,7 +222,8 @@ study.table(table, "Brier score at five years, with 95% intervals.", data=cohort
 # from other causes as censoring gives a *cause-specific* risk: the risk if nobody could die of
 # anything else. Its mean exceeds the Kaplan-Meier estimate {cite:p}`kaplan1958` even when the model
 # is right, because the patients at most risk are the first to die of something else. `default` has
-# a second hazard, with survival $S_d$, for those deaths, and reports the chance that the event comes first,
+# a second hazard for those deaths, with survival $S_d$. It reports the chance that the event comes
+# first,
 #
 # $$
 # F(t \mid z) = \int_0^t p(u \mid z)\, S_d(u \mid z)\, du ,
@@ -349,8 +350,8 @@ study.figure(figure, "Risk at each visit.", alt=alt, data=simulated, per_patient
 #    their own encoder, with weight decay, and the rest are free to describe the covariates.
 # 7. **Other deaths.** A second log hazard, $z_1 + z_3 / 2$, lets the commoner outcome teach the
 #    shared latent.
-# 8. **Hidden inputs.** Up to a quarter of a row's measurements are hidden from the encoder, and must
-#    still be reconstructed.
+# 8. **Hidden inputs.** Up to a quarter of a row's measurements are hidden from the encoder, and
+#    must still be reconstructed.
 # 9. **First rows, recalibrated.** Half of the draws go to patients' first rows, and the hazards are
 #    scaled to match the training patients' five-year events, at first rows and at later ones.
 # 10. **Learned clock.** The Weibull's time is the cohort's own cumulative hazard $c(t)$, so the
@@ -386,9 +387,9 @@ for name, change in changes.items():
 assert config == default, "The ablation must end at the default."
 
 # %% [markdown]
-# The ablation uses one fold and one seed, so small steps are within the noise. That fold has a third
-# of the events, so its expected over observed can lie well away from the figure for all folds above.
-# Each stage keeps the weights that the validation patients like best.
+# The ablation uses one fold and one seed, so small steps are within the noise. That fold has a
+# third of the events, so its expected over observed can lie well away from the figure for all folds
+# above. Each stage keeps the weights that the validation patients like best.
 
 # %%
 plan = {

@@ -19,7 +19,7 @@ _PEER_BATCHES = 30  # the peer's rows are dense, at 18 MB a batch
 
 
 def train(patients: int, features: int, steps: int) -> Job:
-    """A whole fit of one member of `default`. It leaves a sample of its rows in rows.npz, for the peer."""
+    """A whole fit of one member of `default`. It leaves some rows in rows.npz, for the peer."""
     months = monthly_rows(simulator.read(**vars(replace(simulator.PAPER, patients=patients))))
     unseen = range(features - len(months.variables) - len(months.codes))
     absent = [{"name": f"unseen_{n}", "kind": "diagnosis", "declared": False} for n in unseen]

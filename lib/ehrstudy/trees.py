@@ -15,22 +15,42 @@ _FIELDS = (
 )
 
 
-def as_arrays(boosted: Any, prefix: str = "") -> dict[str, np.ndarray]:
-    """A fitted histogram model of one output: every node's fields, and each tree's first node."""
+def coarse(x: np.ndarray, bins: int) -> np.ndarray:
+    """Each value moved to the nearest of its column's ``bins`` quantiles.
+
+    scikit-learn then cuts halfway between them, and skips its slow search for weighted quantiles.
+    """
+    x = np.array(x, order="F")
+    for column in x.T:
+        known = np.isfinite(column)
+        values = np.sort(column[known])
+        if np.count_nonzero(np.diff(values)) >= bins:
+            kept = np.unique(values[((np.arange(bins) + 0.5) / bins * len(values)).astype(int)])
+            column[known] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column[known])]
+    return x
+
+
+def as_arrays(boosted: Any, columns: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """A fitted histogram model of one output: every node's fields, and each tree's first node.
+
+    ``columns`` are those that it was fitted to, if not all.
+    """
     trees = [tree.nodes for (tree,) in boosted._predictors]
     nodes = np.concatenate(trees)
+    if columns is not None:
+        nodes["feature_idx"] = columns[nodes["feature_idx"]]
     return {
-        f"{prefix}nodes": np.column_stack([nodes[name].astype(float) for name in _FIELDS]),
-        f"{prefix}roots": np.cumsum([0, *map(len, trees[:-1])]),
-        f"{prefix}start": np.ravel(boosted._baseline_prediction),
+        "nodes": np.column_stack([nodes[name].astype(float) for name in _FIELDS]),
+        "roots": np.cumsum([0, *map(len, trees[:-1])]),
+        "start": np.ravel(boosted._baseline_prediction),
     }
 
 
-def total(weights: dict[str, np.ndarray], x: np.ndarray, prefix: str = "") -> np.ndarray:
+def total(weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
     """The sum of the trees' leaves for each row of ``x``: a logit, or a log hazard."""
-    found = np.full(len(x), weights[f"{prefix}start"][0])
+    found = np.full(len(x), weights["start"][0])
     columns = np.asfortranarray(x)
-    for tree in np.split(weights[f"{prefix}nodes"], weights[f"{prefix}roots"][1:]):
+    for tree in np.split(weights["nodes"], weights["roots"][1:]):
         waiting = [(0, np.arange(len(x)))]
         while waiting:
             node, rows = waiting.pop()

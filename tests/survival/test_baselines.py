@@ -1,7 +1,9 @@
 """The baselines on records, and the scoring of cross-validated predictions."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from lifelines import CoxPHFitter
 from lifelines.utils import concordance_index
 from scipy import stats
 
@@ -65,3 +67,15 @@ def test_records_with_too_few_events_are_refused_with_the_reason():
     few = monthly_rows(sources.load("simulated", patients=60, stays=0, seed=1))
     with pytest.raises(Unsupported, match="11 patients with the outcome in each of 3 folds"):
         cross_validate(Cox(), few)
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 9])
+def test_cox_equals_lifelines_however_many_times_tie(decimals):
+    rng = np.random.default_rng(decimals)
+    x = pd.DataFrame(rng.normal(size=(300, 3)) * [1, 5, 0.1]).add_prefix("x")
+    time = rng.exponential(3 * np.exp(-x.x0)).round(decimals)
+    table = x.assign(time=time, event=rng.random(300) < 0.7)
+    theirs = CoxPHFitter(penalizer=0.01).fit(table, "time", "event").predict_log_partial_hazard(x)
+    risk = Cox(penalty=0.01).fit(table, time="time", event="event").predict(x)
+    ours = np.log(-np.log1p(-risk))
+    np.testing.assert_allclose(ours - ours.mean(), theirs, atol=1e-3)

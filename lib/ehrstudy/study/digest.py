@@ -24,7 +24,7 @@ import ehrprep
 PACKAGES = {"ehrstudy": Path(__file__).parents[1], "ehrprep": Path(ehrprep.__file__).parent}
 LIBRARIES = (
     *("tensorflow", "tensorflow-probability", "tensorflow-privacy", "dp-accounting"),
-    *("numpy", "scipy", "pandas", "scikit-learn", "lifelines"),
+    *("numpy", "scipy", "pandas", "scikit-learn"),
 )
 _INSTALLED = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
 

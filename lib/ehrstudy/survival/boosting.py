@@ -9,7 +9,7 @@ from ehrstudy import trees
 from ehrstudy.survival.baselines import Baseline, Sample, Weights
 from ehrstudy.survival.estimator import Horizons, clock
 
-_DEPTHS, _TREES, _PERIODS = (1, 3), 250, 3
+_DEPTHS, _TREES, _PERIODS, _BINS = (1, 3), 250, 3, 63
 
 
 class Boosting(Baseline):
@@ -27,37 +27,45 @@ class Boosting(Baseline):
     def _settings(self) -> list[Any]:
         return [(depth, _TREES) for depth in _DEPTHS]
 
-    def _boosted(self, sample: Sample, setting: tuple[int, int]) -> tuple[Any, Weights]:
+    def _boosted(self, sample: Sample, setting: tuple[int, int]) -> tuple[Any, np.ndarray, Weights]:
         knots, clocked = clock(sample.duration, sample.event)
         edges = np.r_[0, np.quantile(clocked[sample.event], np.arange(1, _PERIODS) / _PERIODS), 1e9]
-        x, exposure, events = _periods(sample._replace(duration=clocked), edges)
+        x, exposure, events = _periods(
+            Sample(trees.coarse(sample.x, _BINS), clocked, sample.event), edges
+        )
+        leaf = int(np.clip(len(x) // 25, 5, 200))
+        # A column that is zero, or empty, in all but a few rows could never be split.
+        columns = np.flatnonzero(
+            np.minimum((x != 0).sum(axis=0), np.isfinite(x).sum(axis=0)) >= leaf
+        )
+        columns = np.union1d(columns, x.shape[1] - 1)
         model = HistGradientBoostingRegressor(
             loss="poisson",
             learning_rate=0.16 / setting[0],
             max_iter=setting[1],
             max_depth=setting[0],
-            min_samples_leaf=int(np.clip(len(x) // 25, 5, 200)),
+            min_samples_leaf=leaf,
             l2_regularization=10.0,
             max_features=0.3,
-            max_bins=63,
+            max_bins=_BINS,
             early_stopping=False,
             random_state=self.seed,
         )
-        x[:, np.isnan(x).all(axis=0)] = 0
-        return model.fit(x, events / exposure, exposure), {"clock": knots, "edges": edges}
+        model.fit(x[:, columns], events / exposure, exposure)
+        return model, columns, {"clock": knots, "edges": edges}
 
     def _train(self, sample: Sample, firsts: Sample, setting: Any) -> Weights:
-        model, weights = self._boosted(sample, setting)
-        return weights | trees.as_arrays(model)
+        model, columns, weights = self._boosted(sample, setting)
+        return weights | trees.as_arrays(model, columns)
 
     def _trial(self, train: Sample, validation: Sample, setting: Any) -> tuple[float, Any]:
-        model, weights = self._boosted(train, setting)
+        model, columns, weights = self._boosted(train, setting)
         clocked = np.maximum(np.interp(validation.duration, *weights["clock"]), 1e-6)
         x, exposure, events = _periods(validation._replace(duration=clocked), weights["edges"])
         # Each sample has its own clock, so only the hazards' proportions are compared.
         losses = [
             events.sum() * np.log(hazard @ exposure) - events @ np.log(hazard * exposure)
-            for hazard in model.staged_predict(x)
+            for hazard in model.staged_predict(x[:, columns])
         ]
         return min(losses), (setting[0], int(np.argmin(losses)) + 1)
 

@@ -1,33 +1,51 @@
-"""Cox's proportional hazards model, by lifelines."""
+"""Cox's proportional hazards model."""
 
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy import sparse
 
 from ehrprep.errors import Unsupported
 from ehrstudy.survival.baselines import Proportional, Sample, Weights
 from ehrstudy.survival.estimator import Horizons
 
-_EXACT_TIMES, _ROUNDED_TIMES = 2500, 250  # lifelines loops over distinct times in Python
 
+def _newton(x: np.ndarray, time: np.ndarray, event: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """The maximum of the partial likelihood, with Efron's ties, less ``ridge @ weights**2 / 2``."""
+    times, step, ties = np.unique(time[event], return_inverse=True, return_counts=True)
+    last, rows = times.searchsorted(time, "right") - 1, np.arange(len(time))
+    leaving, failing = (
+        sparse.csr_matrix((np.ones(kept.sum()), (last[kept], rows[kept])), (len(times), len(x)))
+        for kept in (last >= 0, event)
+    )
+    # The j-th of d tied events faces the risk set, less j / d of each of those d.
+    step = np.sort(step)
+    gone = (np.arange(len(step)) - (np.cumsum(ties) - ties)[step]) / ties[step]
 
-def _newton(frame: pd.DataFrame, penalty: Any) -> np.ndarray:
-    """The coefficients. lifelines' usual step can overshoot, of which it only warns."""
-    from lifelines import CoxPHFitter
-    from lifelines.exceptions import ConvergenceError
+    def faced(values: np.ndarray) -> np.ndarray:
+        at_risk = np.cumsum((leaving @ values)[::-1], axis=0)[::-1]
+        return at_risk[step] - gone[:, None] * (failing @ values)[step]
 
-    for step in (0.95, 0.5, 0.1):
-        with warnings.catch_warnings(record=True) as said, suppress(ConvergenceError):
-            warnings.simplefilter("always")
-            options = {"batch_mode": True, "fit_options": {"step_size": step}}
-            fitted = CoxPHFitter(penalizer=penalty).fit(frame, "time", "event", **options)
-            failed = any("failed to converge" in str(each.message) for each in said)
-            if not failed and fitted.log_likelihood_ratio_test().test_statistic >= 0:
-                return fitted.params_.to_numpy()
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        score = x @ weights
+        hazard = np.exp(score := (score - score.max()).clip(-600))[:, None]
+        totals = faced(hazard)[:, 0]
+        return score[event].sum() - np.log(totals).sum() - ridge @ weights**2 / 2, hazard, totals
+
+    weights = np.zeros(x.shape[1])
+    best, hazard, totals = objective(weights)
+    for _ in range(100):
+        so_far, spared = np.bincount(step, 1 / totals).cumsum(), np.bincount(step, gone / totals)
+        expected = hazard[:, 0] * (leaving.T @ so_far - failing.T @ spared)
+        means, scaled = faced(hazard * x) / totals[:, None], np.sqrt(expected)[:, None] * x
+        slope = (event - expected) @ x - ridge * weights
+        move = np.linalg.solve(scaled.T @ scaled - means.T @ means + np.diag(ridge + 1e-9), slope)
+        if slope @ move < 1e-6:
+            return weights + move
+        while (tried := objective(weights + move))[0] < best - 1e-9 * abs(best):
+            move /= 2
+        weights, (best, hazard, totals) = weights + move, tried
     raise Unsupported("Cox's model does not converge on these patients. Give a larger penalty.")
 
 
@@ -35,8 +53,8 @@ class Cox(Proportional):
     """Cox regression with a ridge, medians in the gaps and a flag for each gap.
 
     Args:
-        penalty: lifelines' ``penalizer``, or several to choose from. By default it is just enough
-            to keep the coefficient of a rare level finite: a standard normal prior.
+        penalty: The ridge, as lifelines' ``penalizer``, or several to choose from. By default it is
+            just enough to keep the coefficient of a rare level finite: a standard normal prior.
         age_and_sex: On records, whether to leave every other input out.
         horizons: Others than the cohort's own.
     """
@@ -56,19 +74,15 @@ class Cox(Proportional):
         return list(np.ravel(np.array(self.penalty, object)))
 
     def _scorer(self, sample: Sample, penalty: float | None) -> Weights:
-        x, time = sample.x.astype(float), sample.duration
-        used = x.std(axis=0) > 1e-6
+        centre, spread = sample.x.mean(axis=0, dtype=float), sample.x.std(axis=0, dtype=float)
+        used = spread > 1e-6
         used[2:] &= not self.age_and_sex
-        if len(np.unique(time)) > _EXACT_TIMES:
-            ends = np.quantile(time[sample.event], np.linspace(0, 1, _ROUNDED_TIMES))
-            time = ends.searchsorted(time)
-        flags = np.isin(x[:, used], (0, 1)).all(axis=0)
-        prior = np.where(flags, 0.25 / x[:, used].var(axis=0), 1) / len(x)
-        frame = pd.DataFrame(x[:, used]).rename(columns=str).assign(time=time, event=sample.event)
+        x, spread = sample.x[:, used], spread[used]
+        ridge = np.where(((x == 0) | (x == 1)).all(axis=0), 0.25 / spread**2, 1)
+        ridge = ridge if penalty is None else np.full(len(ridge), penalty * len(x))
         coefficients = np.zeros(len(used))
-        if used.any():
-            coefficients[used] = _newton(frame, prior if penalty is None else penalty)
-        return {"coefficients": coefficients, "centre": x.mean(axis=0)}
+        coefficients[used] = _newton((x - centre[used]) / spread, *sample[1:], ridge) / spread
+        return {"coefficients": coefficients, "centre": centre}
 
     def _score(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         return (x - weights["centre"]) @ weights["coefficients"]

@@ -89,7 +89,7 @@ def solve(
             information = _products(level, tilt, counts, clock) - means @ sums.T
         target = information @ weights + observed - sums.sum(axis=1)
         # The first round has no fit yet to learn from, and the last settles the weights.
-        for update in [True, True] * (turn + bool(start) > 0 and turn < _ROUNDS - 1) + [False]:
+        for update in [True, True] if (turn or start) and turn < _ROUNDS - 1 else [False]:
             penalty = 1 / variances[prior.group]
             covariance = linalg.inv(information + np.diag(penalty), True, False, assume_a="pos")
             found = covariance @ target
