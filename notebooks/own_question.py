@@ -83,7 +83,7 @@ study.table(cohort.dropped.set_index("step"), "Who was included.", data=cohort)
 #
 # Every model is fitted to the same folds, with its default settings, and each patient is
 # predicted by the fit that did not see her. Given times, the logistic regression learns the event
-# by the main horizon, and allows for those who were lost before it. On records, private models join
+# by the main horizon, and allows for those who were lost before it. Private models join
 # them. Each of their fits is charged, and the [budget](budget.ipynb) has the total.
 
 # %%
@@ -91,7 +91,7 @@ models = [Classifier("lr"), Classifier("boosting")]
 survival = timed and not p.preset
 if survival:
     models = [DeepSurvival(DEFAULT.but(steps=p.survival_steps)), Cox(), Boosting(), models[0]]
-if p.private and not isinstance(cohort, Table):
+if p.private:
     models.append(Classifier("lr", p.epsilon, p.delta))
     models += [DeepSurvival(epsilon=p.survival_epsilon, delta=p.delta)] * survival
 models = {(each.name, f"eps{each.epsilon:g}" if each.private else "none"): each for each in models}

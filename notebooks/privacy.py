@@ -423,7 +423,7 @@ losses = study.report(rows)
 
 # %%
 level = overall[overall.metric == "expected_over_observed"].set_index([*CELL, "setting"]).value
-for row in losses[losses.task == losses.task.iloc[0]].itertuples():
+for row in losses.itertuples():
     cell = row.dataset, row.task, row.model
     theirs = printed[row.task, row.model, "none"] - printed[row.task, row.model, "high"]
     answer = (

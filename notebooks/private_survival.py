@@ -39,20 +39,19 @@ study = Study.open("private_survival", globals())
 p = study.params
 
 # %%
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from ehrprep.catalogue import MEASURED
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
 from ehrprep.splits import scorable_folds
-from ehrprep.tasks import local_names
+from ehrprep.table import Table
 from ehrstudy import DeepSurvival, plots, tables
 from ehrstudy.evaluation import compare, fitted
-from ehrstudy.study import display
+from ehrstudy.study.cohorts import sources
 from ehrstudy.survival import framingham
 from ehrstudy.survival.config import DEFAULT
 
@@ -93,12 +92,12 @@ from ehrstudy.survival.config import DEFAULT
 # %%
 private = partial(DeepSurvival, epsilon=p.survival_epsilon, delta=p.delta)
 places = {}
-for records in study.datasets(p.survival_datasets):
-    if unread := ", ".join(local_names(records, MEASURED)[:20]):
-        study.say(f"A private fit cannot use {display.text(unread)} until `code_map` names them.")
-    months = monthly_rows(records, p.outcome)
-    model = study.fit(fitted, model=private(seed=p.seed), cohort=months)
-    places[months] = study.save(f"dsa-private-{records.name}", model, records)
+for source in sources(study, p.survival_datasets):
+    if (tabular := isinstance(source, Table)) and not p.time:
+        raise Unsupported("It needs a time to an event, and this table has a label.")
+    c = source if tabular else monthly_rows(source, p.outcome)
+    model = study.fit(fitted, model=private(seed=p.seed), cohort=c)
+    places[c] = study.save(f"dsa-private-{source.name}", model, source)
 study.say("Saved in " + " and ".join(f"`{place}`" for place in places.values()) + ".")
 
 # %% [markdown]
@@ -108,6 +107,9 @@ study.say("Saved in " + " and ".join(f"`{place}`" for place in places.values()) 
 splits = {}
 for c, place in places.items():
     try:
+        if tabular:  # every fit gets the saved model's horizons
+            asked = c.question.model_copy(update={"horizons": list(model.horizons_)})
+            c = replace(c.by(asked.horizons), question=asked).vetted()
         splits[c] = scorable_folds(c, p.folds)
     except Unsupported as reason:
         refusal = f"{reason} The model is saved, unscored, in {place}."
@@ -132,9 +134,11 @@ models = compared(plan)
 
 # %% tags=["nbval-check-output"]
 statement = models[cohorts[0], main].model.statement
-charges = pd.DataFrame(map(asdict, statement.charges)).set_index("name").rename_axis("step")
-study.table(charges, "The charged steps of one private fit.", data=cohorts[0], counts=[])
-study.say(f"Together they spend ε = {statement.epsilon:.2f} at δ = {statement.delta:.0e}.")
+charges = pd.DataFrame(statement.charges).set_index("name").rename_axis("Step")
+charges = charges[["noise", "rate", "steps", "clip"]]
+charges.columns = ["Noise multiplier", "Sampling rate", "Times", "Clip norm"]
+study.table(charges, "The charged steps of one private fit.", data=cohorts[0], counts=[], digits=2)
+study.say(f"Together they spend ε = {statement.epsilon:.2f}, δ = 1 in {1 / statement.delta:,.0f}.")
 
 # %% [markdown]
 # ## The frontier
@@ -145,7 +149,9 @@ study.say(f"Together they spend ε = {statement.epsilon:.2f} at δ = {statement.
 # %%
 default = DEFAULT.but(depth=p.depth, latents=p.latents, steps=p.survival_steps)
 repeats = range(p.seed, p.seed + min(p.seeds, p.survival_seeds))
-obstacle = {c: framingham.obstacle(c, p.folds) for c in cohorts}
+obstacle = {
+    c: "these data are a table" if tabular else framingham.obstacle(c, p.folds) for c in cohorts
+}
 plan = {(c, "default"): (DeepSurvival(default), c, splits[c], repeats) for c in cohorts}
 for c in (c for c in cohorts if not obstacle[c]):
     plan[c, "none"] = framingham.Framingham(), c, splits[c], [p.seed]
@@ -174,7 +180,9 @@ for (c, setting), found in models.items():
     if setting != "none":
         calibration[c, setting] = ratio = found.on(competing=True).score("expected_over_observed")
         rows.append(found.row("expected_over_observed", ratio, setting=setting))
-        rows += [later_visits(found) | {"setting": setting}] if c.elapsed.any() else []
+        rows += (
+            [later_visits(found) | {"setting": setting}] if not tabular and c.elapsed.any() else []
+        )
 shown = study.report(rows)
 
 # %%
@@ -194,8 +202,9 @@ alt = "Concordance against epsilon, between lines for Framingham and the non-pri
 study.figure(figure, "Cross-validated concordance, with 95% intervals.", alt=alt, data=cohorts)
 
 # %% [markdown]
-# Expected over observed events is at five years, against the Aalen-Johansen estimate. Later
-# calibration is the same ratio at the visits from five years after risk starts.
+# Expected over observed events is at the main horizon, which on records is five years, against the
+# Aalen-Johansen estimate. Later calibration is the same ratio at the visits from five years after
+# risk starts.
 
 # %%
 names = {setting: f"ε = {e:g}" for setting, e in budgets.items()} | {"default": "not private"}
@@ -252,7 +261,7 @@ for c in cohorts:
 wording = {
     "target_beats_framingham": "Better than Framingham. Lead in concordance",
     "target_near_non_private": "Within 0.015 of the non-private model. Loss in concordance",
-    "target_expected_over_observed": "Expected over observed five-year events from 0.9 to 1.1",
+    "target_expected_over_observed": "Expected over observed events from 0.9 to 1.1",
 }
 judged = tables.verdicts(study.report(rows, setting=main), wording)
 study.say(f"With ε = {p.survival_epsilon:g} for each patient:\n\n{judged}")

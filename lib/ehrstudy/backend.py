@@ -2,7 +2,6 @@
 
 import os
 from functools import cache
-from typing import Any
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Chunks of a batch run side by side, which is faster than splitting each small product.
@@ -15,14 +14,7 @@ tf.get_logger().setLevel("ERROR")
 # again, instead of handing it back to the system.
 bytes(30 * 2**20)
 
-__all__ = ["distributions", "start_xla", "tf"]
-
-
-def distributions() -> Any:
-    """TensorFlow Probability's distributions, imported on first use because that takes seconds."""
-    import tensorflow_probability as tfp
-
-    return tfp.distributions
+__all__ = ["start_xla", "tf"]
 
 
 @cache

@@ -21,10 +21,12 @@
 import numpy as np
 
 from ehrstudy import plots
-from ehrstudy.backend import distributions, tf  # TensorFlow, without its log lines
+from ehrstudy.backend import tf  # TensorFlow, without its log lines
 from ehrstudy.study.display import show_figure
 
-tfd = distributions()  # tensorflow_probability.distributions
+# isort: split
+from tensorflow_probability import distributions as tfd
+
 softplus = tf.nn.softplus
 
 # %% [markdown]

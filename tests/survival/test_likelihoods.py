@@ -8,8 +8,9 @@ from ehrstudy.backend import tf
 from ehrstudy.survival import generative
 from ehrstudy.survival.batches import Codes
 from ehrstudy.survival.config import DEFAULT, PAPER
+from ehrstudy.survival.distributions import Weibull
 from ehrstudy.survival.generative import Outcome, Posterior
-from ehrstudy.survival.likelihoods import Weibull, code_log_prob, measurement_log_prob
+from ehrstudy.survival.likelihoods import code_log_prob, measurement_log_prob
 from ehrstudy.training import Layers, as_tensors
 
 

@@ -200,7 +200,7 @@ def test_a_run_compares_the_models_on_a_label(table, python, tmp_path, check_fig
     assert done.returncode == 0, done.stderr
     check_figures("own_question", rows := pd.read_csv(tmp_path / "runs/hospital/results.csv"))
     rows = rows.query("metric == 'auroc'")
-    assert list(rows.model) == ["lr", "boosting"] and rows.value.min() > 0.65
+    assert list(rows.model) == ["lr", "boosting", "lr"] and rows.value.min() > 0.65
 
 
 COHORTS = ["dialysis", "framingham", "gbsg2", "nwtco", "prostatesurvival", "rhc", "rott2", "trace"]

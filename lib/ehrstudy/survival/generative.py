@@ -1,7 +1,7 @@
 """The generative model, and the terms of its evidence lower bound (ELBO)."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,12 @@ from ehrstudy.backend import tf
 from ehrstudy.survival import likelihoods
 from ehrstudy.survival.batches import Codes, Covariates
 from ehrstudy.survival.config import Config
-from ehrstudy.survival.likelihoods import CodeTerms, Weibull, tfd
+from ehrstudy.survival.likelihoods import CodeTerms
 from ehrstudy.training import Layers, Weights, glorot
 from ehrstudy.training.layers import Tensors
+
+if TYPE_CHECKING:
+    from ehrstudy.survival.distributions import Weibull
 
 ANCHORS = np.array([[1.0, 1.0], [0.5, 0.0], [0.0, 0.5]], np.float32)
 """How the first latents enter the log hazards of the event and of other deaths."""
@@ -86,6 +89,8 @@ def affine(layers: Layers, name: str, inputs: tf.Tensor) -> tf.Tensor:
 
 def divergence(config: Config, layers: Layers, q: Posterior, draws: list[tf.Tensor]) -> tf.Tensor:
     """KL divergence of ``q`` from the DEF, with each layer's parents at their ``draws`` from it."""
+    from ehrstudy.survival.distributions import tfd
+
     means, scales = (tf.split(part, config.widths, -1) for part in q)
     priors = []
     for layer, parents in enumerate(draws[1:]):
@@ -119,6 +124,8 @@ def covariate_bound(
     config: Config, layers: Layers, q: Posterior, noise: tf.Tensor, x: Covariates, codes: CodeTerms
 ) -> tf.Tensor:
     """Each row's ELBO of its covariates, estimated at one draw of standard normal ``noise``."""
+    from ehrstudy.survival.distributions import tfd
+
     draws = tf.split(q.mean + q.scale * noise, config.widths, -1)
     modes, sex = tf.split(affine(layers, "values", draws[0]), [x.values.shape[-1], 1], -1)
     scale = likelihoods.LEAST_SCALE + tf.nn.softplus(_by_row(layers, "values.scale"))
@@ -133,12 +140,14 @@ def covariate_bound(
 
 def failure_time(
     config: Config, layers: Layers, q: Posterior, nodes: np.ndarray, level: np.ndarray | None = None
-) -> Weibull:
+) -> "Weibull":
     """The Weibulls of the event and of other deaths, batch shape (nodes, units, rows, 2).
 
     Time is in time scales. Each Weibull sees the latents through one sum, which is normal under
     ``q``, and is given at ``nodes`` standard deviations from that sum's mean plus ``level``.
     """
+    from ehrstudy.survival.distributions import Weibull
+
     head = tf.constant(ANCHORS[None]) if config.anchored else layers.shared("weibull")
     mean = _project(q.mean, head) + _by_row(layers, "weibull.bias")
     mean = mean if level is None else mean + level

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,12 @@ from ehrstudy.survival import calibration, generative
 from ehrstudy.survival.config import Config
 from ehrstudy.survival.generative import ANCHORS, Posterior
 from ehrstudy.survival.inputs import Seen
-from ehrstudy.survival.likelihoods import LEAST_TIME, Weibull, quadrature
+from ehrstudy.survival.likelihoods import LEAST_TIME, quadrature
 from ehrstudy.survival.model import Bound
 from ehrstudy.training import Layers, Weights, as_tensors
+
+if TYPE_CHECKING:
+    from ehrstudy.survival.distributions import Weibull
 
 _NODES, _MASSES = quadrature(11)
 _QUANTILES, _QUANTILE_MASSES = roots_sh_legendre(5)
@@ -112,13 +116,13 @@ class Inferred:
         centre, spread = self.weights.get("scale", (0, 1))
         return centre + spread * values[:, 0, 1:-1]
 
-    def _weibull(self, nodes: np.ndarray) -> Weibull:
+    def _weibull(self, nodes: np.ndarray) -> "Weibull":
         level = None
         if "levels" in self.weights:
             level = calibration.level_at(self.seen.elapsed, self.weights["levels"])[:, None]
         return generative.failure_time(self.config, self._layers, self.q, nodes, level)
 
-    def _hazards(self, weibull: Weibull, years: np.ndarray) -> np.ndarray:
+    def _hazards(self, weibull: "Weibull", years: np.ndarray) -> np.ndarray:
         """Cumulative hazards, shape (nodes, rows, 2)."""
         time = np.asarray(years / self.config.time_scale, np.float32)
         return -weibull.log_survival_function(time).numpy()[:, :, 0].astype(np.float64)
