@@ -14,6 +14,7 @@ import ehrstudy
 from ehrprep.errors import DataError
 from ehrprep.question import OF_TABLES, Question
 from ehrstudy.errors import StudyError
+from ehrstudy.startup import quicken
 from ehrstudy.study.parameters import Parameters
 from ehrstudy.writing import explain_full_disk
 
@@ -94,6 +95,7 @@ def _entered(plan: Any, params: Parameters, data: Path, *models: Path) -> Any:
 @click.version_option(package_name="ehrstudy")
 def app() -> None:
     """Survival analysis and private learning on health records, as an executable book."""
+    quicken()
 
 
 @app.command()

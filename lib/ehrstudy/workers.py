@@ -18,6 +18,7 @@ from ehrprep.errors import DataError
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy import budget
 from ehrstudy.privacy.budget import Budget, Outcome, Plan
+from ehrstudy.startup import quicken
 
 Job = Mapping[str, Any]
 
@@ -88,7 +89,9 @@ class Workers:
             # joblib replaces workers that compiled graphs have made large. No job is lost.
             warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
             count, scratch = self.count if jobs > 1 else 1, self.scratch and str(self.scratch)
-            yield joblib.Parallel(count, temp_folder=scratch, mmap_mode="c", **options)
+            yield joblib.Parallel(
+                count, temp_folder=scratch, mmap_mode="c", initializer=quicken, **options
+            )
             return
         check_scheduler(self.scheduler, self.sensitive)
         with _connect(self.scheduler) as client:

@@ -1,3 +1,4 @@
+import importlib
 import os
 
 import numpy as np
@@ -5,10 +6,13 @@ import pytest
 from distributed import Client
 
 from ehrprep import months, sources, tasks
-from ehrstudy import Classifier, DeepSurvival
+from ehrprep.sources import breast
+from ehrstudy import Classifier, Cohort, Cox, DeepSurvival, cross_validate
 from ehrstudy.classifiers import paper_level
 from ehrstudy.errors import StudyError
 from ehrstudy.evaluation import fitted
+from ehrstudy.privacy import total
+from ehrstudy.privacy.budget import Budget
 from ehrstudy.survival.config import DEFAULT
 from ehrstudy.workers import check_scheduler
 
@@ -90,3 +94,26 @@ def test_a_grid_checks_the_address_before_it_connects(toy, open_study, monkeypat
     study = open_study(scheduler="tcp://cluster.invalid:8786", data="mine")
     with pytest.raises(StudyError, match="neither on this machine nor encrypted"):
         study.fit(toy.fit, x=1)
+
+
+def test_a_cluster_that_cannot_import_the_job_is_an_error(
+    open_study, scheduler, tmp_path, monkeypatch
+):
+    (tmp_path / "here").mkdir()
+    (tmp_path / "here" / "only_here.py").write_text("def fit(x):\n    return x\n")
+    monkeypatch.syspath_prepend(tmp_path / "here")
+    with pytest.raises(StudyError, match="scheduler cannot import only_here"):
+        open_study(scheduler=scheduler[0]).fit(importlib.import_module("only_here").fit, x=1)
+
+
+def test_folds_of_a_table_go_to_a_cluster_and_into_this_machines_ledger(scheduler, tmp_path):
+    frame, question = breast.frames()["german"], {"time": "days", "event": "relapse_or_death"}
+    cohort = Cohort.from_table(frame, **question, horizons=1000)
+    here, there = (cross_validate(Cox(), cohort, scheduler=to) for to in (None, scheduler[0]))
+    np.testing.assert_allclose(there.risks, here.risks)
+    with Budget(tmp_path / "ledger.json") as budget:
+        found = cross_validate(Classifier("lr", 3.0), cohort, scheduler=scheduler[0])
+    assert budget.spent().epsilon == pytest.approx(
+        total(f.model.statement for f in found.fits).epsilon
+    )
+    assert len(budget.entries()) == 3 and not Budget().entries()

@@ -195,18 +195,22 @@ def _source_file(module: str, packages: Mapping[str, Path]) -> Path | None:
 @functools.cache
 def _parse(source: bytes, package: str) -> tuple[str, list[str], set[str]]:
     """A module's code without its docstrings, the names it imports, and its string constants."""
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        match node:
-            case ast.Expr(value=ast.Constant(value=str()) as docstring):
-                docstring.value = ""
-    constants = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
-    strings = {value for value in constants if isinstance(value, str)}
-    return _join([ast.dump(tree)]), list(_imports(tree, package)), strings
+    nodes, shape = list[Any]([ast.parse(source)]), list[Any]()
+    for node in nodes:  # one pass over a list that grows, where `ast.walk` and `ast.dump` are slow
+        if type(node) is ast.Expr and isinstance(getattr(node.value, "value", None), str):
+            node.value.value = ""  # type: ignore[attr-defined]
+        shape.append(type(node).__name__)
+        for field in node._fields:
+            value = getattr(node, field)
+            items = value if type(value) is list else [value]
+            nodes += [item for item in items if isinstance(item, ast.AST)]
+            shape.append([... if isinstance(item, ast.AST) else item for item in items])
+    strings = {it.value for it in nodes if type(it) is ast.Constant and type(it.value) is str}
+    return _join([repr(shape)]), list(_imports(nodes, package)), strings
 
 
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
+def _imports(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
+    for node in nodes:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -25,6 +25,7 @@ from ehrstudy.writing import DISK_FULL
 
 # The messages of these errors hold nothing from a patient's record.
 _SAFE_ERRORS = {"StudyError", "OverBudget", "DataError", "Unreadable"}
+_FIRST = "--IPKernelApp.exec_lines=__import__('ehrstudy.startup').startup.quicken()"
 
 # papermill warns of parameters that only other chapters use; Study.open refuses unknown ones.
 logging.getLogger("papermill").setLevel(logging.CRITICAL)
@@ -109,6 +110,7 @@ class Executor:
                 self.transport_encryption = "auto"  # other users of this machine cannot listen in
                 with (folder.private / "kernels.log").open("ab") as log:
                     ours = {"env": environment, "cwd": folder.private, "stdout": log, "stderr": log}
+                    ours["extra_arguments"] = [*options.get("extra_arguments", ()), _FIRST]
                     await super().start_kernel(**options | ours)
                 kernels.append(psutil.Process(getattr(self.provisioner, "pid", -1)))
 
