@@ -11,7 +11,7 @@ from ehrprep.table import Table
 if TYPE_CHECKING:
     from ehrstudy.evaluation.scores import Evaluation
 
-_SAMPLE, _MOST = 2000, 60  # patients and inputs behind the effects
+_PREDICTIONS, _MOST = 15_000, 60  # behind all the effects; inputs that get one
 
 
 def table(of: "Evaluation") -> pd.DataFrame:
@@ -44,7 +44,7 @@ def table(of: "Evaluation") -> pd.DataFrame:
     if not model.columns_:
         found = found.reindex(["age", "male", *found.index])
         inputs = found.index
-    step = 1 + len(cohort.patients) // _SAMPLE
+    step = 1 + len(cohort.patients) * min(inputs.nunique(), _MOST // 2) // _PREDICTIONS
     sample = cohort.subset(np.arange(len(cohort.patients)) % step == 0)
 
     def risks(hidden: str) -> np.ndarray:

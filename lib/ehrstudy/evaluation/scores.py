@@ -341,6 +341,10 @@ class Evaluation(Displayed):
         mean ``predicted`` risk, the ``observed`` one with its interval, and the net benefit at its
         lower edge (``threshold``) of treating by the ``model`` and of treating ``all``.
         """
+        return self._curves.copy()
+
+    @cached_property
+    def _curves(self) -> pd.DataFrame:
         from ehrstudy.evaluation import curves
 
         parts = self._classes().items() or self.by_group()
