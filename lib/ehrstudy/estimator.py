@@ -181,16 +181,21 @@ class Estimator(BaseEstimator, ABC):
 
     def check(self, cohort: Cohort) -> list[str]:
         """Remarks on how new patients differ from the model's; a `DataError` if too much."""
-        for each in self.columns_:
-            each.require_kind(cohort.column(each.name))
+        self._require_kinds(cohort)
         return self.scope_.check(self.known(cohort), units=not self.columns_)
 
     def unusual(self, table: Table) -> list[str]:
         """The different `remarks` on a table's cells."""
-        for each in self.columns_:
-            each.require_kind(table.column(each.name))
+        self._require_kinds(table)
         found = (each.remarks(table.column(each.name)) for each in self.columns_)
         return [remark.strip() for remarks in found for remark in np.unique(remarks) if remark]
+
+    def _require_kinds(self, cohort: Cohort) -> None:
+        """Refuse text where training clearly had numbers. Under noise, a kind may be mistaken."""
+        had = dict(zip(self.variables_, self.scope_.share, strict=False))
+        for each in self.columns_:
+            if had.get(each.name, 0) > 0.25 * self.private:
+                each.require_kind(cohort.column(each.name))
 
     def times(self, horizons: Any, cohort: Cohort | None = None) -> dict[str, float]:
         """Horizons by name: those given, or else the model's, unless only the cohort names any."""

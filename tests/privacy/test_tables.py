@@ -155,3 +155,11 @@ def test_arrays_take_a_label_that_needs_no_reading(frame):
     model = Classifier(epsilon=3).fit(frame[["age"]].to_numpy(), frame.died == 1)
     assert list(model.classes_) == [0, 1]
     assert model.score(frame[["age"]].to_numpy(), frame.died == 1) > 0.6
+
+
+def test_a_kind_that_noise_mistook_does_not_stop_predictions(frame):
+    model = Classifier(epsilon=3).fit(frame, **TIMED, schema={"sex": "number"})
+    with pytest.warns(UserWarning, match="Unusable value of sex"):
+        assert model.predict_risk(frame).notna().all(axis=None)
+    with pytest.raises(DataError, match="age held numbers"):
+        model.predict_risk(frame.assign(age="old"))

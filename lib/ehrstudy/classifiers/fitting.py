@@ -16,6 +16,7 @@ from ehrstudy.training import Poisson, Schedule, Weights, as_tensors, train
 
 _FEATURE_BOUND = 0.8  # per input, on a patient's root mean square feature in side releases
 _LEAST_STEPS = 40
+_ROOMY = 600  # patients a unit of noise, past which clipping harms recalibration more than noise
 
 
 def descend(
@@ -100,7 +101,8 @@ def descend(
     if recipe.recalibrate and (survey.ledger or cohort.followed):
         logit = logits(inputs.network, weights, data, np.arange(len(weight)))[:, 0]
         share = recipes.CALIBRATION_SHARE
-        weight = weight / (1 + (repeats > 1))  # room under the clip for those with more rows
+        if repeats > 1 and survey.size > _ROOMY * survey.noise():
+            weight = weight / 2  # room under the clip for those with more rows
         pivot = float(start["intercept"][0]) if columns and start else None
         weights = calibration.recalibrated(weights, logit, cohort, weight, survey, share, pivot)
     for name, part in zip(
@@ -113,9 +115,9 @@ def descend(
 
 def _repeats(cohort: Windows, survey: Survey) -> float:
     """A usual number of rows for a patient, by which every patient's summed loss is divided."""
-    doublings = np.log2(np.diff(cohort.starts))[:, None]
-    total, noise = survey.total("typical number of rows", doublings, 5.0)
-    return float(2 ** min(total[0] / survey.size, 5)) if total[0] > 3 * noise else 1.0
+    bounded = 1 - np.diff(cohort.starts)[:, None] ** -0.5
+    (total,), noise = survey.total("typical number of rows", bounded, 1.0)
+    return float(max(1 - total / survey.size, 0.15) ** -2) if total > 2.5 * noise else 1.0
 
 
 def _length(features: np.ndarray, bound: float, survey: Survey) -> float:

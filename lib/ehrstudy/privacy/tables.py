@@ -47,13 +47,12 @@ def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...]]:
     for name, counts in kinds.items():
         words, limits, zeros, ones, others, gaps = counts
         filled = survey.size - gaps * (gaps > _CLEAR * noise)
-        plain = zeros + ones + others
+        limits *= limits > _CLEAR * noise
         # As without privacy, a few words among numbers are stray cells.
         if schema[name].stated or not (
-            words > 0.1 * filled + _CLEAR * noise
-            or words + limits > max(filled / 2, plain - _CLEAR * noise)
+            words > 0.1 * filled + _CLEAR * noise or words + limits > max(others, filled / 3)
         ):
-            if zeros + ones > filled / 2 and others + limits < _CLEAR * np.sqrt(2) * noise:
+            if zeros + ones > max(others, filled / 2) and others + limits < _CLEAR * noise:
                 share = np.clip((1 + (ones - zeros) / max(filled, noise)) / 2, 0.1, 0.9)
                 found[name] = _flag(name, float(share), schema[name])
             else:
