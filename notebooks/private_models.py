@@ -42,6 +42,8 @@ study = Study.open("private_models", globals())
 p = study.params
 
 # %%
+from importlib.resources import files
+
 import numpy as np
 import pandas as pd
 
@@ -87,8 +89,7 @@ all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 # tuning on public data is not charged.
 #
 # A table has no catalogue behind it, so about a quarter of its budget goes on finding each column's
-# kind, scale and levels. [The manual](../docs/tables.md#a-private-model) says how, and compares the
-# result with two other tools on eight cohorts.
+# kind, scale and levels. [The manual](../docs/tables.md#a-private-model) says how.
 #
 # ## A model to take away
 #
@@ -382,6 +383,37 @@ for name in names:
         rows += arm.rows(["expected_over_observed", "calibration_slope"], **labels)
 table = tables.pivot(study.report(rows), ["dataset", "group"]).rename_axis(["Dataset", "Recipe"])
 study.table(table, f"The recipe less one ingredient, over {min(p.seeds, 2)} seed(s).", data=names)
+
+# %% [markdown]
+# ## On any table, beside other tools
+#
+# These figures are stored, from `python -m benchmarks.accuracy private`, and do not follow this
+# run's parameters. On eight public cohorts, on which our recipe for tables was developed, each
+# model predicts the event by its median time at ε = 1. Scores are means over three folds and five
+# draws of noise, and intervals resample both patients and draws.
+#
+# We get the raw table, or a schema of bounds and levels too. diffprivlib's logistic regression and
+# InterpretML's DP-EBM get every column's exact scale, bounds and levels free, and diffprivlib the
+# best of four penalties for each cohort. Its guarantee has no δ; the others' is 0.00001 or less.
+
+# %%
+TOOLS = {"plain": "No privacy", "ours": "Ours", "schema": "Ours, with a schema"}
+TOOLS |= {"diffprivlib": "diffprivlib", "dp_ebm": "DP-EBM"}
+stored = pd.read_csv(files("ehrstudy.study") / "benchmarks" / "private.csv")
+cells = stored.set_index(["metric", "cohort", "model"]).value.sort_index()
+table = cells["auroc"].unstack()[list(TOOLS)].rename(columns=TOOLS).drop("mean")
+for metric in ("expected_over_observed", "calibration_slope"):
+    table[f"{plots.spelled('metric', metric)}, ours"] = cells[metric].unstack().ours
+caption = "AUROC at ε = 1 on eight public cohorts, and our calibration with no schema."
+study.table(table.rename_axis(index="Cohort", columns=None), caption, data=None)
+
+# %%
+means = stored.query("cohort == 'mean'").assign(
+    cell=lambda t: [*map(tables.interval, t.itertuples())]
+)
+table = means.pivot(index="model", columns="metric", values="cell").loc[list(TOOLS)].rename(TOOLS)
+table = table.set_axis(["Mean AUROC", "Ours less this, paired"], axis=1).rename_axis("Model")
+study.table(table, "The mean over those cohorts, with 95% intervals.", data=None)
 
 # %% [markdown]
 # ## The answer

@@ -1,8 +1,7 @@
 """The private classifier of a table beside diffprivlib and DP-EBM, at epsilon 1."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,7 @@ from ehrstudy.metrics import Binary, Bootstrap, Estimate, average
 
 EPSILON, DRAWS, RESAMPLES = 1.0, 5, 1000
 PEERS = {"diffprivlib": "diffprivlib", "dp_ebm": "interpret"}
-MODELS = {
-    "plain": "No privacy",
-    "ours": "Ours",
-    "schema": "Ours, with a schema",
-    "diffprivlib": "diffprivlib",
-    "dp_ebm": "DP-EBM",
-}
-RESULTS = Path(__file__).with_suffix(".csv")
-PAGE = Path(__file__).parents[2] / "docs" / "tables.md"
+MODELS = ("plain", "ours", "schema", *PEERS)
 
 
 def labelled(study: Study) -> Study:
@@ -84,46 +75,22 @@ def scores(study: Study, found: np.ndarray, seed: int) -> dict[str, Estimate]:
     return {each.__name__: over_draws([each(risk) for risk in best]) for each in metrics}
 
 
-def measure() -> pd.DataFrame:
+def rows() -> Iterator[dict[str, Any]]:
     """A row for each cohort, model and metric; then the mean AUROC, and our paired leads in it."""
-    rows, aurocs = [], {model: list[Estimate]() for model in MODELS}
+
+    def row(cohort: str, patients: int, model: str, metric: str, it: Estimate) -> dict[str, Any]:
+        about = {"cohort": cohort, "patients": patients, "model": model, "metric": metric}
+        return about | {"value": it.value, "low": it.low, "high": it.high}
+
+    aurocs, total = {model: list[Estimate]() for model in MODELS}, 0
     for number, study in enumerate(map(labelled, tqdm(protocol.eight(), disable=None))):
+        total += len(study.table)
         for model in MODELS:
             found = scores(study, risks(study, model, number), number)
             aurocs[model].append(found["auroc"])
-            about = {"cohort": study.name, "patients": len(study.table), "model": model}
-            rows += [about | each.row(metric) for metric, each in found.items()]
+            yield from (row(study.name, len(study.table), model, *each) for each in found.items())
     means = {model: average(each) for model, each in aurocs.items()}
     for model, mean in means.items():
-        rows.append({"cohort": "mean", "model": model} | mean.row("auroc"))
+        yield row("mean", total, model, "auroc", mean)
         if model != "ours":
-            rows.append({"cohort": "mean", "model": model} | (means["ours"] - mean).row("our_lead"))
-    return pd.DataFrame(rows).astype({"patients": "Int64"})
-
-
-def markdown(rows: pd.DataFrame) -> str:
-    """The manual's table: each model's AUROC, and our calibration with no schema."""
-    cell = rows.set_index(["cohort", "model", "metric"])
-    lines = [["Cohort", "Patients", *MODELS.values(), "Our expected / observed", "Our slope"]]
-    lines.append(["---"] * len(lines[0]))
-    for name, patients in rows.dropna(subset="patients").groupby("cohort").patients.first().items():
-        aurocs = (f"{cell.value[name, model, 'auroc']:.3f}" for model in MODELS)
-        levels = cell.value[name, "ours", "expected_over_observed"]
-        slope = cell.value[name, "ours", "calibration_slope"]
-        lines.append([f"`{name}`", f"{patients:,}", *aurocs, f"{levels:.2f}", f"{slope:.2f}"])
-    for title, metric, sign in (("Mean", "auroc", ""), ("Ours less it", "our_lead", "+")):
-        part = cell.xs("mean").xs(metric, level="metric")
-        said = {
-            row.Index: f"{row.value:{sign}.3f} ({row.low:{sign}.3f} to {row.high:{sign}.3f})"
-            for row in part.itertuples()
-        }
-        lines.append([title, "", *(said.get(model, "") for model in MODELS), "", ""])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def main() -> None:
-    """Write the results, and their table into the manual."""
-    (rows := measure()).to_csv(RESULTS, index=False, float_format="%.5f")
-    print(table := markdown(rows))
-    page = re.sub(r"\| Cohort \| Patients \|.*\n(\|.*\n)+", table, PAGE.read_text("utf-8"))
-    PAGE.write_text(page, "utf-8")
+            yield row("mean", total, model, "our_lead", means["ours"] - mean)

@@ -203,7 +203,12 @@ class Table(Cohort):
 
     def firsts(self) -> Self:
         """Each patient's first row alone."""
-        return self._rows(np.unique(self.owner, return_index=True)[1])
+        return self._rows(self.headline)
+
+    @property
+    def headline(self) -> np.ndarray:
+        """Each patient's first row. Patients are numbered in the order of those."""
+        return np.flatnonzero(np.diff(np.maximum.accumulate(self.owner), prepend=-1))
 
     def _rows(self, rows: np.ndarray) -> Self:
         frame, truth = self.frame.iloc[rows], self.truth.at(rows)

@@ -256,8 +256,9 @@ def test_the_comparison_notices_an_uncharged_scaler(files, replayed, tmp_path, m
 def test_the_comparison_notices_an_exact_statistic(neighbours, replayed, tmp_path, monkeypatch):
     monkeypatch.setattr(Ledger, "centre", lambda _, features, *__: features.mean(axis=0))
     fitted, cases = MODELS["dsa of death"][1], neighbours["clinic"]
-    base = content(fitted(cases["base"]), tmp_path / "base")
-    assert content(fitted(cases["an extreme value"]), tmp_path / "other") != base
+    cases = {name: cases[name] for name in ("base", "an extreme value")}
+    with pytest.raises(AssertionError, match=r"an extreme value|Mechanism"):
+        compare(fitted, cases, replayed, tmp_path)
 
 
 def test_repeated_patients_are_refused_with_the_reason(neighbours):

@@ -12,6 +12,7 @@ from scipy import optimize, sparse, stats
 from ehrprep import encoding
 from ehrprep.errors import DataError
 from ehrstudy import Classifier, Cohort
+from ehrstudy.classifiers import classifier
 from ehrstudy.classifiers.audit import audit_table
 from ehrstudy.privacy import Charge, Ledger, Statement, accounting, ledger, tables, total
 from ehrstudy.privacy.survey import Survey
@@ -163,3 +164,11 @@ def test_a_kind_that_noise_mistook_does_not_stop_predictions(frame):
         assert model.predict_risk(frame).notna().all(axis=None)
     with pytest.raises(DataError, match="age held numbers"):
         model.predict_risk(frame.assign(age="old"))
+
+
+def test_a_long_table_is_sampled_unless_its_events_are_few(frame, monkeypatch):
+    monkeypatch.setattr(classifier, "_PLENTY", 2000)
+    common, rare = (Classifier(epsilon=5).fit(frame, **TIMED, horizons=h) for h in (900, 60))
+    assert common.scope_.size == 2000 and rare.scope_.size == pytest.approx(SIZE, rel=0.05)
+    exact = Classifier().fit(frame, **TIMED, horizons=900).predict_risk(frame)[900]
+    assert abs(common.predict_risk(frame)[900] - exact).mean() < 0.04

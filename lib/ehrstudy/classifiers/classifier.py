@@ -23,9 +23,11 @@ from ehrstudy.classifiers.censoring import loss_weights
 from ehrstudy.classifiers.recipes import Recipe, default_recipe
 from ehrstudy.estimator import Estimator
 from ehrstudy.privacy import Ledger
+from ehrstudy.privacy.survey import Survey
 
 MODELS = ("lr", "grud", "cnn", "boosting")
 _HOURS = 24  # that grud and cnn read before an index, unless a lookback says
+_PLENTY, _EVENTS_AN_INPUT = 150_000, 200
 _TREES = {"learning_rate": 0.04, "max_iter": 600, "max_leaf_nodes": 12, "max_features": 0.2}
 
 
@@ -233,6 +235,21 @@ class Classifier(ClassifierMixin, Estimator):
             care = tasks.usual_care(counts[0], counts.sum(), 4 * noise)
         records = replace(records, care=care) if care else tasks.with_usual_care(records)
         return tasks.windows(records, "mortality")
+
+    def _released(self, cohort: Any, options: dict[str, Any]) -> Cohort:
+        """Of a very long table, as many patients as a linear model has use for."""
+        table = super()._released(cohort, options)
+        survey = Survey(len(table.patients), *self._ledger(table, options))
+        if not isinstance(table, Table) or self.recipe or survey.size <= _PLENTY:
+            return table
+        label, duration, _ = table.truth
+        if duration is not None:
+            label = label * (duration <= next(iter(table.horizons.values())))
+        counts = survey.tally("number of outcomes", label[None, table.headline], 2, 0.005)[0]
+        inputs = sum(1 if it.levels is None else len(it.levels) for it in self.columns_)
+        wanted = _EVENTS_AN_INPUT * inputs * max(1, survey.noise() / 5)
+        most = round(max(_PLENTY, survey.size * wanted / max(counts.min(), 1)), -3)
+        return table.subset(options["ledger"].thin(len(table.patients), most))
 
     def _outcomes(self, y: Any) -> dict[str, np.ndarray]:
         if self.private:  # read as a table's label, since which classes there are is no public fact

@@ -16,7 +16,7 @@ from ehrstudy.training import Poisson, Schedule, Weights, as_tensors, train
 
 _FEATURE_BOUND = 0.8  # per input, on a patient's root mean square feature in side releases
 _LEAST_STEPS = 40
-_ROOMY = 600  # patients a unit of noise, past which clipping harms recalibration more than noise
+_ROOMY = 600  # patients for each unit of noise, past which noise does recalibration little harm
 
 
 def descend(
@@ -69,12 +69,15 @@ def descend(
     weighted = {"weight": weight} if cohort.followed or columns or repeats > 1 else {}
     data = inputs.tensors() | as_tensors({"label": cohort.label, **ridges, **weighted})
 
+    share = recipes.CALIBRATION_SHARE
+    if columns:  # a level is only a count of events, so few patients pay more for it
+        share *= float(np.clip(_ROOMY * survey.noise() / survey.size, 1, 2.5))
     mechanism, held = None, np.arange(len(keep)) % 8 == 0
     if survey.ledger:
         assert recipe.clip is not None
         noise = recipe.noise
         if noise is None:
-            kept = recipes.CALIBRATION_SHARE * recipe.recalibrate
+            kept = share * recipe.recalibrate
             noise = survey.noise_for_training(rate, steps, kept)
         mechanism = Mechanism(recipe.clip, noise, recipe.quantile)
 
@@ -100,7 +103,6 @@ def descend(
     ).weights
     if recipe.recalibrate and (survey.ledger or cohort.followed):
         logit = logits(inputs.network, weights, data, np.arange(len(weight)))[:, 0]
-        share = recipes.CALIBRATION_SHARE
         if repeats > 1 and survey.size > _ROOMY * survey.noise():
             weight = weight / 2  # room under the clip for those with more rows
         pivot = float(start["intercept"][0]) if columns and start else None

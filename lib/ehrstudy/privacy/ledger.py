@@ -85,6 +85,12 @@ class Ledger:
         """Patients drawn independently, to save time. No privacy is claimed for it."""
         return np.flatnonzero(self._rng.random(patients) < rate)
 
+    def thin(self, patients: int, most: float) -> np.ndarray:
+        """A `sample` of about `most` patients, who from now on are those that `size` counts."""
+        assert self._size is not None
+        rate, self._size = most / self._size, min(most, self._size)
+        return self.sample(patients, rate)
+
     def release(self, name: str, records: Any, clip: float, noise: float) -> np.ndarray:
         """The noised sum of `records`, which has one row for each patient, and is charged.
 

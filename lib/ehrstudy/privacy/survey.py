@@ -21,7 +21,7 @@ SHARES = {
     "typical length of the features": 0.01,
 }
 """Shares of a target epsilon that every kind of model gives alike. Training gets what is left."""
-_ENOUGH = 1500
+_ENOUGH = 1000  # patients for each unit of noise in a count
 
 
 @dataclass
@@ -68,7 +68,7 @@ class Survey:
 
     def sample(self, width: int) -> tuple["Survey", Any]:
         """A survey of no more patients than make the noise in ``width`` means slight, and those."""
-        rate = _ENOUGH * max(self.noise(), 2) * np.sqrt(width) / self.size
+        rate = _ENOUGH * max(self.noise(), 2) * np.sqrt(max(width, 1)) / self.size
         if self.ledger is None or rate >= 1:
             return self, slice(None)
         chosen, part = self.ledger.sample(self.patients, rate), copy(self)

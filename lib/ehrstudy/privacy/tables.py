@@ -30,11 +30,11 @@ _TAIL = 10  # standard deviations from the mean, within which no value is called
 
 def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...]]:
     """A table that is `Table.by_patient`, with its horizons; and its predictors."""
-    firsts = np.flatnonzero(np.diff(table.patient, prepend=-1))
+    firsts = table.headline
     if table.question.time and not table.question.horizons:
         table = table.by([_horizon(table, firsts, survey)])
     screening.require_outcomes(table, firsts, survey)
-    survey, chosen = survey.sample(len(table.predictors))
+    everyone, (survey, chosen) = survey, survey.sample(len(table.predictors))
     cells = {name: table.frame[name].iloc[firsts[chosen]] for name in table.predictors}
     schema = {name: table.schema.get(name, Declared()) for name in cells}
     found = {
@@ -58,7 +58,9 @@ def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...]]:
             else:
                 measured[name] = filled
     found |= numbers(cells, measured, schema, survey)
-    found |= _categories({it: cells[it] for it in cells if it not in found}, survey)
+    worded = [name for name in cells if name not in found]
+    wider, more = everyone.sample(MOST_LEVELS * len(worded))  # so that small levels are seen
+    found |= _categories({name: table.frame[name].iloc[firsts[more]] for name in worded}, wider)
     columns = tuple(found[name] for name in cells)
     if table.screen:
         unsure = [(each, cells[each.name]) for each in columns if each.name not in table.schema]
