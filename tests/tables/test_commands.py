@@ -219,3 +219,15 @@ def test_a_public_cohort_needs_no_preparation(name, command, tmp_path):
     found = evaluate(load(tmp_path / "m"), path, resamples=0)
     assert found.score("concordance").value > 0.67
     assert found.score("expected_over_observed").value == pytest.approx(1, abs=0.1)
+
+
+def test_the_private_chapter_runs_on_a_table(table, python, tmp_path):
+    table.to_csv(tmp_path / "cohort.csv", index=False)
+    asked = ["-p", "data", "cohort.csv", "-p", "label", "status", "-p", "outcome", "relapse"]
+    more = ["-p", "ignore", "days", "-p", "epsilons", "1", "--only", "private_models", "--no-book"]
+    done = python("ehrstudy", "run", "quick", *asked, *more, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    model = load(tmp_path / "runs/quick/models/own-outcome")
+    assert model.statement.guarantees and "secret clinic" not in str(model.columns_)
+    rows = pd.read_csv(tmp_path / "runs/quick/results.csv").query("metric == 'auroc'")
+    assert rows.set_index(["setting", "group"]).value["baseline", "all"] > 0.6

@@ -43,8 +43,10 @@ def labelled(
     table, name = source.vetted(), study.params.influence_group
     study.note(table.skipped)
     groups: Any = None
-    with suppress(*[DataError] * (name == "race")):  # the default, which a table need not have
-        groups = np.array(as_groups(table.firsts().column(name)), object)
+    with suppress(DataError):  # a chapter says so if the table has no such column
+        groups = table.firsts().column(name)
+    if groups is not None:
+        groups = np.array(as_groups(groups), object)
         groups[groups == GAP] = None
     return replace(table, patients=table.patients.assign(**{"period": np.nan, name: groups}))
 
