@@ -78,6 +78,16 @@ def test_intervals_cover_the_truth_and_auroc_is_near_the_exact_one(draw):
     assert np.mean(covered, axis=0).min() > 0.85 and 0.91 < np.mean(covered) < 0.985
 
 
+def test_those_lost_late_are_not_taken_for_patients_without_the_event():
+    """Here only patients of high risk are lost, just before the horizon."""
+    rows, (target,) = labelled(20_000, np.random.default_rng(4))
+    lost = (target.risk > 0.1) & (rows.patient % 2 == 0)
+    rows = Rows(rows.patient, np.select([target.event, lost], [0.5, 0.9], 2), rows.patient < 0)
+    targets = [target._replace(horizon=horizon) for horizon in (1.0, np.inf)]
+    found = private(rows, targets, 10.0, 0)["auroc"].value
+    assert found == pytest.approx(exact(rows, targets)["auroc"], abs=0.005)
+
+
 def test_a_patients_copies_narrow_no_interval():
     rows, (target,) = labelled(5000, np.random.default_rng(2))
     copies = Rows(*(np.repeat(each, 3) for each in rows[:2]), None)

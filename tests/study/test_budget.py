@@ -196,6 +196,8 @@ def test_python_enters_fits_folds_and_evaluations_but_not_public_data(frame, tmp
     with Budget(tmp_path / "ledger.json", 2.0) as budget:
         Classifier("lr").fit(cohort)
         model.fit(sources.load("simulated", patients=300, stays=0))
+        with pytest.raises(DataError, match="with Budget"):
+            model.fit(cohort, ledger=budget.ledger)
         assert not budget.ledger.exists()
         evaluate(model.fit(cohort), frame, epsilon=1.0)
         assert "in 2 entries" in capsys.readouterr().err

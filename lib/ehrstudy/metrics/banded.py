@@ -157,7 +157,8 @@ class Banded:
     def _sides(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows with and without the event, weighted by Kaplan-Meier for those lost."""
         lost, events, competing, followed, _ = self._parts
-        last = followed + lost[..., -1]
+        late = lost[..., -1].sum(axis=1) / followed.sum(axis=1).clip(1)
+        last = followed * (1 + late[:, None])
         leaving = (lost[..., :-1] + events + competing).sum(axis=1)
         present = np.cumsum(leaving[:, ::-1], axis=1)[:, ::-1] + last.sum(axis=1, keepdims=True)
         staying = 1 - lost[..., :-1].sum(axis=1) / present.clip(1)

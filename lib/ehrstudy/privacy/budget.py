@@ -276,6 +276,8 @@ def entered(fit: Fit) -> Fit:
 
     @functools.wraps(fit)
     def entering(self: Any, X: Any, y: Any = None, **options: Any) -> Any:
+        if isinstance(options.get("ledger"), str | Path):
+            raise DataError("To name a ledger's file, fit inside `with Budget(FILE):`.")
         if not spends(self, X):
             return fit(self, X, y, **options)
         with Budget.current(X).entry(plan := Plan.of(self)) as ledgers:
