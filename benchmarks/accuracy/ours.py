@@ -1,9 +1,12 @@
 """Our survival models, called as a user calls them."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
-from ehrstudy import DeepSurvival
+from ehrstudy import Cohort, DeepSurvival
 from ehrstudy.survival.config import DEFAULT
 
 MODELS = {
@@ -15,10 +18,14 @@ MODELS = {
 }
 
 
-def held_out(model: str, train: dict, tests: list[dict], horizons: list[float]) -> list[np.ndarray]:
+def held_out(
+    model: str, train: dict, tests: list[dict], horizons: list[float], seed: int = 0
+) -> list[np.ndarray]:
     """Fit to a table, and give the risks of each of several others."""
     table, main_first = pd.DataFrame(train), [horizons[1], horizons[0], *horizons[2:]]
     asked = {"outcome": 1, "competing": 2} if (table.event == 2).any() else {}
-    fitted = MODELS[model].fit(table, time="time", event="event", horizons=main_first, **asked)
-    found = [fitted.predict_risk(pd.DataFrame(test), main_first).to_numpy() for test in tests]
+    cohort = Cohort.from_table(table, time="time", event="event", horizons=main_first, **asked)
+    fitted = MODELS[model].set_params(seed=seed).fit(replace(cohort, public=True))  # seeded noise
+    with warnings.catch_warnings(action="ignore"):  # of rare levels and extreme values
+        found = [fitted.predict_risk(pd.DataFrame(test), main_first).to_numpy() for test in tests]
     return [each[:, np.argsort(main_first)] for each in found]

@@ -31,7 +31,7 @@ def rows() -> Iterator[dict[str, Any]]:
             # A peer gets the better of its own way with gaps, and of medians.
             best = max(hidden[: 1 + (model in PEERS)], key=lambda each: each["concordance"].value)
             found["whole", study.name, model], found["hidden", study.name, model] = whole, best
-        noised = np.array([risks(study, "dsa_private", whole=True)[0] for _ in range(_NOISES)])
+        noised = np.array([risks(study, "dsa_private", noise)[0] for noise in range(_NOISES)])
         found["whole", study.name, "dsa_private"] = scores(study, noised)
     for test, model in dict.fromkeys((test, model) for test, _, model in list(found)):
         each = [found[test, name, model] for name in protocol.EIGHT]
@@ -68,19 +68,24 @@ def _mean(estimates: list[Estimate]) -> Estimate:
     return Estimate(float(np.mean([each.value for each in estimates])), draws, "cohorts")
 
 
-def risks(study: Study, model: str, whole: bool = False) -> np.ndarray:
+def risks(study: Study, model: str, noise: int | None = None) -> np.ndarray:
     """Held-out risks, shape (3, rows, horizons): of the rows as they are, with a third of their
-    values hidden, and with those values replaced by the training rows' medians or modes."""
+    values hidden, and with those values replaced by the training rows' medians or modes.
+
+    A private model has a draw of ``noise``, and is tested on the rows as they are.
+    """
     x, jobs = study.predictors, []
     gone = np.random.default_rng(0).random(x.shape) < 1 / 3
     for test in study.tests:
         usual = x[~test].mode().iloc[0].to_dict() | x[~test].median(numeric_only=True).to_dict()
         filled = x.mask(gone, pd.DataFrame(usual, x.index))
         tests = [
-            each[test].to_dict("list") for each in (x, x.mask(gone), filled)[: 1 if whole else 3]
+            each[test].to_dict("list")
+            for each in (x, x.mask(gone), filled)[: 3 if noise is None else 1]
         ]
         train = study.table[~test].drop(columns="patient_id")
         jobs.append(dict(model=model, train=train, tests=tests, horizons=study.horizons.tolist()))
+        jobs[-1] |= {} if noise is None else {"seed": 1000 * noise + int(test.argmax())}
     entry = "peers.survival:held_out" if model in PEERS else "accuracy.ours:held_out"
     found = np.empty((3, len(x), len(study.horizons)))
     for test, answer in zip(study.tests, protocol.run(PEERS.get(model), entry, *jobs), strict=True):

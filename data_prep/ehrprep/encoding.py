@@ -110,7 +110,9 @@ class Predictor:
     def remarks(self, column: pd.Series) -> np.ndarray:
         """For each cell, how it is unlike the training rows', or ""."""
         if self.levels is not None:
-            return np.where(self.level(column) < 0, f"New or rare level of {self.name}. ", "")
+            position, words = coded(column)
+            new = (self.level(column) < 0) & pd.notna(words)[position]
+            return np.where(new, f"New or rare level of {self.name}. ", "")
         numbers, (low, high) = self.numbers(column), (self.values[0], self.values[-1])
         far = abs(numbers - (low + high) / 2) > 1.5 * (high - low) + 1e-9
         unread = np.isnan(numbers) & (worded(column)[0] | np.isfinite(as_numbers(column, True)))

@@ -229,11 +229,6 @@ def _stay_windows(
     return replace(result, label=label.to_numpy(np.int32))
 
 
-def local_names(records: Records, kinds: Sequence[str]) -> list[str]:
-    """The features of these ``kinds`` that the catalogue lacks, commonest first; no rare ones."""
-    return _commonest(*_local(records, kinds))
-
-
 def _commonest(names: Sequence[str], having: sparse.csr_matrix) -> list[str]:
     counts = having.getnnz(axis=0)
     return [names[at] for at in np.argsort(-counts, kind="stable") if counts[at] >= MIN_EVENTS]

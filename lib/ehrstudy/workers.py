@@ -112,7 +112,6 @@ def _call(
 ) -> tuple[str, Any, Outcome]:
     if one_thread:
         os.environ.update(ONE_THREAD)
-        warnings.filterwarnings("ignore", "A private fit cannot use")  # the chapters say so, once
     with threadpool_limits(1 if one_thread else None), budget.gathered() as ledgers:
         try:
             return name, pack(name, function(**job)), Outcome.of(ledgers)

@@ -29,9 +29,8 @@ class DeepSurvival(SurvivalEstimator):
 
     Args:
         config: The model and its training; by default `ehrstudy.survival.config.DEFAULT`.
-        epsilon, delta: A budget for each patient. The fit then follows its own rule, reads only
-            the declared inputs and trains on one row a patient. A transformer or a search around
-            this estimator is outside the guarantee.
+        epsilon, delta: A budget for each patient. The fit then follows its own rule. A transformer
+            or a search around this estimator is outside the guarantee.
         clip: A private fit's clip norm, instead of the rule's.
         recalibrate: If false, do not match expected to observed events at the end.
         early_stopping: Hold back a fifth of the patients, and keep the weights that suit them.

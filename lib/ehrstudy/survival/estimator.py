@@ -84,7 +84,10 @@ class SurvivalEstimator(Estimator):
         columns = [each for _, each in pd.DataFrame(y).items()]
         if len(columns) != 2:
             raise DataError("y must be a structured array of two fields: the event and its time.")
-        event, time = sorted(columns, key=pd.Series.nunique)
+        # The event is true or false, or else has fewer values, which a private fit may not count.
+        event, time = sorted(
+            columns, key=lambda it: (it.dtype != bool, self.private or it.nunique())
+        )
         return {"time": time.to_numpy(), "event": event.to_numpy()}
 
 
