@@ -49,9 +49,10 @@ class Case:
     """One row of results.csv, and its targets.
 
     `prepare` names a function that writes the inputs, untimed, into the folder in which all
-    contenders run. Answers may differ by `tolerance` times the largest. The targets are a least
-    `speedup`, the most `seconds` and `megabytes`, and the most `growth` in time from the case
-    named `smaller`. A `long` case runs only when asked for.
+    contenders run. Answers may differ by `tolerance` times the largest; if it is None they are
+    scores, and ours must be no lower. The targets are a least `speedup`, the most `seconds`, seconds
+    `beyond` the peer's and `megabytes`, and the most `growth` in time from the case named
+    `smaller`. A `long` case runs only when asked for.
     """
 
     name: str
@@ -60,9 +61,10 @@ class Case:
     peers: Sequence[Contender] = ()
     unit: Literal["s", "rows/s"] = "s"
     prepare: str | None = None
-    tolerance: float = 1e-4
+    tolerance: float | None = 1e-4
     speedup: float | None = None
     seconds: float | None = None
+    beyond: float | None = None
     megabytes: float | None = None
     growth: float | None = None
     smaller: str | None = None
@@ -157,6 +159,11 @@ def measure(case: Case, rivals: Sequence[Contender], folder: str) -> list[Timing
 
 
 def _compare(case: Case, peer: Contender, ours: list[float], theirs: list[float]) -> None:
+    if case.tolerance is None:
+        print(f"  scores: ours {np.round(ours, 4)}, {peer.name} {np.round(theirs, 4)}")
+        if np.less(ours, theirs).any():
+            raise BenchmarkError(f"{peer.name} scores {theirs}, and we score {ours}.")
+        return
     slack = case.tolerance * np.abs(ours).max(initial=0)
     if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=0, atol=slack):
         raise BenchmarkError(f"{peer.name} answers {theirs[:4]}..., and we answer {ours[:4]}...")

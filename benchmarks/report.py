@@ -89,6 +89,9 @@ def _targets(case: Case, rows: dict[str, Any]) -> Iterator[str]:
         checks.append((f"speed-up {case.speedup:g} or more", row["speedup"] >= case.speedup))
     if case.seconds:
         checks.append((f"within {case.seconds:g} s", row["ours"] <= case.seconds))
+    if case.beyond:
+        more = row["ours"] - row["peer"]
+        checks.append((f"{figure(more)} s more, of at most {case.beyond:g}", more <= case.beyond))
     if case.megabytes:
         checks.append((f"within {case.megabytes:,g} MB", row["peak_mb"] <= case.megabytes))
     if case.growth and case.smaller in rows:
@@ -103,7 +106,7 @@ def _tables(results: pd.DataFrame, suite: Sequence[Case]) -> str:
     rows = {row["case"]: row for row in results.to_dict("records")}
     raced = ["| Case | Ours | Fastest peer | Speed-up | Peak MB | Targets |", "|---" * 6 + "|"]
     alone = ["| Case | Ours | Peak MB | Targets |", "|---" * 4 + "|"]
-    grown = ["| Case | `_1x` | `_10x` | Peak MB at `_10x` | Growth in time |", "|---" * 5 + "|"]
+    grown = ["| Case | Small | Large | Peak MB, large | Targets |", "|---" * 5 + "|"]
     smaller = {case.smaller for case in suite if case.name in rows}
     for case in (case for case in suite if case.name in rows and case.name not in smaller):
         row, table = rows[case.name], alone
@@ -115,7 +118,9 @@ def _tables(results: pd.DataFrame, suite: Sequence[Case]) -> str:
             table = grown
             small = f"{figure(rows[case.smaller]['ours'])} {case.unit}"
             cells[:1] = [f"`{case.name.removesuffix('_10x')}`", small]
-        cells += [f"{row['peak_mb']:,}", "; ".join(_targets(case, rows))]
+        own = [it for it in suite if it.name == case.smaller and it.name in rows and not it.peers]
+        met = [text for it in (*own, case) for text in _targets(it, rows)]
+        cells += [f"{row['peak_mb']:,}", "; ".join(met)]
         table.append(f"| {' | '.join(cells)} |")
     parts = ["\n".join(table) for table in (raced, alone, grown) if len(table) > 2]
     if missing := [f"`{case.name}`" for case in suite if case.name not in rows]:

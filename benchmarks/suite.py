@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from benchmarks.harness import Case, Contender
 
 _MEMORY = 4000  # MB
 _PRIVATE = {  # examples in one timed fit, and the least speed-up at batch 64 and 1,024
-    "lr": (200_000, 1, 2),
+    "lr": (200_000, 2, 2),
     "grud": (8192, 3, 3),
     "cnn": (16_384, 2, 2),
 }
@@ -29,7 +31,6 @@ _GROWING: dict[str, tuple[str, str | None, dict[str, str]]] = {  # entry, its in
         f"step_table_{name}": ("questions:library", None, {"model": name})
         for name in ("dsa", "cox")
     },
-    "use_table": ("questions:commands", None, {}),
     "use_library": ("interfaces:library", _FILES, {}),
     **{
         f"use_{way}_{chapter}": (f"interfaces:{way}", _FILES, {"chapter": chapter})
@@ -45,7 +46,7 @@ _GROWING: dict[str, tuple[str, str | None, dict[str, str]]] = {  # entry, its in
 def suite(tiny: bool) -> list[Case]:
     """The cases in running order. With `tiny`, inputs are only large enough to show they work."""
     shrink = 20 if tiny else 1
-    groups = _private, _statistics, _survival, _mimic, _reading, _growth
+    groups = _private, _statistics, _survival, _tables, _mimic, _reading, _growth
     return [case for group in groups for case in group(shrink)]
 
 
@@ -133,6 +134,40 @@ def _survival(shrink: int) -> Iterator[Case]:
         )
 
 
+def _tables(shrink: int) -> Iterator[Case]:
+    def peer(name: str, function: str, **settings: Any) -> list[Contender]:
+        return [Contender(name, f"peers.with_tables:{function}", settings)]
+
+    million, ours = dict(rows=10**6 // shrink**2), "cases.tables:survival"
+    boosted = peer("xgboost", "xgboost", rate=0.3, depth=6, bins=64)
+    yield Case("dsa_million", ours, million, boosted, tolerance=None, speedup=2, megabytes=3000)
+    yield Case(
+        "private_million", "cases.tables:private", million, peer("interpret", "dp_ebm"), speedup=5
+    )
+    eight = partial(
+        Case, entry="cases.tables:cohorts", sizes={}, prepare="cases.tables:write_cohorts"
+    )
+    yield eight(
+        "dsa_cohorts_forest", peers=peer("sksurv", "cohorts", model="forest", trees=100), speedup=2
+    )
+    yield eight(
+        "dsa_cohorts_boost", peers=peer("hazardous", "cohorts", model="survival_boost"), speedup=10
+    )
+    for more, smaller in (
+        ("", None),
+        *((name, "grow") for name in ("rows", "columns", "levels", "horizons")),
+    ):
+        sizes = dict(rows=3000, columns=10, levels=10, horizons=3)
+        sizes |= {more: 10 * sizes[more]} if more else {}
+        name = f"grow_{more}" if more else "grow"
+        yield Case(name, "cases.tables:growing", sizes, growth=smaller and 12, smaller=smaller)
+    importing = [Contender("import tensorflow", "cases.questions:importing")]
+    for command, seconds in ("fit", 3), ("predict", 1), ("evaluate", 8):
+        sizes = dict(patients=10_000 // shrink, command=command)
+        entry, files = "cases.questions:command", "cases.questions:write_table"
+        yield Case(f"use_table_{command}", entry, sizes, importing, prepare=files, beyond=seconds)
+
+
 def _mimic(shrink: int) -> Iterator[Case]:
     for name, millions in ("mimic_read", 30), ("mimic_read_100m", 100):
         yield Case(
@@ -169,6 +204,7 @@ def _growth(shrink: int) -> Iterator[Case]:
     for name, (entry, prepare, settings) in _GROWING.items():
         sizes = dict(settings, patients=patients)
         small = Case(f"{name}_1x", f"cases.{entry}", sizes, prepare=prepare)
-        yield small
-        sizes = dict(settings, patients=10 * patients)
-        yield replace(small, name=f"{name}_10x", sizes=sizes, growth=12, smaller=small.name)
+        yield replace(small, seconds=3) if name == "step_baselines" else small
+        large = replace(small, name=f"{name}_10x", sizes=dict(settings, patients=10 * patients))
+        memory = 2500 if name.endswith(_CHAPTERS) and name.startswith("use_") else None
+        yield replace(large, growth=12, smaller=small.name, megabytes=memory)

@@ -35,7 +35,7 @@ def job(model: str, batch: int, patients: int, examples: int) -> Job:
     mechanism = Mechanism(inputs.CLIP, inputs.NOISE)
     return Job(
         lambda: train(
-            network, data, sampler, schedule, mechanism=mechanism, ledger=Ledger(True, 0)
+            network, data, sampler, schedule, mechanism=mechanism, ledger=Ledger(public=False)
         ),
         schedule.steps * batch,
         answer=lambda _: losses.numpy().ravel(),

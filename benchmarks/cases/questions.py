@@ -58,15 +58,21 @@ def library(patients: int, model: str) -> Job:
     return Job(lambda: evaluate(estimator().fit(Cohort.from_table(table, **_ASKED)), table).table)
 
 
-def commands(patients: int) -> Job:
-    """`ehrstudy fit`, `predict` and `evaluate` on a CSV file, with the default model."""
-    _table(patients).to_csv(data := Path(f"table_{patients}.csv").absolute(), index=False)
-    flags = [f"--{name}={value}" for name, value in _ASKED.items()]
-    steps = [["fit", data, *flags], ["predict", "fit", data], ["evaluate", "fit", data]]
+def write_table(patients: int, **_: object) -> None:
+    """That table as a CSV file, and the default model of it."""
+    if not Path("table_model").exists():
+        _table(patients).to_csv("table.csv", index=False)
+        DeepSurvival().fit("table.csv", **_ASKED).save("table_model")
 
-    def run(work: Path) -> None:
-        for step in steps:
-            command = [sys.executable, "-m", "ehrstudy", *step, "--out", step[0]]
-            subprocess.run(command, cwd=work, check=True)
 
-    return in_new_folder(run)
+def command(patients: int, command: str) -> Job:
+    """`ehrstudy fit`, `predict` or `evaluate`, from start-up to exit."""
+    data, flags = Path("table.csv").absolute(), [f"--{k}={v}" for k, v in _ASKED.items()]
+    given = [data, *flags] if command == "fit" else [data.with_name("table_model"), data]
+    call = [sys.executable, "-m", "ehrstudy", command, *given, "--out", command]
+    return in_new_folder(lambda work: subprocess.run(call, cwd=work, check=True))
+
+
+def importing(**_: object) -> Job:
+    """A program that only imports TensorFlow."""
+    return Job(lambda: subprocess.run([sys.executable, "-c", "import tensorflow"], check=True))

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.accuracy import protocol
 from benchmarks.peers.with_tables import concordance, long_table
 from benchmarks.worker import Job
-from ehrstudy import Classifier, DeepSurvival
+from ehrstudy import Classifier, DeepSurvival, evaluate
 
 
 def survival(rows: int) -> Job:
@@ -23,6 +24,17 @@ def private(rows: int) -> Job:
     """The same for a private classifier, which also finds each column's kind and scale."""
     x, _, event = long_table(rows)
     return Job(lambda: Classifier(epsilon=1).fit(x, event), warm=False)
+
+
+def growing(rows: int, columns: int, levels: int, horizons: int) -> Job:
+    """The default model and all its scores, on numbers and one category."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(rows, columns))).add_prefix("x")
+    times = rng.exponential([np.exp(-table.x0), np.ones(rows)])
+    table["site"] = np.char.add("site ", rng.integers(levels, size=rows).astype(str))
+    table = table.assign(time=times.min(axis=0), event=times.argmin(axis=0) == 0)
+    asked = {"time": "time", "event": "event", "horizons": np.linspace(1, 0.1, horizons).round(3)}
+    return Job(lambda: evaluate(DeepSurvival().fit(table, **asked), table).table)
 
 
 def write_cohorts() -> None:
