@@ -144,12 +144,11 @@ class Months(Cohort):
         for piece in ragged.pieces(lengths, PIECE):
             entry = ragged.ranges(begin[piece], lengths[piece])
             cell = ragged.owners(lengths[piece]) * np.int64(values.shape[1])
-            latest = np.full(values[piece].shape, -1)
-            np.maximum.at(latest.ravel(), cell + measured.column[entry], entry)
-            row, column = np.nonzero(latest >= 0)
-            entry, row = latest[row, column], row + piece.start
-            values[row, column] = measured.value[entry]
-            ages[row, column] = (self.month[rows[row]] - measured.month[entry]) / 12
+            cell += measured.column[entry]
+            # Of a cell's several entries the last is assigned last, and it is the latest.
+            values[piece].ravel()[cell] = measured.value[entry]
+            ages[piece].ravel()[cell] = measured.month[entry]
+        ages = (self.month[rows, None].astype(np.float32) - ages) / 12
 
         blocks = []
         begin, lengths = spans(self.recorded)
