@@ -92,7 +92,7 @@ else:
         + "**The book is a study of private models, and is not itself a private release.** "
         "A model that is released alone keeps the guarantee in its own statement."
     )
-for _, own in totals.filter(like="ledger_").dropna().iterrows():
+for _, own in totals.filter(like="ledger_").dropna(how="all").dropna().iterrows():
     study.say(
         f"The ledger of your data, which also holds what other runs and commands spent, stands at "
         f"**ε = {tables.epsilon(own.ledger_epsilon)}**, with δ = {own.ledger_delta:.2g}."

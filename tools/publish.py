@@ -48,7 +48,6 @@ def publish(only: Sequence[str], out: Path) -> None:
         _store(run, chosen)
         run.execute(summaries, PUBLISHED_RESULTS)
         _store(run, summaries)
-    readme.rewrite()
 
 
 def _store_lesson(name: str) -> None:
@@ -69,5 +68,7 @@ def _store(run: Run, names: Sequence[str]) -> None:
 if __name__ == "__main__":
     try:
         publish(sys.argv[1:], Path("runs", "published"))
+        if readme.README.exists():
+            readme.rewrite()
     except (StudyError, DataError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -22,6 +22,8 @@ _HOMES = {
     "evaluate": "ehrstudy.evaluation",
     "cross_validate": "ehrstudy.evaluation",
     "Evaluation": "ehrstudy.evaluation",
+    "PrivateEvaluation": "ehrstudy.evaluation.private",
+    "Budget": "ehrstudy.privacy.budget",
     "load": "ehrstudy.saved",
 }
 __all__ = list(_HOMES)

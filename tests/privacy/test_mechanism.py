@@ -214,3 +214,18 @@ def test_the_statement_promises_nothing_for_seeded_noise():
     assert "carries no guarantee" in pages[True] and "carries no guarantee" not in pages[False]
     assert "(1.829, 1e-05)-differentially private" in pages[False]
     assert "| DP-SGD | 1,000 | 0.01 | 1 | 1 |" in pages[False]
+
+
+@pytest.mark.parametrize(("rate", "steps"), [(0.4, 100), (0.02, 300)])
+def test_sampled_steps_at_a_target_are_charged_as_a_gaussian_that_bounds_them(rate, steps):
+    from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
+
+    ledger = Ledger(True, 0)
+    noise = ledger.noise_for_training(3.0, rate, steps)
+    ledger.charge_training(Mechanism(1.0, noise), rate, steps)
+    (charge,), at = ledger.charges, np.linspace(0, 6, 61)
+    sampled = from_gaussian_mechanism(noise, sampling_prob=rate).self_compose(steps)
+    bound = np.array(from_gaussian_mechanism(charge.like).get_delta_for_epsilon(at)) + charge.delta
+    assert (sampled.get_delta_for_epsilon(at) <= bound).all()
+    assert 2.85 < sampled.get_epsilon_for_delta(1e-5) <= ledger.statement().epsilon <= 3
+    assert "charged as that step" in page(ledger.statement())

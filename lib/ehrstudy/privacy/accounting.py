@@ -4,10 +4,12 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from typing import Any
 
+import numpy as np
+from scipy import special
 from scipy.optimize import brentq
 
 DELTA = 1e-5
@@ -25,6 +27,9 @@ class Charge:
     Each patient adds at most `clip` to the sum, and the noise has deviation `noise * clip`. Where
     the sums are counts of names, and a name is released if its count passes a `threshold`, `delta`
     is the chance that one which only a single patient has is among them.
+
+    Sampled steps that are `like` a multiplier reveal no more than one release over all the patients
+    with that noise, but for a chance of `delta`. They are composed as that release.
     """
 
     name: str
@@ -34,6 +39,7 @@ class Charge:
     clip: float = 1.0
     threshold: float | None = None
     delta: float = 0.0
+    like: float | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,8 @@ def epsilon(charges: Iterable[Charge], delta: float) -> tuple[float, str]:
     steps: Counter[tuple[float, float]] = Counter()
     slips = []
     for charge in charges:
-        steps[charge.noise, charge.rate] += charge.steps
+        key = (charge.like, 1.0) if charge.like else (charge.noise, charge.rate)
+        steps[key] += 1 if charge.like else charge.steps
         slips += [charge.delta] * bool(charge.delta)
     return _epsilon(tuple(sorted(steps.items())), tuple(sorted(slips)), delta)
 
@@ -129,6 +136,30 @@ def _loss(noise: float, rate: float, count: int, grid: float) -> Any:
         return from_gaussian_mechanism(noise / math.sqrt(count), value_discretization_interval=grid)
     one = from_gaussian_mechanism(noise, value_discretization_interval=grid, sampling_prob=rate)
     return one.self_compose(count)
+
+
+@lru_cache(maxsize=4096)
+def as_gaussian(charge: Charge, slip: float) -> Charge:
+    """A sampled charge with the Gaussian release that bounds it at every epsilon, but for `slip`.
+
+    Gaussian releases may take their settings from earlier noised values, and sampled steps may not.
+    """
+    if charge.rate == 1 or epsilon([charge], slip)[1] != "PLD":  # a loss too large to hold
+        return charge
+    usual = charge.rate * math.sqrt(math.expm1(charge.noise**-2))
+    grid = 2 ** round(math.log2(max(usual / 20, 1e-4 / charge.noise)))
+    loss = _loss(charge.noise, charge.rate, charge.steps, grid)
+    # Both curves fall, so the bound holds between two points if it does from one to the next.
+    at = np.linspace(0, 1.01 * loss.get_epsilon_for_delta(slip) + 1e-9, 2000)
+    needed, at = (np.array(loss.get_delta_for_epsilon(at))[:-1] - slip) / (1 - slip), at[1:]
+
+    def excess(log_mu: float) -> float:
+        mu = math.exp(log_mu)
+        far = np.exp(at + special.log_ndtr(-mu / 2 - at / mu))
+        return float((needed - special.ndtr(mu / 2 - at / mu) + far).max())
+
+    log_mu = brentq(excess, -20, 8, xtol=1e-6) + 2e-6 if excess(-20) > 0 else -20
+    return replace(charge, like=math.exp(-log_mu), delta=slip)
 
 
 def calibrate(charges: Callable[[float], Iterable[Charge]], target: float, delta: float) -> float:

@@ -17,6 +17,7 @@ from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 
 _VOTE_SHARE = 0.05  # of each adaptive step's budget
 _THRESHOLD_SHARE = 0.01  # of delta
+_SAMPLING_SHARE = 0.1  # of delta, for the tail in which sampled steps are unlike a Gaussian release
 _CLEAR = 2.5  # noise deviations
 _TRAINING = "DP-SGD"
 _KEY_BYTES = 16
@@ -61,6 +62,7 @@ class Ledger:
         self.delta = delta or DELTA
         self.charges: list[Charge] = []
         self._size: float | None = None
+        self._aimed = False  # whether training takes its noise from a target
         self._delta_follows_size = delta is None and not public
         self._rng = (
             np.random.default_rng([seed or 0, 1])
@@ -147,7 +149,8 @@ class Ledger:
         zero = queries.tf.zeros(())
         _, event = queries.noised_sum(zero, mechanism.clip, mechanism.noise, zero)
         name = _TRAINING if mechanism.quantile is None else f"{_TRAINING}, adaptive clip"
-        self.charges.append(Charge(name, _multiplier(event), rate, steps, mechanism.clip))
+        charge = Charge(name, _multiplier(event), rate, steps, mechanism.clip)
+        self.charges.append(self._bounded(charge) if self._aimed else charge)
         return child(self._rng)
 
     def noise_for_share(self, epsilon: float, share: float) -> float:
@@ -166,15 +169,19 @@ class Ledger:
         `later` holds the multipliers of releases that are still to come.
         """
         others = [*self.charges, *(Charge("", noise) for noise in later)]
+        self._aimed = True
 
         def charges(noise: float) -> list[Charge]:
-            return [*others, Charge("", _round_up(noise), rate, steps)]
+            return [*others, self._bounded(Charge("", _round_up(noise), rate, steps))]
 
         return _round_up(accounting.calibrate(charges, epsilon, self.delta))
 
     def statement(self) -> Statement:
         """The guarantee for everything charged so far."""
         return accounting.statement(self.charges, self.delta, self.seeded)
+
+    def _bounded(self, charge: Charge) -> Charge:
+        return accounting.as_gaussian(charge, _SAMPLING_SHARE * self.delta)
 
 
 def child(rng: np.random.Generator) -> np.random.Generator:

@@ -89,6 +89,11 @@ adaptive composition for Gaussian differential privacy (Smith and Thakurta, 2022
 Unless it was given, delta is the smaller of 1e-5 and a tenth of one over the noised size. The
 guarantee then holds with 1e-5 over all results, and with the delta above over all those that state
 it or less."""
+_BOUNDED = """
+
+The steps with a sampling rate under 1 reveal no more than one Gaussian step over all the patients
+with a multiplier of {like:.4g}, but for a chance of {delta:.2g}, which is part of delta. They are
+charged as that step, so the theorem covers their rate and their number too."""
 _SAMPLED = """
 
 That theorem does not cover a step with a sampling rate under 1. Such a step is composed here at the
@@ -120,7 +125,7 @@ def page(statement: Statement | None, model: Any = None, subject: str = "model")
             for c in charges
             if c.threshold
         ),
-        adaptive=_ADAPTIVE + _SAMPLED * any(charge.rate < 1 for charge in charges),
+        adaptive=_ADAPTIVE + "".join(_sampled(c) for c in charges if c.rate < 1),
         outside=_OUTSIDE[subject],
     )
 
@@ -140,6 +145,10 @@ def _described(model: Any) -> dict[str, str]:
     names = names or ["age", "sex", *model.variables_, *model.codes_]
     listed = ", ".join(map(text, dict.fromkeys(names)))
     return {"Model": text(model.name), "Outcome": text(model.about()), "Variables": listed}
+
+
+def _sampled(charge: Charge) -> str:
+    return _BOUNDED.format(like=charge.like, delta=charge.delta) if charge.like else _SAMPLED
 
 
 def _row(c: Charge) -> str:

@@ -15,7 +15,10 @@ from ehrstudy.study.book import files
 from ehrstudy.study.layout import RunFolder
 from ehrstudy.writing import DISK_FULL
 
-_JUPYTER_BOOK = "from jupyter_book.cli.main import main; main()"
+_JUPYTER_BOOK = (
+    "from ehrstudy.startup import quicken; quicken(); "
+    "from jupyter_book.cli.main import main; main()"
+)
 
 
 def build(folder: RunFolder, pages: Mapping[str, bytes]) -> str:
