@@ -132,6 +132,13 @@ def test_a_private_fit_is_calibrated_at_every_horizon_and_has_no_interval(train,
         guarded.risk_interval(new[0])
 
 
+def test_a_private_fit_stays_calibrated_where_patients_have_many_rows(new):
+    table = simulated(8000, 3)[0].assign(patient_id=range(8000))
+    table = table.loc[table.index.repeat(1 + table.index % 8)]
+    risk = DeepSurvival(epsilon=8).fit(table, **ASKED, horizons=HORIZONS).predict(new[0])
+    assert risk.mean() == pytest.approx(new[1].mean(), rel=0.12)
+
+
 @pytest.mark.parametrize(
     ("options", "cause"), [({"level": 95}, "between 0 and 1"), ({"horizon": [1, 2]}, "one horizon")]
 )

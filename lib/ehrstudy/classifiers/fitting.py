@@ -48,7 +48,7 @@ def descend(
         start["intercept"] = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
     extra = {"centre": centre} if recipe.centre or columns else {}
     inputs = inputs.centred(extra.get("centre"), gain if columns else None)
-    repeats = _repeats(cohort, survey) if survey.ledger and cohort.question.id else 1.0
+    repeats = survey.usual_rows(cohort.starts) if survey.ledger and cohort.question.id else 1.0
     weight = weight / np.float32(repeats)
 
     rate = min(1.0, recipe.batch / survey.size)
@@ -113,13 +113,6 @@ def descend(
         if columns and name in weights:
             weights[name] = weights[name] * part[:, None]
     return recipe, weights | extra
-
-
-def _repeats(cohort: Windows, survey: Survey) -> float:
-    """A usual number of rows for a patient, by which every patient's summed loss is divided."""
-    bounded = 1 - np.diff(cohort.starts)[:, None] ** -0.5
-    (total,), noise = survey.total("typical number of rows", bounded, 1.0)
-    return float(max(1 - total / survey.size, 0.15) ** -2) if total > 2.5 * noise else 1.0
 
 
 def _length(features: np.ndarray, bound: float, survey: Survey) -> float:

@@ -75,6 +75,12 @@ class Survey:
         part.patients, part.size = len(chosen), rate * self.size
         return part, chosen
 
+    def usual_rows(self, starts: np.ndarray) -> float:
+        """A usual number of rows for a patient, given where each one's start."""
+        bounded = 1 - np.diff(starts)[:, None] ** -0.5
+        (total,), noise = self.total("typical number of rows", bounded, 1.0)
+        return float(max(1 - total / self.size, 0.15) ** -2) if total > 2.5 * noise else 1.0
+
     def mean(self, name: str, records: np.ndarray, clip: float) -> np.ndarray:
         """The mean of one row a patient."""
         return self.total(name, records, clip)[0] / self.size

@@ -121,6 +121,7 @@ class Fit:
         self.config = config = self.config.but(**rule)
 
         rate, repeats = min(1.0, config.batch / survey.size), months.question.repeats
+        each = survey.usual_rows(starts) if months.question.id else 1.0
         later = months.question.time is None and (repeats > 1 or not months.alone)
         kept = [private.SHARE, *[calibration.SHARE] * later] * recalibrate
         assert survey.ledger is not None
@@ -130,7 +131,7 @@ class Fit:
         self._train(
             seen,
             Outcomes(time, happened[rows], np.ones(len(rows)), np.zeros(len(rows), int)),
-            Poisson(starts, rate, survey.size),
+            Poisson(starts, rate, survey.size, each),
             (survey.size, survey.size),
             events,
             mechanism=Mechanism(clip or usual * math.sqrt(repeats), noise),
@@ -141,7 +142,7 @@ class Fit:
         self.weights["last.base"] = np.repeat(base[:, None], len(edges), 1).astype(np.float32)
         if recalibrate:
             model = Recalibrated(config, self.weights, seen)
-            self.weights |= model.solve(months, time, happened[rows], survey)
+            self.weights |= model.solve(months, time, happened[rows], each, survey)
         if recalibrate and later:
             self.weights["levels"] = self._later(np.ones(len(months.patients), bool))
 

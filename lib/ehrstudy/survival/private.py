@@ -64,10 +64,14 @@ def clock(months: Months, horizons: Sequence[float], survey: Survey) -> Clock:
 class Recalibrated(Stepped):
     """Proportional hazards, on a base that one noised sum has set."""
 
-    def solve(self, months: Months, time: np.ndarray, ended: np.ndarray, survey: Survey) -> Weights:
+    def solve(
+        self, months: Months, time: np.ndarray, ended: np.ndarray, usual: float, survey: Survey
+    ) -> Weights:
         """The base at which expected events match those that ``ended`` the rows, in each interval.
 
-        Each interval is drawn toward its neighbours as far as the noise could explain it.
+        Each interval is drawn toward its neighbours as far as the noise could explain it. A patient
+        with far more than the ``usual`` number of a table's rows is scaled down whole, since a clip
+        would take more from those with events.
         """
         edges, starts = self.weights["last.edges"], months.starts[:-1]
         (rates,) = np.concatenate(list(self._averaged(lambda rates, _: rates)), 1)
@@ -76,6 +80,8 @@ class Recalibrated(Stepped):
         each = np.hstack([ended[..., None] * within[:, None] - expected, _EXPECTED * expected])
         each = each.reshape(len(each), -1)
         records = np.add.reduceat(each, starts) if months.alone else each
+        if months.question.id:
+            records /= np.maximum(np.diff(months.starts), usual**1.25)[:, None]
         totals, noise = survey.total(
             "recalibration", records, _CLIP * months.question.repeats, SHARE
         )
