@@ -99,6 +99,14 @@ def test_what_noised_counts_make_clear_is_refused(frame, cause):
         learned(REFUSED[cause](frame), **TIMED, horizons=365)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_cause_of_many_levels_is_refused_for_being_filled_in(frame, seed):
+    cause = pd.Series([f"chapter {n % 16}" for n in frame.index]).where(frame.died == 1)
+    others = {f"x{n}": frame.age + n for n in range(7)}
+    with pytest.raises(DataError, match="cause gives the outcome away"):
+        learned(frame.assign(cause=cause, **others), seed, **TIMED, horizons=365)
+
+
 @pytest.mark.parametrize("size", [30, 300, 1000, SIZE])
 def test_a_sound_table_of_any_size_is_not(frame, size):
     strong = frame.died + np.random.default_rng(1).normal(0, 0.7, SIZE)  # an AUROC of 0.84

@@ -97,7 +97,7 @@ def _identifiers(columns: Sequence[tuple[Predictor, pd.Series]], survey: Survey)
 def _leaks(
     columns: Sequence[tuple[Predictor, pd.Series]], table: Table, rows: np.ndarray, survey: Survey
 ) -> list[str]:
-    """The column, if any, whose AUROC for the event, ever or by the horizon, is next to 1."""
+    """The columns, if any, whose AUROC for the event, ever or by the horizon, is next to 1."""
     if survey.size < 100 * survey.noise(_LEAK_LOOKS[-1]):
         return []
     label, duration, _ = table.truth.at(rows)
@@ -112,25 +112,35 @@ def _leaks(
         called = f"check for the outcome among the predictors, look {turn + 1}"
         counts, noise = survey.tally(called, bins, 4 * _BINS, share)
         counts = counts.reshape(-1, _BINS, 4)
-        found = [
-            _areas(counts[..., one].sum(axis=2), counts[..., other].sum(axis=2), noise)
-            for one, other in contrasts
-        ]
-        area, error = np.concatenate(found, axis=1)
-        worst = np.argmax(area)
-        if area[worst] > 0.96 and area[worst] - 3 * error[worst] > 0.88:
-            return [names[worst % len(names)]]
-        if area[worst] < 0.9:
+        found = []
+        for one, other in contrasts:
+            pair = counts[..., one].sum(axis=2), counts[..., other].sum(axis=2)
+            found += [_areas(*pair, noise), _by_gaps(*pair, noise * np.sqrt(len(other)))]
+        area, error = np.stack(found, axis=1)
+        if (clear := ((area > 0.96) & (area - 3 * error > 0.88)).any(axis=0)).any():
+            return names[clear].tolist()
+        doubted = pd.Series(area.max(axis=0)).loc[lambda it: it >= 0.9].nlargest(3).index
+        if doubted.empty:
             break
-        names, bins = names[[worst % len(names)]], bins[[worst % len(names)]]
+        names, bins = names[doubted], bins[doubted]
     return []
 
 
 def _binned(each: Predictor, cells: pd.Series) -> np.ndarray:
     if each.levels is not None:
-        return (each.level(cells) + 1) % _BINS
+        filled = predictors.as_words(cells).notna().to_numpy()
+        return filled * (1 + (each.level(cells) + 1) % (_BINS - 1))
     scaled = each.scaled(cells, linear=False)
     return np.where(np.isnan(scaled), 0, 1 + np.linspace(-1.2, 1.2, _BINS - 2).searchsorted(scaled))
+
+
+def _by_gaps(one: np.ndarray, other: np.ndarray, noise: float) -> np.ndarray:
+    """As `_areas`, of filled against empty. Every column counts the same patients in all."""
+    sizes = np.maximum([[one.sum()], [other.sum()]], 1) / len(one)
+    empty, pooled = (np.array([one[:, 0], other[:, 0]]) / sizes).clip(0, 1), _BINS / len(one)
+    error = noise * np.sqrt(((1 + pooled * empty**2) / sizes**2).sum(axis=0)) / 2
+    enough = sizes.min() > 4 * noise * np.sqrt(1 + pooled)
+    return np.array([0.5 + enough * abs(empty[0] - empty[1]) / 2, error])
 
 
 def _areas(one: np.ndarray, other: np.ndarray, noise: float) -> np.ndarray:
