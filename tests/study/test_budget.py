@@ -87,12 +87,27 @@ def test_the_total_is_that_of_dp_accounting(budget):
     assert budget.spent().epsilon == pytest.approx(oracle.get_epsilon(1e-5), rel=0.005)
 
 
+def test_a_smaller_delta_does_not_reprice_earlier_entries_past_the_budget(tmp_path):
+    budget = Budget(tmp_path / "ledger.json", 1.05)
+    for epsilon, delta in ((1.0, 1e-5), (0.25, 1e-7)):
+        with budget.entry(Plan("test", epsilon)) as ledgers:
+            ledgers.append(ledger := Ledger(False, delta=delta))
+            ledger.charges.append(Charge("all", ledger.noise_for_share(epsilon, 1)))
+    assert 1 < budget.spent().epsilon <= 1.05 and budget.spent().delta == 1e-5
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 0.1, 0.3, 1.05, 8, 300])
+def test_a_budget_allows_one_entry_of_its_whole_size(tmp_path, epsilon):
+    (budget := Budget(tmp_path / "ledger.json", epsilon)).reserve("one", Plan("test", epsilon))
+    assert f"epsilon {epsilon:g} of a budget of {epsilon:g}" in str(budget)
+
+
 def test_many_thresholds_raise_delta_and_leave_epsilon_finite(budget):
     with budget.entry(ONE) as ledgers:
         ledgers.append(charged(Charge("names", 40.0, threshold=200, delta=6e-6)))
     with budget.entry(ONE) as ledgers:
         ledgers.append(charged(Charge("names", 40.0, threshold=200, delta=6e-6)))
-    assert budget.spent().delta == pytest.approx(1.6e-5) and budget.spent().epsilon < 0.2
+    assert budget.spent().delta == pytest.approx(2.2e-5) and budget.spent().epsilon < 0.2
 
 
 @pytest.mark.parametrize(

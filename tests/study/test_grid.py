@@ -114,6 +114,6 @@ def test_folds_of_a_table_go_to_a_cluster_and_into_this_machines_ledger(schedule
     with Budget(tmp_path / "ledger.json") as budget:
         found = cross_validate(Classifier("lr", 3.0), cohort, scheduler=scheduler[0])
     assert budget.spent().epsilon == pytest.approx(
-        total(f.model.statement for f in found.fits).epsilon
+        total(f.model.statement for f in found.fits).epsilon, rel=0.005
     )
     assert len(budget.entries()) == 3 and not Budget().entries()

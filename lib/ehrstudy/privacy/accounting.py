@@ -80,6 +80,33 @@ def total(statements: Iterable[Statement]) -> Statement:
     return statement(charges, delta, any(each.seeded for each in statements))
 
 
+def beside_slips(charges: list[Charge]) -> Statement:
+    """What `charges` spend at `DELTA` plus their own deltas.
+
+    Gaussian releases compose exactly, so no grid can make a part cost more than its whole.
+    """
+    delta = float(f"{DELTA + sum(charge.delta for charge in charges):.12g}")
+    if not (charges and all(it.like or (it.rate == 1 and it.noise) for it in charges)):
+        return statement(charges, delta, False)
+    precision = sum(it.like**-2 if it.like else it.steps / it.noise**2 for it in charges)
+    noise, spent = precision**-0.5, 0.0
+    if _gaussian_delta(noise, 0) > DELTA:
+        spent = brentq(lambda at: _gaussian_delta(noise, at) - DELTA, 0, precision + 10 / noise)
+    return Statement(spent, delta, "PLD", tuple(charges), False)
+
+
+def gaussian_noise(target: float, delta: float) -> float:
+    """The multiplier of the one release that spends `target`, but for rounding."""
+    found = brentq(lambda log: _gaussian_delta(math.exp(log), target) - delta, -20, 40)
+    return math.exp(found + 1e-8)
+
+
+def _gaussian_delta(noise: float, at: float) -> float:
+    from dp_accounting.pld.privacy_loss_mechanism import GaussianPrivacyLoss
+
+    return float(GaussianPrivacyLoss(noise).get_delta_for_epsilon([at])[0])
+
+
 def epsilon(charges: Iterable[Charge], delta: float) -> tuple[float, str]:
     """Epsilon at `delta`, and the accountant that gave it: "PLD", or "RDP" for large losses."""
     steps: Counter[tuple[float, float]] = Counter()

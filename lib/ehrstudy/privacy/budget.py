@@ -59,7 +59,7 @@ class Plan(NamedTuple):
         epsilon, delta = 1.0 if self.epsilon is None else self.epsilon, self.delta or DELTA
         if not 0 < epsilon < math.inf:
             raise DataError(f"Epsilon must be a positive number, not {epsilon}.")
-        whole = accounting.calibrate(lambda noise: [Charge("", noise)], epsilon, delta)
+        whole = accounting.gaussian_noise(epsilon, delta)
         training = [Charge("", self.noise, steps=math.ceil(self.epochs))] * (self.epsilon is None)
         charges = (Charge("", whole), *training)
         return Entry(
@@ -288,10 +288,5 @@ def entered(fit: Fit) -> Fit:
 
 
 def _total(entries: Iterable[Entry]) -> Statement:
-    """An entry that chose a larger delta than the usual does not loosen the total."""
-
-    def stated(entry: Entry) -> Statement:
-        delta = min(entry.delta, DELTA + sum(charge.delta for charge in entry.charges))
-        return Statement(math.nan, delta, "", entry.charges, seeded=False)
-
-    return accounting.total(map(stated, entries))
+    """At one delta, whatever each entry chose, so that no later entry reprices an earlier one."""
+    return accounting.beside_slips([charge for entry in entries for charge in entry.charges])
