@@ -126,7 +126,7 @@ class Cohort(ABC):
             table: Any columns: numbers, categories and gaps.
             question: The fields of `ehrprep.question.Question`: ``time`` and ``event``, or else
                 ``label``; and perhaps ``outcome``, ``competing``, ``horizons``, ``id``, ``ignore``
-                and ``schema``.
+                and ``schema``. For a file, also the reader's ``options``.
 
         Raises:
             DataError: If the table cannot be read, or lacks a column. What is wrong with its cells
@@ -134,7 +134,8 @@ class Cohort(ABC):
         """
         from ehrprep.table import Table
 
-        return Table.as_given(table, Question.of(**question))
+        options = question.pop("options", None)
+        return Table.as_given(table, Question.of(**question), options=options)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, {self.task!r})"

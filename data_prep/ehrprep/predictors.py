@@ -22,6 +22,10 @@ GAP = "(missing)"
 LARGEST = 1e18  # a number past this counts as this, so that its square fits a float32
 IDENTIFIER = "is an identifier: few rows share each of its values"
 NAMED_ID = re.compile(r"(?i:(^|[\W_])(p?id|mrn|rownames?)$|^unnamed)|^$|[a-z]I[Dd]$")
+PATIENTS_ID = re.compile(
+    r"(?i)p?id|mrn|u?subjid|patient|subject|participant"
+    r"|(patient|pat|pt|subject|subj|participant|person)[\W_]*(id|identifier|key|no|nr|num|number)"
+)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 _TRUTH = {"true": "1", "false": "0"}
 _SCREENED = 5000  # rows searched for the outcome, or more if it is rare
@@ -49,7 +53,7 @@ def _number(cell: Any, limits: bool = False) -> float:
     if isinstance(cell, timedelta):
         return cell.total_seconds() / 86_400
     if isinstance(cell, str):
-        text = cell.strip().lower().lstrip("<>=≤≥ " if limits else "")
+        text = spelled(cell).lower().lstrip("<>=≤≥ " if limits else "")
         if "," in text:
             text = text.replace(",", "" if _THOUSANDS.fullmatch(text) else ".")
         cell = "" if "_" in text else _TRUTH.get(text, text)
@@ -59,20 +63,23 @@ def _number(cell: Any, limits: bool = False) -> float:
         return np.nan
 
 
-def coded(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's position among some words, and those words. The last is None, for a gap."""
+def coded(column: pd.Series, endless: str = "") -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's position among some words, and those words. The last is None, for a gap.
+
+    Infinity is a gap too, unless it is given the word ``endless``.
+    """
     position, values = pd.factorize(column)
     words = (
-        spelled(number + 0.0 if math.isfinite(number := _number(value)) else value)
-        for value in values
+        endless if math.isinf(number) else spelled(value if math.isnan(number) else number + 0.0)
+        for value, number in zip(values, map(_number, values), strict=True)
     )
     words = (unicodedata.normalize("NFKC", word).lower() for word in words)
     return position, np.array([*(None if word.upper() in GAPS else word for word in words), None])
 
 
-def as_words(column: pd.Series) -> pd.Series:
+def as_words(column: pd.Series, endless: str = "") -> pd.Series:
     """Lower-case text, in which a number has one spelling, true is 1 and a gap is None."""
-    position, words = coded(column)
+    position, words = coded(column, endless)
     return pd.Series(words[position], column.index, object, column.name)
 
 
@@ -158,7 +165,7 @@ def refuse(causes: dict[str, str]) -> None:
     """Refuse the columns that have a cause."""
     if problems := [f"The column {name} {cause}." for name, cause in causes.items() if cause]:
         raise DataError(
-            f"{' '.join(problems)} List such columns in ignore, or name the patient's as id. "
+            f"{' '.join(problems)} Name the patient's column as id, and list the others in ignore. "
             "To keep one, give its kind in schema."
         )
 

@@ -20,10 +20,13 @@ warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's own use o
 
 
 def spelled(value: Any) -> str:
-    """A cell or a setting as text, so that 1, 1.0 and "1" are one value."""
+    """A cell or a setting as text, so that 1, 1.0 and "1" are one value.
+
+    It ends at a NUL, past which pandas does not compare strings.
+    """
     if isinstance(value, float | np.floating) and value == round(value, 0):
         return f"{value:.0f}"
-    return str(value).strip()
+    return str(value).partition("\0")[0].strip()
 
 
 def _listed(values: Any) -> Any:

@@ -14,18 +14,19 @@ import pyarrow as pa
 from ehrprep import question as questions
 from ehrprep import splits
 from ehrprep.cohort import Cohort, Truth
-from ehrprep.errors import DataError, Skipped, Unsupported, suggest
-from ehrprep.predictors import LARGEST, as_numbers, as_words, misfits, refuse_unfit, typed
-from ehrprep.question import Declared, Question, spelled
+from ehrprep.errors import DataError, Skipped, Unsupported
+from ehrprep.predictors import (
+    PATIENTS_ID,
+    misfits,
+    refuse_unfit,
+    typed,
+)
+from ehrprep.question import Declared, Question
 from ehrprep.records import Attrition
+from ehrprep.roles import as_frame, find, outcomes_of, patients_of, unreadable, where
 from ehrprep.sources.findings import Unreadable
 from ehrprep.sources.options import Options
 
-STATUS = (
-    "it is not 0 or 1, true or false, yes or no. Give the values of the event as outcome, and any "
-    "that rule it out as competing; the rest are censored."
-)
-_YES, _NO = {"1", "yes", "t", "y"}, {"0", "no", "f", "n"}
 _LEFT_OUT = "Some rows could not be read, and were left out."
 
 
@@ -48,6 +49,7 @@ class Table(Cohort):
     skipped: tuple[str, ...] = ()
     faults: tuple[DataError, ...] = ()
     unread: int = 0  # patients who were dropped for one of the faults
+    unicode: bool = True  # false if its file's encoding had to be told from the cells
     training: bool = True  # false if the predictors are a fitted model's
     screen: bool = True
     checked: bool = False
@@ -67,12 +69,14 @@ class Table(Cohort):
         predictors: Sequence[str] | None = None,
         options: Options | None = None,
         screen: bool = True,
+        private: bool = False,
     ) -> Self:
         """The cohort that answers ``question``, or with a question of no outcome, its rows alone.
 
         A row whose patient or outcome cannot be read is dropped, and kept as a fault. Given a
         model's ``predictors``, other columns are left alone. Without ``screen``, `vetted` lets a
-        predictor be an identifier or give the outcome away.
+        predictor be an identifier or give the outcome away. If it is ``private``, an error has no
+        line, count or value.
         """
         if (
             wrong := set(question.given())
@@ -80,21 +84,25 @@ class Table(Cohort):
             - {"outcome", "competing", "horizons"}
         ):
             raise DataError(f"{min(wrong)} is for a folder of records, and these data are a table.")
-        frame = _frame(table, [question.id or "patient_id"], options)
+        frame = as_frame(table, [question.id or "patient_id"], options, private)
         skipped, doubts = (frame.attrs.pop(name, []) for name in ("left_out", "doubts"))
+        unicode = frame.attrs.pop("unicode", True)
         faults: list[DataError] = [Unreadable(doubts, "table")] if doubts else []
         training, notes = predictors is None, [_LEFT_OUT] * bool(skipped)
-        identifier = _find(frame, question.id or "patient_id", bool(question.id) and training)
+        needed = training or private
+        identifier = find(frame, question.id or "patient_id", bool(question.id) and needed)
         if question.id and not identifier:
             notes.append(f"There is no column {question.id}, so each row counts as a patient.")
         cohort = Attrition(len(frame))
-        truth, used, faulty = _outcomes(frame, question, training, cohort, faults)
-        owner, names = _patients(frame[identifier]) if identifier else (np.arange(len(frame)), None)
+        truth, used, faulty = outcomes_of(frame, question, training, cohort, faults)
+        owner, names = (
+            patients_of(frame[identifier]) if identifier else (np.arange(len(frame)), None)
+        )
         if (nameless := (owner < 0) & cohort.kept).any():
-            faults.append(DataError(f"The column {identifier} is empty {_where(frame, nameless)}."))
+            faults.append(DataError(f"The column {identifier} is empty {where(frame, nameless)}."))
         if (faulty := (faulty | nameless) & cohort.kept).any():
             if not (cohort.kept & ~faulty).any():
-                raise faults[0]
+                raise unreadable(question) if private else faults[0]
             cohort.drop("The patient or the outcome cannot be read", faulty)
         unread = 0
         if not (kept := cohort.kept).all():
@@ -107,13 +115,13 @@ class Table(Cohort):
 
         if predictors is None:
             for name in question.schema:
-                _find(frame, name)
-            unused = {identifier, *used, *(_find(frame, name) for name in question.ignore)}
+                find(frame, name)
+            unused = {identifier, *used, *(find(frame, name) for name in question.ignore)}
             predictors = [name for name in frame if name not in unused]
             if not predictors:
                 raise DataError("The table has no predictors: every column is ignored or used.")
         else:
-            frame = frame.rename(columns={_find(frame, it): it for it in predictors}, copy=False)
+            frame = frame.rename(columns={find(frame, it): it for it in predictors}, copy=False)
         found = cls(
             name="own",
             task="outcome",
@@ -132,6 +140,7 @@ class Table(Cohort):
             skipped=tuple(map(str, skipped)),
             faults=tuple(faults),
             unread=unread,
+            unicode=unicode,
             training=training,
             screen=screen,
         )
@@ -152,7 +161,7 @@ class Table(Cohort):
             if (lost := misfits(self.frame[name], schema.get(name))).any():
                 cause = "do not fit its schema" if name in schema else "are not numbers"
                 notes.append(f"Some cells of the column {name} {cause}, and count as gaps.")
-                skipped.append(f"A cell of {name} counts as a gap {_where(self.frame, lost)}.")
+                skipped.append(f"A cell of {name} counts as a gap {where(self.frame, lost)}.")
         if self.question.competing and competing is not None and not competing.any():
             notes.append(
                 "No row has a competing event. If they have other values here, give those."
@@ -175,6 +184,24 @@ class Table(Cohort):
         """Raise the first of the faults."""
         for fault in self.faults:
             raise fault
+
+    def require_private(self, id: str | None = None) -> None:
+        """Refuse what a guarantee would misstate. A model with an ``id`` needs one here too."""
+        if not self.unicode:
+            raise DataError(
+                "A private fit or evaluation needs Unicode: save the file as CSV UTF-8."
+            )
+        asked = self.question
+        known = {find(self.frame, it or "", False) for it in (asked.label, asked.time, asked.event)}
+        named = [it for it in self.frame if PATIENTS_ID.fullmatch(it.strip())]
+        named = [it for it in named if it not in known and it not in self.schema]
+        if not asked.id and (column := id or next(iter(named), None)):
+            raise DataError(
+                f"No id is given, so the guarantee would be for a row and not a patient. Give the "
+                f"patient's column, such as {column}, as id."
+                + " If that is no identifier, give its kind in schema."
+                * (not id)
+            )
 
     def by(self, horizons: Iterable[Any]) -> Self:
         """The same cohort at other ``horizons``; given none, at the median time of an event."""
@@ -217,7 +244,7 @@ class Table(Cohort):
     @cached_property
     def schema(self) -> dict[str, Declared]:
         """The question's, by the table's own spelling of each column."""
-        return {_find(self.frame, name, False): it for name, it in self.question.schema.items()}
+        return {find(self.frame, name, False): it for name, it in self.question.schema.items()}
 
     def typed(self, name: str) -> pd.Series:
         """A predictor as numbers or as words, by all its cells."""
@@ -262,7 +289,7 @@ class Table(Cohort):
             raise Unsupported(f"Every row of the column {column} is the outcome.")
 
     def column(self, name: str) -> pd.Series:
-        return self.frame[_find(self.frame, name)]
+        return self.frame[find(self.frame, name)]
 
 
 def require_follow_up(times: dict[str, float], longest: float, column: str | None) -> None:
@@ -273,106 +300,3 @@ def require_follow_up(times: dict[str, float], longest: float, column: str | Non
             where = f"in the column {column}, {about}. Horizons are in that column's unit"
             where = where if column else f"that the model saw, {about} years"
             raise DataError(f"The horizon {name} is past the longest follow-up {where}.")
-
-
-def _frame(table: Any, text: list[str], options: Options | None) -> pd.DataFrame:
-    if isinstance(table, str | Path):
-        from ehrprep.sources.frames import read_frame
-
-        table = read_frame(Path(table).expanduser(), options, text)
-        table.index.name = "line"
-    elif not isinstance(table, pd.DataFrame):
-        raise DataError(f"A table is a DataFrame or a file, not a {type(table).__name__}.")
-    frame = table.rename(columns=str, copy=False)
-    if frame.columns.has_duplicates:
-        raise DataError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]}.")
-    if not len(frame):
-        raise DataError("The table has no rows.")
-    return frame
-
-
-def _find(frame: pd.DataFrame, name: str, required: bool = True) -> Any:
-    """The column of this name, whatever its letter case and spaces."""
-
-    def plain(text: str) -> str:
-        return "_".join(text.lower().split())
-
-    alike = [name] if name in frame else [each for each in frame if plain(each) == plain(name)]
-    if len(alike) != 1 and required:
-        raise DataError(f"The column {name} is missing. {suggest(name, frame.columns)}")
-    return alike[0] if len(alike) == 1 else None
-
-
-def _where(frame: pd.DataFrame, faulty: Any) -> str:
-    """The first of some rows: its line in a file, or else its position from 1."""
-    first, *more = np.flatnonzero(faulty)
-    place = f"line {frame.index[first]}" if frame.index.name == "line" else f"row {first + 1}"
-    return f"in {place}" + (f" and {len(more):,} more" if more else "")
-
-
-def _patients(ids: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's position among the distinct identifiers, or -1 if it has none; and those."""
-    position, values = pd.factorize(ids)
-    number, names = pd.factorize(np.array([spelled(value) for value in values.tolist()], object))
-    return np.append(number, -1)[position], names
-
-
-def _outcomes(
-    frame: pd.DataFrame,
-    question: Question,
-    training: bool,
-    cohort: Attrition,
-    faults: list[DataError],
-) -> tuple[Truth, list[str], np.ndarray]:
-    """Each row's outcome, the columns that say, and the rows where they cannot be read.
-
-    Rows that have none are dropped from ``cohort``, and ``faults`` gains what is wrong.
-    """
-    names, faulty = (question.time, question.event, question.label), np.zeros(len(frame), bool)
-    if not any(names):
-        return Truth(np.zeros(len(frame), np.int32)), [], faulty
-    if list(map(bool, names)) not in ([True, True, False], [False, False, True]):
-        raise DataError("Name the columns time and event, or else the column label.")
-    if question.label and (question.horizons or question.competing):
-        raise DataError("A label has no time, so it takes no horizons and no competing events.")
-    used = [_find(frame, name) for name in names if name]
-    for name in used:
-        column = frame[name] if frame[name].dtype.kind in "biufm" else as_words(frame[name])
-        cohort.drop(f"No value of {name}", column.isna())
-    duration = None
-    if question.time:
-        duration = np.minimum(as_numbers(frame[used[0]]), LARGEST)
-        for cause, rows in {"not a number": np.isnan(duration), "negative": duration < 0}.items():
-            if (rows := rows & cohort.kept).any():
-                said = f"The time in the column {used[0]} is {cause} {_where(frame, rows)}."
-                faults.append(DataError(said))
-                faulty |= rows
-    status = as_words(frame[used[-1]]).where(cohort.kept, None).astype("category")
-    event, competing, unknown = _status(status, question, training, faults)
-    truth = Truth(event.astype(np.int32), duration, None if duration is None else competing)
-    return truth, used, faulty | unknown
-
-
-def _status(
-    words: pd.Series, question: Question, training: bool, faults: list[DataError]
-) -> tuple[np.ndarray, ...]:
-    """Which rows ended in the event, which in a competing one, and which are not understood."""
-    counts = words.value_counts()
-    common = counts.index[counts >= splits.MIN_EVENTS][:12]
-    values = f"Its common values are {', '.join(common)}." if len(common) else ""
-    outcome, competing = (
-        set(as_words(pd.Series(given, dtype=object)))
-        for given in (question.outcome or [], question.competing)
-    )
-    if outcome & competing:
-        raise DataError(f"A value of the column {words.name} is both outcome and competing.")
-    unknown, said = set() if outcome else set(counts.index) - competing - _YES - _NO, []
-    if unknown:
-        said.append(f"The status in the column {words.name} is not understood: {STATUS} {values}")
-    for given in (outcome, competing):
-        if training and (absent := ", ".join(sorted(given - set(counts.index)))):
-            nothing = "There are no events of this kind: " * (not given & set(counts.index))
-            said.append(f"{nothing}The column {words.name} is never {absent}. {values}")
-    faults += map(DataError, said)
-    kinds = outcome or _YES - competing, competing, unknown
-    return tuple(words.isin(kind).to_numpy() for kind in kinds)

@@ -163,6 +163,7 @@ def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
     """Fit one model to every patient in the table or folder DATA. With --epsilon it is private."""
     from ehrprep.reading import read
     from ehrstudy.privacy.budget import Plan
+    from ehrstudy.privacy.page import unit
     from ehrstudy.saved.folder import require_new
 
     if require_new(out).resolve().is_relative_to(data.resolve()):
@@ -192,7 +193,9 @@ def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
         else:
             model.fit(data, options=params.source_options(), **asked.given())
     model.save(out)
-    spent = model.statement and f"Epsilon is {model.statement.epsilon:.3g}; see privacy.md."
+    spent = model.statement and (
+        f"Epsilon is {model.statement.epsilon:.3g}, for {unit(model.question_)}; see privacy.md."
+    )
     click.echo(f"{model.about()}\n{spent or 'It has no privacy guarantee.'}\nModel: {out}")
 
 

@@ -65,7 +65,8 @@ class Estimator(BaseEstimator, ABC):
             if isinstance(X, Records):
                 X = self._of_records(X, Task(**asked), options)
             elif y is None and (asked or isinstance(X, str | Path)):
-                X = Table.as_given(X, Question.of(**asked), options=options.pop("options", None))
+                reading = {"options": options.pop("options", None), "private": self.private}
+                X = Table.as_given(X, Question.of(**asked), **reading)
             else:
                 X = self._of_arrays(X, y, **asked)
         if isinstance(X, Table) and not (X.question.event or X.question.label):
@@ -176,7 +177,7 @@ class Estimator(BaseEstimator, ABC):
             if np.shape(X)[1:] != (len(names),):
                 raise DataError(f"X must have the model's {len(names)} columns.")
             X = pd.DataFrame(X.toarray() if sparse.issparse(X) else X, columns=names)
-        table = Table.as_given(X, question or Question(), names, **options)
+        table = Table.as_given(X, question or Question(), names, private=not exact, **options)
         return table.vetted() if exact else replace(table, faults=())
 
     def check(self, cohort: Cohort) -> list[str]:
@@ -239,10 +240,14 @@ class Estimator(BaseEstimator, ABC):
         names = {name: name + "_" * (name in frame) for name in outcomes}
         for name, each in outcomes.items():
             frame[names[name]] = each
-        return Table.as_given(frame, Question.of(**asked | names), screen=False)
+        return Table.as_given(
+            frame, Question.of(**asked | names), screen=False, private=self.private
+        )
 
     def _released(self, cohort: Any, options: dict[str, Any]) -> Cohort:
         """A cohort as a private fit may read it: checked, and its inputs found, under noise."""
+        if isinstance(cohort, Table):
+            cohort.require_private()
         if isinstance(cohort, Moments) and cohort.horizons:
             cohort = cohort.with_noised_end(*self._counter("end of records", cohort, options))
         survey = Survey(len(cohort.patients), *self._ledger(cohort, options))

@@ -1,14 +1,17 @@
 """Whom a model was fitted to and what they had, so that it can refuse records unlike theirs."""
 
+import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from ehrprep.cohort import Cohort, Known
 from ehrprep.errors import DataError
 from ehrprep.moments import ENCOUNTERS
 from ehrprep.records import Protocol
+from ehrprep.roles import plain
 from ehrstudy.privacy.survey import Survey
 
 _CLEAR = 3.0  # standard deviations
@@ -55,6 +58,7 @@ class Scope:
         records = np.hstack([values, np.isfinite(known.values[rows]), known.codes[rows].toarray()])
         totals, noise = survey.total("frequency and mean of each input", records, _PROFILE_CLIP)
         sums, counts = np.split(totals, [values.shape[1]])
+        _doubt_schema(cohort, known, counts / survey.size, noise / survey.size)
         share = ((counts - _CLEAR * noise) / survey.size).clip(0, 1)
         behind = np.maximum(counts[: len(sums)], noise) / _LARGEST_VALUE
         return scope.having(share, centre + spread * sums / behind, spread * noise / behind, spread)
@@ -108,6 +112,22 @@ class Scope:
         """Who has none of the measurements, where next to no training patient lacked them all."""
         usual = np.prod(1 - np.array(self.share[: known.values.shape[1]])) < 0.05
         return usual & np.isnan(known.values).all(axis=1)
+
+
+def _doubt_schema(cohort: Cohort, known: Known, shares: np.ndarray, noise: float) -> None:
+    """Warn of a column whose declared range or levels clearly hold few of the patients."""
+    names = pd.Index(map(plain, known.names), dtype=object)
+    for column, declared in cohort.question.schema.items():
+        own = shares[(names == plain(column)) | names.str.startswith(f"{plain(column)}=")]
+        if (declared.range or declared.levels) and len(own):
+            columns = names.str.split("=").str[0].nunique()
+            whole = min(1, _PROFILE_CLIP / np.sqrt(columns))  # what clipping leaves of a share
+            if own.sum() + _CLEAR * noise * np.sqrt(len(own)) < whole / 2:
+                warnings.warn(
+                    f"By a noised count, most of the column {column} is empty or does not fit its "
+                    "schema, and counts as gaps. Check its levels or range.",
+                    stacklevel=2,
+                )
 
 
 def _listed(names: np.ndarray, most: int = 12) -> str:

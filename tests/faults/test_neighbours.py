@@ -16,7 +16,8 @@ from ehrprep import tasks
 from ehrprep.encoding import Predictor
 from ehrprep.errors import DataError
 from ehrprep.months import monthly_rows
-from ehrprep.predictors import typed
+from ehrprep.predictors import as_numbers, as_words, typed, worded
+from ehrprep.roles import patients_of
 from ehrprep.sources import folder, simulator
 from ehrprep.sources.options import Options
 from ehrstudy import Classifier, Cohort, DeepSurvival, saved, training
@@ -195,6 +196,7 @@ ROWS = {
     "a limit and another decimal mark": [{"crp": "1,5", "smoker": "<1"}],
     "1e300": [{"crp": 1e300, "smoker": -1e300}],
     "no finite number": [{"crp": np.inf, "smoker": True}],
+    "a name after a NUL": [{"site": "north\0Jane Doe", "smoker": "0\0", "patient_id": "A\0B"}],
     "the longest follow-up": [{"days": 1e300}],
     "a negative time": [{"days": -1}],
     "a word for a time": [{"days": "soon"}],
@@ -241,6 +243,23 @@ def test_only_noised_values_differ_on_a_table(files, replayed, tmp_path, name):
     columns = compare(TABLE_FITS[name], dict(files), replayed, tmp_path)["columns"]
     assert [each["levels"] is None for each in columns] == [True, True, False, False]
     assert "north" in columns[2]["levels"]
+
+
+@pytest.mark.parametrize("cell", ["north\0Jane Doe", "1\0", "haemolysed"])
+@pytest.mark.parametrize("others", [["north", "1"], [np.inf, -np.inf, 1.5]])
+def test_a_first_cell_changes_the_reading_of_no_other(cell, others):
+    alone, after = pd.Series(others), pd.Series([cell, *others])
+    for read in (as_words, as_numbers, lambda column: worded(column)[0]):
+        assert pd.Series(list(read(after))[1:]).equals(pd.Series(list(read(alone))))
+    assert set(patients_of(alone)[1]) <= set(patients_of(after)[1])
+
+
+def test_a_row_in_another_encoding_cannot_respell_the_levels(tmp_path):
+    rows = "sex,died\n" + "männlich,1\nweiblich,0\n" * 9
+    (file := tmp_path / "mixed.csv").write_bytes(rows.encode() + "männlich,1\n".encode("cp1252"))
+    for data, asked in ((file, {"label": "died"}), (Cohort.from_table(file, label="died"), {})):
+        with pytest.raises(DataError, match="UTF-8"):
+            Classifier(epsilon=1).fit(data, **asked)
 
 
 def test_the_comparison_notices_an_uncharged_scaler(files, replayed, tmp_path, monkeypatch):

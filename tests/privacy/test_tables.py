@@ -1,7 +1,9 @@
 """What a private fit learns of a table: how well, at what charge, and what it refuses."""
 
 import json
+import re
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,10 +13,11 @@ from scipy import optimize, sparse, stats
 
 from ehrprep import encoding
 from ehrprep.errors import DataError
-from ehrstudy import Classifier, Cohort
+from ehrstudy import Classifier, Cohort, DeepSurvival, evaluate
 from ehrstudy.classifiers import classifier
 from ehrstudy.classifiers.audit import audit_table
 from ehrstudy.privacy import Charge, Ledger, Statement, accounting, ledger, tables, total
+from ehrstudy.privacy.page import page
 from ehrstudy.privacy.survey import Survey
 
 SIZE = 5000
@@ -180,3 +183,45 @@ def test_a_long_table_is_sampled_unless_its_events_are_few(frame, monkeypatch):
     assert common.scope_.size == 2000 and rare.scope_.size == pytest.approx(SIZE, rel=0.05)
     exact = Classifier().fit(frame, **TIMED, horizons=900).predict_risk(frame)[900]
     assert abs(common.predict_risk(frame)[900] - exact).mean() < 0.04
+
+
+@pytest.mark.parametrize("name", ["id", "Subject", "subject_id", "MRN", "PatientID", "Patient-ID"])
+def test_a_column_named_as_the_patients_must_be_the_id(frame, name):
+    with pytest.raises(DataError, match=f"such as {name}, as id"):
+        Classifier(epsilon=1).fit(frame.assign(**{name: 1}), **TIMED, ignore=name)
+
+
+def test_the_unit_is_stated_and_an_evaluation_cannot_lose_it(frame):
+    named = frame.assign(mrn=frame.index)
+    model = Classifier(epsilon=3).fit(named, **TIMED, horizons=365, id="mrn")
+    assert "the rows that share mrn" in page(model.statement, model)
+    assert evaluate(model, named, epsilon=1, resamples=5).unit == "the rows that share mrn"
+    for data in (frame, Cohort.from_table(frame, **TIMED)):
+        with pytest.raises(DataError, match="mrn"):
+            evaluate(model, data, epsilon=1)
+    model = Classifier(epsilon=3).fit(frame, **TIMED, horizons=365)
+    said = page(model.statement, model)
+    assert "one row, since no id was given" in said and "for each row" in said
+
+
+def test_a_private_error_has_no_line_count_or_value(frame, tmp_path):
+    model = Classifier().fit(frame, **TIMED)
+    (ragged := tmp_path / "ragged.csv").write_text(frame.to_csv(index=False) + "1,1,1,F,1\n")
+    for data in (frame.assign(days="soon"), frame.assign(died="deceased"), ragged):
+        for call in (
+            partial(Classifier(epsilon=1).fit, **TIMED),
+            partial(evaluate, model, epsilon=1),
+        ):
+            with pytest.raises(DataError, match="cannot be read") as error:
+                call(data)
+            assert not re.search(r"\d{3}|(line|row) \d|deceased", str(error.value))
+
+
+@pytest.mark.parametrize("model", [Classifier(epsilon=1), DeepSurvival(epsilon=1)])
+def test_a_schema_that_few_patients_fit_is_warned_of(frame, model):
+    wrong = {"Sex": {"levels": ["female", "male"]}, "age": {"range": [0, 1]}}
+    right = {"ward": {"levels": ["F", "M"]}, "weight": {"range": [0, 200]}}
+    table = frame.assign(ward=frame.sex, weight=frame.age)
+    with pytest.warns(UserWarning, match="does not fit its schema") as said:
+        model.fit(table, **TIMED, horizons=365, schema=wrong | right, ledger=Ledger(True, 0))
+    assert re.findall(r"most of the column (\w+)", str([it.message for it in said])) == [*wrong]

@@ -81,8 +81,11 @@ def test_an_ambiguous_number_needs_the_option(read):
     assert read("a,b\n1,1.234\n").b.item() == 1.234
 
 
-def test_many_rows_settle_the_decimal_mark_and_one_cannot(read):
-    assert read("a;b\n1;1.234\n" + "2,5;3\n" * 11).b[2] == 1234
+def test_other_rows_put_a_number_in_doubt_and_never_change_it(read):
+    many = read("a;b\n1;1.234\n" + "2,5;3\n" * 99)
+    assert many.b[2] == 1.234 and many.attrs["doubts"]
+    clean = read("a;b\n1;1,234\n2,5;3\n")
+    assert clean.values.tolist() == [[1, 1.234], [2.5, 3]] and not clean.attrs["doubts"]
     frame = read("a;b\n1;1.234\n2,5;3,5\n")
     assert frame.values.tolist() == [[1, 1.234], [2.5, 3.5]] and frame.attrs["doubts"]
     assert "disagrees" in str(read("a;b\n1,5;2.5\n").attrs["doubts"][0])

@@ -21,6 +21,7 @@ from ehrprep.sources.findings import Damaged, Problem, Unreadable
 from ehrprep.sources.options import Options
 from ehrprep.sources.scans import MAX_COLUMNS, Scan, Tally
 from ehrprep.sources.spellings import NUMBERS, Fault
+from ehrprep.sources.text import opened
 
 _CELL = Column("cell", words=True)
 _WORDS = 0.1  # of a column's cells, past which it says nothing of how numbers are spelled
@@ -52,6 +53,14 @@ def read_frame(
             return _parsed(db, Path(scratch), path, header, as_text, options or Options())
     except Damaged as error:
         raise Unreadable([error.problem(path.name)], "table") from None
+
+
+def is_unicode(path: Path) -> bool:
+    """Whether a file's text is read as Unicode, in which no cell bears on how another is read."""
+    if path.suffix.lower() in (".parquet", ".xlsx"):
+        return True
+    with opened(path) as file:
+        return file.encoding != "cp1252"
 
 
 def _check(path: Path, header: Header) -> None:
@@ -118,7 +127,7 @@ def _parsed(
     )
     named = [key for key in at if headings[key]]
     parsed = {key: tallies[key] for key in named if kinds[key].parsed}
-    numbers, faults = _readings(parsed, options, header.delimiter == ",", len(named))
+    numbers, faults = _readings(parsed, options, header.delimiter == ",")
     doubts = [
         problem
         for condition, key, cause, _ in faults
@@ -141,25 +150,23 @@ def _parsed(
 
 
 def _readings(
-    tallies: dict[str, Tally], options: Options, commas: bool, width: int
+    tallies: dict[str, Tally], options: Options, commas: bool
 ) -> tuple[dict[str, str], list[Fault]]:
     """SQL for each column's numbers, and the cells that are in doubt.
 
-    A cell such as 1.234 has two readings. Its mark is decimal, or between ``commas`` that of
-    standard CSV, unless the option or more cells than one row could hold say otherwise.
+    A cell such as 1.234 has two readings. Unless the option says, its mark is decimal, or between
+    ``commas`` that of standard CSV. Other cells can put it in doubt, but never change it.
     """
     numeric = {key: it for key, it in tallies.items() if it.unread <= max(1, _WORDS * it.filled)}
     chosen, faults = NUMBERS.settle(numeric, options, commas)
-    point, comma = (sum(tally.only(side) for tally in numeric.values()) for side in (0, 1))
+    telling = any(tally.first or tally.second for tally in numeric.values())
     mark = options.decimal_mark
-    if not mark and abs(point - comma) > max(10, width):
-        mark = "point" if point > comma else "comma"
     numbers, faults = {}, [fault for fault in faults if not fault.stray]
     for key in tallies:
         usual = key if commas else f"if(abs({key}) < abs({key}_2), {key}, {key}_2)"
         either = {"point": key, "comma": f"{key}_2", None: usual}[mark]
         numbers[key] = f"if(isnan({key}), {key}_2, if(isnan({key}_2), {key}, {either}))"
-        if not mark and point + comma and key in numeric and numeric[key].differ:
+        if not mark and telling and key in numeric and numeric[key].differ:
             doubt = f"isfinite({chosen[key]}) AND {chosen[key]} <> {numbers[key]}"
             faults.append(Fault(doubt, key, NUMBERS.ambiguous, False))
     return numbers, faults

@@ -22,6 +22,7 @@ from ehrstudy.metrics import MIN_EVENTS, Estimate, average
 from ehrstudy.metrics.banded import Banded
 from ehrstudy.privacy import Ledger, Statement, screening
 from ehrstudy.privacy.budget import Budget, Plan
+from ehrstudy.privacy.page import unit
 from ehrstudy.privacy.survey import SHARES, Survey
 
 METRICS = ("auroc", "brier", "scaled_brier", "expected_over_observed", "calibration_slope")
@@ -36,6 +37,7 @@ class PrivateEvaluation(Displayed):
 
     Attributes:
         statement: The guarantee for the patients who were scored.
+        unit: What that guarantee takes for one patient.
         horizons: By name, with the main one first. A label has none.
         table: Every metric by group and horizon. Its counts are of rows, and are noised.
         remarks: What a reader should know of how it was made.
@@ -43,6 +45,7 @@ class PrivateEvaluation(Displayed):
 
     model: Estimator
     statement: Statement
+    unit: str
     horizons: dict[str, float]
     table: pd.DataFrame
     remarks: Sequence[str]
@@ -79,6 +82,8 @@ class PrivateEvaluation(Displayed):
         with entry as ledgers, warnings.catch_warnings():
             warnings.simplefilter("ignore", Skipped)
             cohort = model.cohort(data, getattr(model, "question_", None), exact=False)
+            if isinstance(cohort, Table):
+                cohort.require_private(model.question_.id)
             times = model.times(horizons, cohort)
             if isinstance(cohort, Table) and bool(cohort.question.time) != bool(times):
                 raise DataError(
@@ -97,7 +102,8 @@ class PrivateEvaluation(Displayed):
         known = {"dataset": cohort.name, "task": cohort.task, "model": model.name, "epsilon": spent}
         remarks = [f"A patient's rows count for {most} at most, and the counts are of rows."]
         summary = _summary(tables, times, classes, known)
-        return cls(model, ledger.statement(), times, summary[0], remarks * (most > 1), *summary[1:])
+        stated = ledger.statement(), unit(cohort.question)
+        return cls(model, *stated, times, summary[0], remarks * (most > 1), *summary[1:])
 
 
 def _sound(cohort: Cohort, times: dict[str, float], survey: Survey) -> Cohort:

@@ -221,8 +221,7 @@ def groupings(
 
 def _spelled(cell: object, word: str) -> str:
     """A cell's word with its capitals, unless a reader might have turned the cell into a number."""
-    plain = word[:1].isalpha() and word not in ("inf", "infinity")
-    return cell if isinstance(cell, str) and plain and cell.lower() == word else word
+    return cell if isinstance(cell, str) and word[:1].isalpha() and cell.lower() == word else word
 
 
 def _thirds(

@@ -5,6 +5,7 @@ import re
 from datetime import date
 from typing import Any
 
+from ehrprep.question import Question
 from ehrstudy.privacy.accounting import Charge, Statement
 
 # What could start markup or a link. An underscore inside a word cannot.
@@ -26,9 +27,10 @@ a known seed so that the result can be repeated. Anyone can recompute that noise
 are what the same steps give on your own records, where the noise is secret."""
 _UNBOUNDED = "**This {subject} carries no guarantee**, because a step below added no noise."
 _GUARANTEED = """\
-**This {subject} is ({epsilon}, {delta:.2g})-differentially private for each patient.** Whatever \
+**This {subject} is ({epsilon}, {delta:.2g})-differentially private for each {each}.** Whatever \
 can be concluded from it would have been at most e^{epsilon} times less likely, plus delta, had \
-any one patient been left out."""
+any one {each} been left out."""
+_ROW = "one row, since no id was given"
 _SECRET = (
     "from a cryptographic generator (AES-128 in counter mode), which also draws the batches. "
     "Its key comes from system entropy and is stored nowhere"
@@ -101,15 +103,25 @@ rate, noise and length that came out, as if they had been fixed. So the guarante
 the results that state these same steps, and not over those of every noised size."""
 
 
-def page(statement: Statement | None, model: Any = None, subject: str = "model") -> str:
-    """The page of a fit, or of a ``report`` on the ``model``. It bears today's date."""
+def page(
+    statement: Statement | None, model: Any = None, subject: str = "model", of: str = ""
+) -> str:
+    """The page of a fit, or of a ``report`` on the ``model``. It bears today's date.
+
+    It is ``of`` a `unit`, by default the model's.
+    """
     if statement is None:
         return _NO_STATEMENT
-    figures = {"subject": subject, "epsilon": rounded_up(statement.epsilon)}
+    of = of or unit(model.question_ if model else Question())
+    figures = {
+        "each": "row" if of == _ROW else "patient",
+        "subject": subject,
+        "epsilon": rounded_up(statement.epsilon),
+    }
     verdict = _SEEDED if statement.seeded else _GUARANTEED if statement.guarantees else _UNBOUNDED
     terms = (_described(model) if model else {}) | {
         "Date": date.today().isoformat(),
-        "Unit": "One patient with all of their records, added or removed",
+        "Unit": f"Added or removed: {text(of)}",
         "Epsilon": figures["epsilon"],
         "Delta": f"{statement.delta:.2g}",
         "Accountant": _ACCOUNTANTS[statement.accountant],
@@ -128,6 +140,13 @@ def page(statement: Statement | None, model: Any = None, subject: str = "model")
         adaptive=_ADAPTIVE + "".join(_sampled(c) for c in charges if c.rate < 1),
         outside=_OUTSIDE[subject],
     )
+
+
+def unit(asked: Question) -> str:
+    """What a guarantee takes for one patient, in data of which this was ``asked``."""
+    if not (asked.event or asked.label):
+        return "one patient with all of their records"
+    return f"the rows that share {asked.id}" if asked.id else _ROW
 
 
 def rounded_up(epsilon: float) -> str:

@@ -11,8 +11,9 @@ import pandas as pd
 
 from ehrprep import predictors
 from ehrprep.encoding import Predictor
-from ehrprep.errors import DataError, Unsupported
-from ehrprep.table import STATUS, Table
+from ehrprep.errors import Unsupported
+from ehrprep.roles import unreadable
+from ehrprep.table import Table
 from ehrstudy.privacy.survey import Survey
 
 _LOOKS = (0.005, 0.03, 0.15)  # shares of the budget
@@ -39,11 +40,7 @@ def require_outcomes(table: Table, firsts: np.ndarray, survey: Survey) -> None:
         ((early, spared, unread, late),), noise = survey.tally(called, endings, 4, share)
         events, others = max(early, late), max(spared, late)
         if unread > 5 * noise + survey.size / 20:
-            time = f"Either the time in the column {asked.time} is negative or no number, or the"
-            raise DataError(
-                f"Many outcomes cannot be read. {time if asked.time else 'The'} status in the "
-                f"column {column} is not understood: {STATUS}"
-            )
+            raise unreadable(asked)
         # Few patients could not show that a count is next to nothing, even at the closest look.
         few = min(events, others) < 2.5 * noise and survey.size > 30 * survey.noise(_LOOKS[-1])
         if not few and unread < 2 * noise + survey.size / 20:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import click
 import pandas as pd
 from markdown_it import MarkdownIt
 
@@ -119,6 +120,7 @@ def private(params: Parameters, model: Path, data: Path) -> Report:
         cohort = fitted.cohort(given, asked, options=options, exact=False)
     settings = params.model_dump(include={"groups", "resamples", "seed", "epsilon", "delta"})
     found = evaluate(fitted, cohort, horizons=params.horizons or None, **settings)
+    click.echo(f"The guarantee is for {found.unit}.")
     rows = disclosure.protect_results(results.tidy(found.table, chapter=CHAPTER))
     spent = {"epsilon": found.statement.epsilon, "delta": found.statement.delta}
     guarantee = [{"metric": f"evaluation_{name}", "value": value} for name, value in spent.items()]
@@ -144,7 +146,9 @@ def _private_html(found: "PrivateEvaluation", rows: pd.DataFrame) -> Iterator[st
         yield f'<div class="study-table" tabindex="0">{table.to_html(index=False, border=0)}</div>'
     if len(found.curves()):
         yield _markdown(f"## Curves\n\n{_CURVES}") + found.picture()
-    yield _markdown(re.sub("(?m)^#", "##", page(found.statement, found.model, "report")))
+    yield _markdown(
+        re.sub("(?m)^#", "##", page(found.statement, found.model, "report", found.unit))
+    )
 
 
 def _cell_html(cell: Any) -> Iterator[str]:
