@@ -99,11 +99,13 @@ def test_contributions_sum_to_the_risk_and_go_to_what_matters(fitted, new):
     assert found.site[table.site == "west"].mean() > 0.05
 
 
-def test_contributions_on_records(months, model):
+def test_explanations_on_records(months, model):
     rows = months.at(months.starts[1:41] - 1)
     found = model.contributions(rows)
     np.testing.assert_allclose(found.sum(axis=1), model.predict(rows), atol=1e-6)
     assert found.age.corr(pd.Series(months.age[rows.scored])) > 0.7
+    assert model.impute(rows).systolic_bp.between(70, 250).all()
+    assert list(model.survival_curves(rows, ["30d", 2])) == ["30d", 2]
 
 
 def test_survival_curves_fall_from_one_through_the_risks(train, fitted, new):
@@ -112,6 +114,10 @@ def test_survival_curves_fall_from_one_through_the_risks(train, fitted, new):
     assert (curves.columns[0], curves.columns[-1]) == (0, pytest.approx(train.time.max()))
     assert (curves[0] == 1).all()
     assert (curves.diff(axis=1).iloc[:, 1:] <= 1e-7).all(axis=None)
+    assert list(fitted.survival_curves(table, [0, 1]).mean()) == [
+        1,
+        pytest.approx(1 - fitted.predict(table).mean()),
+    ]
     at = curves.columns[30]
     np.testing.assert_allclose(curves[at], 1 - fitted.predict_risk(table, at).iloc[:, 0], 1e-6)
 
@@ -137,6 +143,46 @@ def test_a_private_fit_stays_calibrated_where_patients_have_many_rows(new):
     table = table.loc[table.index.repeat(1 + table.index % 8)]
     risk = DeepSurvival(epsilon=8).fit(table, **ASKED, horizons=HORIZONS).predict(new[0])
     assert risk.mean() == pytest.approx(new[1].mean(), rel=0.12)
+
+
+@pytest.mark.parametrize("model", [DeepSurvival(), Cox()], ids=repr)
+def test_times_in_whole_years_lose_no_risk(train, new, model):
+    whole = train.assign(time=np.ceil(train.time))
+    risk = model.fit(whole, **ASKED, horizons=1).predict(whole)
+    assert risk.mean() == pytest.approx(
+        ((whole.status == "event") & (whole.time == 1)).mean(), rel=0.03
+    )
+    assert np.corrcoef(model.predict(new[0]), new[1])[0, 1] > 0.85
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(600, 200), (150, 2100)])
+def test_a_wide_table_is_not_overfitted_whatever_the_order_of_its_columns(rows, columns):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows + 500, columns))
+    x[:, -columns // 10 :] += rng.normal(size=(len(x), 1)) * (
+        columns > rows
+    )  # as genes go together
+    level = 0.7 * x[:, -2:].sum(axis=1)
+    y = pd.DataFrame({"event": True, "time": rng.exponential(np.exp(-level))})
+    risk = DeepSurvival().fit(x[:rows], y[:rows]).predict(x[rows:])
+    found = np.log(-np.log1p(-risk))
+    assert np.corrcoef(found, level[rows:])[0, 1] > 0.7
+    assert 0.8 < np.polyfit(found, level[rows:], 1)[0] < 1.8
+
+
+def test_competing_events_on_one_day_leave_the_intervals_whole(train, new):
+    table = train[train.status != "death"][:600].copy()
+    table.iloc[:20, -2:] = 0.01, "death"
+    found = DeepSurvival().fit(table, **ASKED, horizons=1).risk_interval(new[0][:100])
+    assert found.low.mean() > 0.6 * found.risk.mean()
+
+
+def test_gaps_are_imputed_in_the_table_s_own_units(train, new):
+    model = DeepSurvival().fit(train.assign(a=100 + 15 * train.a), **ASKED)
+    table = new[0].assign(a=100 + 15 * new[0].a)
+    filled = model.impute(table.assign(a=np.nan))
+    assert (filled.a - table.a).abs().mean() < 0.55 * (table.a - 100).abs().mean()
+    pd.testing.assert_frame_equal(filled.drop(columns="a"), table[["twin", "b", "noise"]])
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ EDGES, CLOCK = np.array([0, 0.3, 0.8]), np.array([-1.0, 0.2, 1.0])
 def followed(level, rng):
     time = np.minimum(rng.exponential(np.exp(-level)), 2)
     exposure = np.diff(np.minimum(time[:, None], np.r_[EDGES, np.inf]))
-    return FollowUp(exposure, np.eye(3)[EDGES.searchsorted(time) - 1] * (time < 2)[:, None], CLOCK)
+    events = np.eye(3)[EDGES.searchsorted(time) - 1] * (time < 2)[:, None]
+    return FollowUp(exposure, events, CLOCK, events, 0 * time)
 
 
 def test_the_mode_and_its_covariance_are_those_of_the_full_posterior():

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ehrprep import splits
 from ehrprep.cohort import Cohort
@@ -21,11 +22,12 @@ _KNOTS = 4000  # of a baseline hazard, at most
 
 
 class Sample(NamedTuple):
-    """Rows of inputs ``x``, with their follow-up for one cause."""
+    """Rows of inputs ``x``, with their follow-up for one cause; and which ``ended`` of either."""
 
     x: np.ndarray
     duration: np.ndarray
     event: np.ndarray
+    ended: np.ndarray
 
     def risk_set_sums(self, score: np.ndarray) -> np.ndarray:
         """For each event, the sum of exp(score) over the rows that were still at risk."""
@@ -115,7 +117,8 @@ class Baseline(SurvivalEstimator):
         if later:
             every = np.flatnonzero(patients[months.patient])
             rows = np.append(rows, np.random.default_rng(0).choice(every, len(rows), replace=False))
-        return Sample(self._table(months, rows), months.duration[rows], event[rows])
+        ended = (months.event | months.died)[rows]
+        return Sample(self._table(months, rows), months.duration[rows], event[rows], ended)
 
     def _table(self, months: Months, rows: np.ndarray) -> np.ndarray:
         """Age, sex, scaled values, the codes and, given later months, the values' ages."""
@@ -151,7 +154,7 @@ class Baseline(SurvivalEstimator):
 
 
 class Proportional(Baseline):
-    """Hazards in proportion to exp(score), over Breslow's baseline hazard.
+    """Hazards in proportion to exp(score), over Efron's baseline hazard.
 
     A subclass gives `_settings`, `_scorer` and `_score`. Their inputs have medians in the gaps and
     a flag for each gap.
@@ -174,8 +177,15 @@ class Proportional(Baseline):
 
     def _train(self, sample: Sample, firsts: Sample, setting: Any) -> Weights:
         weights = self._scorer(sample, setting)
-        jumps = 1 / firsts.risk_set_sums(self._score(weights, firsts.x))
-        times, step = np.unique(firsts.duration[firsts.event], return_inverse=True)
+        hazard = np.exp(self._score(weights, firsts.x).astype(float))
+        times, step, ties = np.unique(
+            firsts.duration[firsts.ended], return_inverse=True, return_counts=True
+        )
+        # As in Efron's method, those who end at one time leave the risk set little by little.
+        gone = pd.Series(step).groupby(step).cumcount().to_numpy() / ties[step]
+        at_risk = firsts._replace(event=firsts.ended).risk_set_sums(np.log(hazard))
+        jumps = 1 / (at_risk - gone * np.bincount(step, hazard[firsts.ended])[step])
+        jumps *= (np.bincount(step, firsts.event[firsts.ended]) / ties)[step]
         kept = np.unique(np.linspace(0, len(times) - 1, _KNOTS).astype(int))
         return weights | {"baseline": np.array([times, np.bincount(step, jumps).cumsum()])[:, kept]}
 

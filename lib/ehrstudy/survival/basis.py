@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from ehrprep.splits import MIN_EVENTS
 from ehrstudy.survival.inputs import Seen
 
 LARGEST = 4.0  # standard deviations
-_MOST_INPUTS = 400  # variables, and as many codes. The encoder reads them all.
+_MOST, _MOST_LINES = 400, 2000  # features of a kind; variables that each have their own line
 _CURVES, _ALL_CURVES = 5, 400  # cosines for one number, and for all together
 
 
@@ -34,7 +35,7 @@ def blocks(learned: dict[str, np.ndarray], seen: Seen, guesses: np.ndarray) -> l
         return learned[name]
 
     given = np.isfinite(seen.values)
-    variables = kept("variables", lambda: _commonest(given.sum(axis=0)))
+    variables = kept("variables", lambda: np.flatnonzero(given.sum(axis=0) >= 3))
     timing = [seen.age, seen.male, np.log1p(seen.elapsed), seen.elapsed > 0]
     x = np.column_stack([*timing, seen.values.take(variables, 1)]).astype(np.float32, copy=False)
     owner, gaps = np.arange(x.shape[1]), np.isnan(x)
@@ -48,13 +49,18 @@ def blocks(learned: dict[str, np.ndarray], seen: Seen, guesses: np.ndarray) -> l
     orders = range(1, 1 + min(_CURVES, _ALL_CURVES // max(len(curved), 1)))
     curves = [np.cos(order * angle) * (1.4 / max(order - 1, 1)) for order in orders]
 
-    flagged = kept("flagged", lambda: np.flatnonzero(gaps.sum(axis=0) >= MIN_EVENTS))
-    stale = kept("stale", lambda: variables if seen.staleness.size else variables[:0])
+    flagged = kept("flagged", lambda: _commonest(gaps.sum(axis=0), MIN_EVENTS))
+    stale = kept("stale", lambda: variables[: _MOST * bool(seen.staleness.size)])
     ages = np.zeros((len(x), len(stale)), np.float32)
     ages = np.log1p(seen.staleness.take(stale, 1)) if seen.staleness.size else ages
-    codes = kept("codes", lambda: _commonest(seen.codes.getnnz(axis=0)))
+    codes = kept("codes", lambda: _commonest(seen.codes.getnnz(axis=0), 3))
+    if len(variables) > _MOST_LINES:  # principal axes stand for them all
+        axes = kept(
+            "axes", lambda: randomized_svd(x[:: 1 + len(x) // 2000], _MOST, random_state=0)[2]
+        )
+        x = x @ axes.T * np.float32(np.sqrt(len(axes) / len(owner)))
     return [
-        Block("line", x, owner),
+        Block("line", x, owner[: x.shape[1]]),
         Block("curve", np.hstack([x[:, :0], *curves]), np.tile(curved, len(curves))),
         Block("gap", np.float32(2) * gaps[:, flagged], flagged),
         Block("stale", ages, len(timing) + np.arange(len(stale))),
@@ -62,9 +68,9 @@ def blocks(learned: dict[str, np.ndarray], seen: Seen, guesses: np.ndarray) -> l
     ]
 
 
-def _commonest(counts: np.ndarray) -> np.ndarray:
-    chosen = np.argsort(-counts, kind="stable")[:_MOST_INPUTS]
-    return np.sort(chosen[counts[chosen] >= 3])
+def _commonest(counts: np.ndarray, least: int) -> np.ndarray:
+    chosen = np.argsort(-counts, kind="stable")[:_MOST]
+    return np.sort(chosen[counts[chosen] >= least])
 
 
 def _scale(values: np.ndarray) -> tuple[float, float, int]:

@@ -28,10 +28,11 @@ class Boosting(Baseline):
         return [(depth, _TREES) for depth in _DEPTHS]
 
     def _boosted(self, sample: Sample, setting: tuple[int, int]) -> tuple[Any, np.ndarray, Weights]:
-        knots, clocked = clock(sample.duration, sample.event)
-        edges = np.r_[0, np.quantile(clocked[sample.event], np.arange(1, _PERIODS) / _PERIODS), 1e9]
+        knots, clocked, width = clock(sample.duration, sample.event)
+        ends = (clocked + width / 2)[sample.event]
+        edges = np.r_[0, np.quantile(ends, np.arange(1, _PERIODS) / _PERIODS), 1e9]
         x, exposure, events = _periods(
-            Sample(trees.coarse(sample.x, _BINS), clocked, sample.event), edges
+            sample._replace(x=trees.coarse(sample.x, _BINS), duration=clocked), edges
         )
         leaf = int(np.clip(len(x) // 25, 5, 200))
         # A column that is zero, or empty, in all but a few rows could never be split.
@@ -60,7 +61,7 @@ class Boosting(Baseline):
 
     def _trial(self, train: Sample, validation: Sample, setting: Any) -> tuple[float, Any]:
         model, columns, weights = self._boosted(train, setting)
-        clocked = np.maximum(np.interp(validation.duration, *weights["clock"]), 1e-6)
+        clocked = clock(validation.duration, validation.event)[1]
         x, exposure, events = _periods(validation._replace(duration=clocked), weights["edges"])
         # Each sample has its own clock, so only the hazards' proportions are compared.
         losses = [

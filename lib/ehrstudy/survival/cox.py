@@ -81,7 +81,7 @@ class Cox(Proportional):
         ridge = np.where(((x == 0) | (x == 1)).all(axis=0), 0.25 / spread**2, 1)
         ridge = ridge if penalty is None else np.full(len(ridge), penalty * len(x))
         coefficients = np.zeros(len(used))
-        coefficients[used] = _newton((x - centre[used]) / spread, *sample[1:], ridge) / spread
+        coefficients[used] = _newton((x - centre[used]) / spread, *sample[1:3], ridge) / spread
         return {"coefficients": coefficients, "centre": centre}
 
     def _score(self, weights: Weights, x: np.ndarray) -> np.ndarray:

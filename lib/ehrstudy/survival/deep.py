@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ehrprep.catalogue import Scaling
 from ehrprep.cohort import Cohort
 from ehrprep.errors import DataError, Unsupported
 from ehrprep.rows import Months
+from ehrprep.table import Table
 from ehrstudy.privacy import Ledger
 from ehrstudy.survival import contributions, fitting
 from ehrstudy.survival.config import DEFAULT, PRIVATE, Config
@@ -155,6 +157,25 @@ class DeepSurvival(SurvivalEstimator):
             owners,
         )
         return pd.DataFrame(found, risk.index, ["typical", *inputs])
+
+    def impute(self, X: Any) -> pd.DataFrame:
+        """The model's numeric variables in their own units, with its best guess in each gap.
+
+        Args:
+            X: A cohort, or a table with the model's columns in any order.
+        """
+        cohort, index = self.cohort(X), self.predict_risk(X).index
+        guesses = self.infer(cohort).values()
+        if not isinstance(cohort, Table):
+            known = self.known(cohort).values
+            found = Scaling.of(self.variables_).unscale(np.where(np.isnan(known), guesses, known))
+            return pd.DataFrame(found, index, self.variables_)
+        numeric, filled = [each for each in self.columns_ if each.levels is None], {}
+        for each, guess in zip(numeric, guesses.T, strict=True):
+            known = each.numbers(cohort.column(each.name))[cohort.scored]
+            guess = np.interp(guess, each.scaled(pd.Series(each.values), False), each.values)
+            filled[each.name] = np.where(np.isnan(known), guess, known)
+        return pd.DataFrame(filled, index)
 
     def _at_one(self, X: Any, horizon: Any, competing: bool) -> tuple[pd.Series, float, Inferred]:
         risks = self.predict_risk(X, horizon, competing)

@@ -37,16 +37,21 @@ class SurvivalEstimator(Estimator):
 
         Args:
             X: A cohort, or a table with the model's columns in any order.
-            times: As horizons are given. By default 0 and a hundred more, up to the longest
-                follow-up in training; on records they are in years.
+            times: In a table's unit, or on records in years or as ``30d``. By default 0 and a
+                hundred more, up to the longest follow-up in training.
             competing: If false, as it would be without competing events.
         """
-        if times is not None:
-            return 1 - self.predict_risk(X, times, competing)
-        index, longest = self.predict_risk(X).index, max(self.horizons_.values())
-        grid = np.linspace(0, self.scope_.follow_up or longest, 101)
-        risks = self.risks(self.cohort(X), {str(time): time for time in grid[1:]}, competing)
-        return pd.DataFrame(1 - np.pad(risks, [(0, 0), (1, 0)]), index, pd.Index(grid, name="time"))
+        index, in_years = self.predict_risk(X).index, not self.columns_
+        longest = self.scope_.follow_up or max(self.horizons_.values())
+        given = np.linspace(0, longest, 101) if times is None else np.ravel(np.array(times, object))
+        later = given != 0
+        parsed = [next(iter(horizons(each, in_years).items())) for each in given[later]]
+        require_follow_up(dict(parsed), self.scope_.follow_up or np.inf, self.question_.time)
+        curves = np.ones((len(index), len(given)))
+        if parsed:
+            numbered = {str(place): time for place, (_, time) in enumerate(parsed)}
+            curves[:, later] -= self.risks(self.cohort(X), numbered, competing)
+        return pd.DataFrame(curves, index, pd.Index(list(given), name="time"))
 
     def score(self, X: Any, y: Any) -> float:
         """Harrell's concordance of `predict`."""
@@ -91,11 +96,11 @@ class SurvivalEstimator(Estimator):
         return {"time": time.to_numpy(), "event": event.to_numpy()}
 
 
-def clock(duration: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def clock(duration: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Time measured by the cohort's cumulative hazard, which has no unit.
 
     Returns knots, shape (2, K), between which to interpolate a time, and the rows' own times on
-    that clock. Events that tie are taken to fall halfway through their step.
+    that clock. An event is put halfway through its step, whose width comes last.
     """
     times, step, leaving = np.unique(duration, return_inverse=True, return_counts=True)
     events = np.bincount(step, event)
@@ -104,4 +109,5 @@ def clock(duration: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarr
     steps = steps[np.unique(np.linspace(0, len(steps) - 1, _CLOCK_KNOTS).astype(int))]
     knots = np.array([times[steps], hazard[steps]], float)
     knots = np.hstack([np.zeros((2, 1)), knots]) if knots[0, 0] > 0 else knots
-    return knots, np.maximum(hazard[step] - event * jumps[step] / 2, 1e-6)
+    width = event * jumps[step]
+    return knots, np.maximum(hazard[step] - width / 2, 1e-6), width

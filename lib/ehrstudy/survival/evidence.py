@@ -14,17 +14,30 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-_ROUNDS = 5
+_ROUNDS, _EVENTS = 5, 4
 _FAMILY, _GUESS = 8.0, 2.0  # how many well-determined weights a family, or a first guess, is worth
 
 
 @dataclass(frozen=True, eq=False)
 class FollowUp:
-    """Each row's weighted ``exposure`` and ``events`` in each interval, both (rows, intervals)."""
+    """Each row's weighted ``exposure`` and ``events`` in each interval, both (rows, intervals).
+
+    A row that ``ended``, of either cause, did so in a step of the clock whose ``width`` is long
+    where many times tie. Its exposure takes it to the middle of that step.
+    """
 
     exposure: np.ndarray
     events: np.ndarray
     log_clock: np.ndarray  # (intervals,) standardised over the events
+    ended: np.ndarray  # (rows, intervals) weighted
+    width: np.ndarray  # (rows,)
+
+    def at(self, rates: np.ndarray) -> np.ndarray:
+        """The exposure that is expected at these hazards: the higher, the earlier in the step."""
+        every = self.ended.sum(axis=0) / (self.events.sum(axis=0) + 1e-9)
+        rise = (self.width * ((rates * (self.ended > 0)) @ every)).clip(0.01, 50).astype(float)
+        earlier = self.width * (0.5 - 1 / rise + 1 / np.expm1(rise))
+        return self.exposure - self.ended * earlier.astype(self.ended.dtype)[:, None]
 
 
 class Prior(NamedTuple):
@@ -44,6 +57,7 @@ class Solution(NamedTuple):
     covariance: np.ndarray
     means: np.ndarray  # (weights, intervals) of the features among those at risk
     events: np.ndarray  # (intervals,)
+    exposure: np.ndarray  # (rows, intervals)
 
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Antithetic departures from the weights and the log base, shape (count, both)."""
@@ -73,16 +87,26 @@ def solve(
         variances[: len(start.variances)] = start.variances
 
     def expected(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Expected events by row and interval, the base that they imply, and the log likelihood."""
+        """The hazards by row and interval, their base, and the log likelihood."""
         first, second = np.split(weights.astype(level.dtype), [width])
         logs = (level @ first)[:, None] + (tilt @ second)[:, None] * clock
-        counts = follow.exposure * np.exp(logs.clip(-30, 30))
+        ratios = np.exp(logs.clip(-30, 30))
+        counts = exposure * ratios
         totals = counts.sum(axis=0, dtype=float) + 1e-30
-        counts *= (events / totals).astype(counts.dtype)
-        return counts, events / totals, observed @ weights - events @ np.log(totals)
+        return (
+            ratios * (events / totals).astype(ratios.dtype),
+            events / totals,
+            observed @ weights - events @ np.log(totals),
+        )
 
-    counts, base, fit = expected(weights)
+    exposure = start.exposure if start else follow.exposure
+    tied = follow.width.max() * follow.ended.sum() > 0.02 * exposure.sum()
+    rates, base, fit = expected(weights)
     for turn in range(_ROUNDS):
+        if tied:
+            exposure = follow.at(rates)
+            rates, base, fit = expected(weights)
+        counts = rates * exposure
         sums = np.vstack([level.T @ counts, tilt.T @ counts * clock]).astype(float)
         if turn in ((0, 3) if start else (0, 1, 3)):  # it is dear, and changes little
             means = sums / np.maximum(events, 1e-9)
@@ -94,15 +118,17 @@ def solve(
             covariance = linalg.inv(information + np.diag(penalty), True, False, assume_a="pos")
             found = covariance @ target
             if update:
-                variances = _variances(found, 1 - penalty * covariance.diagonal(), variances, prior)
+                variances = _variances(
+                    found, 1 - penalty * covariance.diagonal(), variances, prior, events.sum()
+                )
         floor = fit - penalty @ weights**2 / 2 - 1e-6 * abs(fit)
         for step in 0.5 ** np.arange(12):
             moved = weights + step * (found - weights)
-            counts, base, fit = expected(moved)
+            rates, base, fit = expected(moved)
             if fit - penalty @ moved**2 / 2 >= floor:
                 break
         weights = moved
-    return Solution(weights, base, variances, covariance, means, events)
+    return Solution(weights, base, variances, covariance, means, events, exposure)
 
 
 def _products(
@@ -120,10 +146,17 @@ def _products(
 
 
 def _variances(
-    weights: np.ndarray, determined: np.ndarray, variances: np.ndarray, prior: Prior
+    weights: np.ndarray, determined: np.ndarray, variances: np.ndarray, prior: Prior, events: float
 ) -> np.ndarray:
     """Each group's sum of squares over the number of its weights that the data determine."""
     squares, counts = (np.bincount(prior.group, each) for each in (weights**2, determined.clip(0)))
-    total, number = (np.bincount(prior.family, each)[prior.family] for each in (squares, counts))
-    usual = (total + _GUESS * prior.guess**2) / (number + _GUESS)
-    return (squares + _FAMILY * usual) / (counts + _FAMILY)
+    usual = prior.guess**2
+    for _ in range(10):  # a few strong groups must not speak for the family
+        say = 1 / (1 + squares / (_FAMILY * usual))
+        total, number = (
+            np.bincount(prior.family, say * it)[prior.family] for it in (squares, counts)
+        )
+        usual = (total + _GUESS * prior.guess**2) / (number + _GUESS)
+    found = (squares + _FAMILY * usual) / (counts + _FAMILY)
+    # With few events a weight, the approximation would reward any further freedom.
+    return found if counts.sum() * _EVENTS < events else np.minimum(found, variances)

@@ -57,8 +57,9 @@ class Fit:
         """Without privacy."""
         months, config, rng = self.months, self.config, np.random.default_rng(self.seed)
         time, happened = months.duration, np.column_stack([months.event, months.died])
+        width = np.zeros_like(time)
         if months.alone or config.clock:
-            time = self._exact_clock() * self._unit
+            time, width = (each * self._unit for each in self._exact_clock())
         if config.evidence and months.died.sum() > months.event.sum():
             # Two fits that swap the event and the competing one are then one model.
             self.weights["swapped"], happened = np.array(True), happened[:, ::-1]
@@ -72,7 +73,7 @@ class Fit:
         rows, chance = every[pool], chance / chance.sum()
         seen, person = self._seen(rows), pd.factorize(months.patients.patient_id)[0]
         person = rng.permutation(person.max() + 1)[person][months.patient[rows]]
-        ended = Outcomes(time[rows], happened[rows], patients * chance, person)
+        ended = Outcomes(time[rows], happened[rows], patients * chance, person, width[rows])
 
         if config.encoder is not None:
             some = seen.at(rng.choice(len(rows), min(2 * len(rows), SAMPLE), p=chance))
@@ -106,7 +107,10 @@ class Fit:
         happened = (
             np.column_stack([months.event, months.died]) & (months.duration <= until)[:, None]
         )
-        time = np.interp(np.minimum(months.duration[rows], until), *knots)
+        # A whole number of days or years stands for some time since the one before.
+        time = np.minimum(months.duration[rows], until)
+        whole = happened[rows].any(axis=1) & (time % 1 == 0) & bool(months.question.time)
+        time = (np.interp(time, *knots) + np.interp(time - whole, *knots)) / 2
 
         seen = self._seen(rows)
         firsts = seen.at(starts[:-1])
@@ -130,7 +134,7 @@ class Fit:
         )
         self._train(
             seen,
-            Outcomes(time, happened[rows], np.ones(len(rows)), np.zeros(len(rows), int)),
+            Outcomes(time, happened[rows], np.ones(len(rows)), np.zeros(len(rows), int), 0 * time),
             Poisson(starts, rate, survey.size, each),
             (survey.size, survey.size),
             events,
@@ -152,21 +156,23 @@ class Fit:
         usual = generative.USUAL_LOG_HAZARD * self.config.anchored
         return self.config.time_scale * math.exp(-usual)
 
-    def _exact_clock(self) -> np.ndarray:
-        """Keep the knots of the cohort's cumulative hazard, and give it at each row's time."""
+    def _exact_clock(self) -> tuple[np.ndarray, np.ndarray]:
+        """Keep the knots of the cohort's cumulative hazard; give each row's time and step on it."""
         months, first = self.months, self.months.headline
         ended = (months.event | months.died)[first]
         if not self.config.clock:  # plain time, in a unit that the cohort sets
             rate = ended.sum() / months.duration.sum()
             self.weights["clock"] = np.outer([1, rate * self._unit], [0, 1e9 / rate])
-            return rate * months.duration
-        knots, clocked = clock(months.duration[first], ended)
+            return rate * months.duration, 0 * months.duration
+        knots, clocked, width = clock(months.duration[first], ended)
         # Past the last event, the clock keeps the pace of its last quarter.
         late, longest = knots[:, 3 * (knots.shape[1] - 1) // 4], months.duration.max()
         far = 1e3 * (knots[1, -1] - late[1]) / max(1 - late[0] / longest, 1e-3)
         knots = np.column_stack([knots, knots[:, -1] + [1e3 * longest, far]])
         self.weights["clock"] = knots * [[1], [self._unit]]
-        return clocked if months.alone else np.interp(months.duration, *knots)
+        if len(first) == len(months.duration):
+            return clocked, width
+        return np.interp(months.duration, *knots), 0 * months.duration
 
     def _seen(self, rows: np.ndarray) -> Seen:
         return Seen.of(self.months, rows, self.config, self.names, self.weights["scale"])

@@ -37,13 +37,15 @@ class Encoded(NamedTuple):
 class Outcomes(NamedTuple):
     """Rows' ``time`` on the clock, what ``happened`` (rows, 2), their weight and their patient.
 
-    A patient's number, modulo the members, is the member that left her out.
+    An ending stands in the middle of a step of the clock, of some ``width``. A patient's number,
+    modulo the members, is the member that left her out.
     """
 
     time: np.ndarray
     happened: np.ndarray
     weight: np.ndarray
     patient: np.ndarray
+    width: np.ndarray
 
 
 def part(weights: Weights, name: object) -> Weights:
@@ -152,13 +154,12 @@ def _mix(x: np.ndarray, weights: np.ndarray, owner: np.ndarray) -> np.ndarray:
 
 
 def _edges(ended: Outcomes) -> np.ndarray:
-    """Where the intervals start: at quantiles of each cause's times, but never at an event."""
-    ends = [ended.time[each] for each in ended.happened.T if each.any()]
-    quantiles, times = np.arange(1, _INTERVALS) / _INTERVALS, np.unique(np.concatenate(ends))
+    """Where the intervals start: at the ends of the steps at quantiles of each cause's times."""
+    ends = [(ended.time + ended.width / 2)[each] for each in ended.happened.T if each.any()]
+    quantiles = np.arange(1, _INTERVALS) / _INTERVALS
     edges = np.sort([np.quantile(each, quantiles, method="lower") for each in ends], axis=None)
-    after = np.unique(times.searchsorted(edges[:: len(ends)]))
-    after = after[after < len(times) - 1]
-    return np.r_[0, (times[after] + times[after + 1]) / 2]
+    edges = np.unique(edges[:: len(ends)])
+    return np.r_[0, edges[(edges > 0) & (edges < max(map(np.max, ends)))]]
 
 
 def _follow_up(ended: Outcomes, cause: int, edges: np.ndarray) -> FollowUp:
@@ -168,13 +169,14 @@ def _follow_up(ended: Outcomes, cause: int, edges: np.ndarray) -> FollowUp:
     together = (np.bincount(ended.patient, weight * residual) ** 2).sum()
     weight = weight * (weight @ residual**2 + 1e-9) / (together + 1e-9)
     exposure = np.diff(np.minimum(time[:, None], np.r_[edges, np.inf])) * weight[:, None]
-    events = np.zeros_like(exposure)
-    events[np.arange(len(time)), (edges.searchsorted(time) - 1).clip(0)] = weight * event
+    last = weight[:, None] * np.eye(len(edges))[(edges.searchsorted(time) - 1).clip(0)]
+    events, endings = last * event[:, None], last * ended.happened.any(axis=1)[:, None]
     share = events.sum(axis=0) / events.sum()
     log_clock = np.log(np.cumsum(share) - share / 2 + 0.5 / _INTERVALS)
     log_clock -= share @ log_clock
-    log_clock /= np.sqrt(share @ log_clock**2) + 0.01
-    return FollowUp(*(each.astype(np.float32) for each in (exposure, events, log_clock)))
+    log_clock /= max(np.sqrt(share @ log_clock**2), 0.8)
+    parts = exposure, events, log_clock, endings, ended.width
+    return FollowUp(*(each.astype(np.float32) for each in parts))
 
 
 def _prior(blocks: list[Block]) -> Prior:

@@ -33,6 +33,10 @@ class Refined(Stepped):
         found = {"gaps": filling, "last": last}
         return {f"{name}.{key}": each for name in found for key, each in found[name].items()}
 
+    def values(self) -> np.ndarray:
+        centre, spread = self.weights["scale"]
+        return centre + spread * self._read(self.seen, part(self.weights, "gaps")).guesses
+
     def _read(self, seen: Seen, filling: Weights) -> Encoded:
         scores, latents = self.encoded(seen)
         return Encoded(seen, scores, gaps.guesses(filling, latents)[:, : seen.values.shape[1]])
