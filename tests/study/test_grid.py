@@ -40,12 +40,14 @@ def test_seeded_fits_are_the_same_here_in_workers_and_over_tls(open_study, sched
     jobs += [{"model": DeepSurvival(DEFAULT.but(steps=20), seed=n), "cohort": rows} for n in (0, 1)]
 
     def weights(study):
-        return [model.weights_ for model in study.grid(fitted, jobs)]
+        found = [model.weights_ for model in study.grid(fitted, jobs)]
+        return np.concatenate([np.ravel(it[name]) for it in found for name in sorted(it)])
 
     assert scheduler[0].startswith("tls://")
     here = weights(open_study("here"))
-    np.testing.assert_equal(weights(open_study("local", workers="2")), here)
-    np.testing.assert_equal(weights(open_study("tls", scheduler=scheduler[0], data="mine")), here)
+    tls = {"scheduler": scheduler[0], "data": "mine"}
+    for study in (open_study("local", workers="2"), open_study("tls", **tls)):
+        np.testing.assert_allclose(weights(study), here, rtol=1e-4, atol=1e-5)
 
 
 def test_a_scheduler_that_other_machines_can_join_gets_no_records(

@@ -189,21 +189,26 @@ def as_gaussian(charge: Charge, slip: float) -> Charge:
     return replace(charge, like=math.exp(-log_mu), delta=slip)
 
 
-def calibrate(charges: Callable[[float], Iterable[Charge]], target: float, delta: float) -> float:
-    """The least noise, to a part in 500, for which `charges(noise)` spend at most `target`."""
+def calibrate(
+    charges: Callable[[float], Iterable[Charge]], target: float, delta: float, near: float = 8.0
+) -> float:
+    """The least noise, to a part in 500, for which `charges(noise)` spend at most `target`.
+
+    The search starts `near` some noise.
+    """
 
     def excess(log_noise: float) -> float:
         spent = epsilon(charges(math.exp(log_noise)), delta)[0]
         return math.log(max(spent, 1e-12) / target)
 
-    high = math.log(64.0)
+    low = high = math.log(near)
+    step = 0.04
     while excess(high) > 0:
-        high += 1
+        low, high, step = high, high + step, min(3 * step, 1)
         if high > 20:
             raise ValueError(f"No amount of noise brings these steps within epsilon {target}.")
-    low = high - 1
     while excess(low) <= 0:
-        low, high = low - 1, low
+        low, high, step = low - step, low, min(3 * step, 1)
     found = brentq(excess, low, high, xtol=1e-3)
     while excess(found) > 0:
         found += 1e-3

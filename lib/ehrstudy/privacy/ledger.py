@@ -174,7 +174,11 @@ class Ledger:
         def charges(noise: float) -> list[Charge]:
             return [*others, self._bounded(Charge("", _round_up(noise), rate, steps))]
 
-        return _round_up(accounting.calibrate(charges, epsilon, self.delta))
+        # By the central limit, what is left of the budget's precision gives a close first guess.
+        whole = self.noise_for_share(epsilon, 1) ** -2
+        left = max(whole - sum(it.steps * (it.rate / it.noise) ** 2 for it in others), whole / 100)
+        near = left / steps if rate == 1 else math.log1p(left / steps / rate**2)
+        return _round_up(accounting.calibrate(charges, epsilon, self.delta, near**-0.5))
 
     def statement(self) -> Statement:
         """The guarantee for everything charged so far."""
