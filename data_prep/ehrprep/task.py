@@ -153,6 +153,9 @@ class Task(Question):
 
         dead = happenings.of(records, ["death"]).set_index("patient").start.reindex(patient)
         steps.drop("Not within a period of observation", np.isnan(limit))
+        # Whoever has an index date lived to it, so time before it is free of deaths.
+        entry = np.floor(records.patients.index_time.to_numpy()[patient])
+        steps.drop("Before the patient's index_date", time < entry)
         steps.drop("Died before risk starts", dead.to_numpy() <= opens)
         if not self.recurrent:
             steps.drop("Outcome before risk starts", happenings.had(records, outcome, rows))

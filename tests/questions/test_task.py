@@ -188,3 +188,12 @@ def test_deaths_known_after_the_last_record_extend_everyones_follow_up(hospital,
     task = Task(index="discharge", which="last", outcome="death", horizons="1y")
     cohort = task.cohort(build(patients | {"death": death}, events, stays))
     assert (cohort.duration[~cohort.event] > 1).all()
+
+
+def test_time_before_a_patient_entered_is_not_counted_as_survived():
+    """Everyone in this cohort was alive on her index date, and many had diabetes long before."""
+    records = sources.load("nafld")
+    cohort = Task(index="diabetes", outcome="death", horizons="5y").cohort(records)
+    entry = records.patients.set_index("patient_id").index_time[cohort.patients.patient_id]
+    assert cohort.summary()["dropped"]["Before the patient's index_date"] > 1000
+    assert (cohort.time >= np.floor(entry.to_numpy())).all()
