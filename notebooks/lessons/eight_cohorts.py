@@ -75,8 +75,8 @@ table.columns = ["Lead in concordance", "Lead in scaled Brier"]
 show_table(table, "Our mean lead, with 95% intervals.", {}, 3)
 
 # %% [markdown]
-# Predicted over observed events should be 1. In `prostatesurvival` the patients at most risk are
-# censored soonest, which lowers the observed figure for every tool.
+# Predicted over observed events should be 1. In `dialysis` the date of entry predicts both the risk
+# and the end of follow-up. That lowers the observed figure, for Cox's model as much as for ours.
 
 # %%
 quartiles = {f"Quartile {n}": values("whole", f"ratio_{n}").Ours for n in (1, 2, 3)}

@@ -120,5 +120,6 @@ show_table(coverage, caption, {}, 2)
 
 # %% [markdown]
 # The intervals narrow as the cohort grows, and keep about their promised coverage. That is an
-# average over patients. It is lower for an unusual patient whose risk the model smooths, and it
+# average over patients and cohorts.
+# It is lower for an unusual patient whose risk the model smooths, and it
 # says nothing of a hospital whose patients differ from those in training.

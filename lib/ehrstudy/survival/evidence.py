@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg
 
 _ROUNDS, _EVENTS = 5, 4
+_WIDER = 4.0  # a prior's variance is only estimated, so the covariance allows for a larger one
 _FAMILY, _GUESS = 8.0, 2.0  # how many well-determined weights a family, or a first guess, is worth
 
 
@@ -128,6 +129,7 @@ def solve(
             if fit - penalty @ moved**2 / 2 >= floor:
                 break
         weights = moved
+    covariance = linalg.inv(information + np.diag(penalty / _WIDER), True, False, assume_a="pos")
     return Solution(weights, base, variances, covariance, means, events, exposure)
 
 
