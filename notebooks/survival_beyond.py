@@ -212,6 +212,7 @@ study.figure(figure, "Right of the line, Deep Survival Analysis is ahead.", alt=
 # Concordance ignores the size of a risk, and treatment thresholds do not. The Brier score
 # {cite:p}`graf1999` is the mean squared error of the five-year risk, weighted for censoring. Lower
 # is better. For a rare event it is dominated by the event's frequency, so differences are small.
+# Framingham's is for other patients, and cannot be set beside the rest.
 
 # %%
 table = tables.pivot(shown.query("metric == 'brier'"), ["model"], "dataset", ".4f")
@@ -296,7 +297,8 @@ for axes, c in zip(panels[0], cohorts, strict=True):
     found = models[c, "dsa"]
     risk_groups(axes, found.survival, found.risks[0], list(found.horizons.values()))
     axes.set(title=plots.DATASETS[c.name], xlabel="Years", ylabel="Risk of the event (%)")
-panels[0, 0].legend(title="Percentile of risk")
+labelled = panels[0, 0].get_legend_handles_labels()
+figure.legend(*labelled, title="Percentile of risk", loc="outside lower center", ncols=4)
 caption = "Observed risk (lines, one minus Kaplan-Meier) and predicted risk (dots)."
 alt = "Cumulative risk over ten years in four groups of predicted risk, with the predictions."
 study.figure(figure, caption, alt=alt, data=cohorts)
@@ -467,7 +469,8 @@ figure, panels = plots.panels(len(cohorts), height=2.8, squeeze=False)
 for axes, (name, part) in zip(panels[0], shown.groupby("dataset", sort=False), strict=True):
     sns.lineplot(part, x="share", y="value", markers=True, errorbar=None, ax=axes, **style)
     axes.set(title=plots.DATASETS[name], xlabel="Measurements hidden (%)", ylabel="Concordance")
-    axes.legend(title=None)
+    axes.legend().remove()
+figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 alt = "Concordance falling as measurements are hidden, for Deep Survival Analysis and Cox."
 caption = "Accuracy as measurements are hidden at prediction time."
 study.figure(figure, caption, alt=alt, data=cohorts)

@@ -41,7 +41,7 @@ NAMES = {"dsa": "Ours"} | PEERS
 def values(test, metric, models=NAMES):
     rows = stored[(stored.test == test) & (stored.metric == metric)]
     table = rows.set_index(["cohort", "model"]).value.unstack().loc[rows.cohort.unique()]
-    return table[list(models)].rename(columns=models).rename_axis(index="Cohort", columns=None)
+    return table[list(models)].rename(columns=models).rename({"mean": "Mean"}).rename_axis("Cohort")
 
 
 # %% [markdown]
@@ -70,6 +70,7 @@ leads = stored.query("cohort == 'mean' and metric.str.startswith('lead')").copy(
 leads["cell"] = [tables.interval(row, "+.3f") for row in leads.itertuples()]
 leads["Test"] = leads.test.map({"whole": "Whole records", "hidden": "A third hidden"})
 table = leads.assign(Against=leads.model.map(PEERS)).dropna()
+table = table.sort_values("test", ascending=False, kind="stable")
 table = table.groupby(["Test", "Against"], sort=False).cell.agg(["first", "last"])
 table.columns = ["Lead in concordance", "Lead in scaled Brier"]
 show_table(table, "Our mean lead, with 95% intervals.", {}, 3)
@@ -86,7 +87,8 @@ show_table(pd.DataFrame(quartiles), "Our predicted over observed events at each 
 # ## What each change buys
 #
 # [The last chapter](../survival_beyond.ipynb#from-paper-to-default) describes the changes. The
-# figure starts from one Weibull in plain time, and shows how far each stage is behind the last.
+# figure starts from one Weibull in plain time, and shows how far each stage is behind the last. The
+# members buy nothing alone: they are there to give the last layer scores that it can trust.
 
 # %%
 stages = leads[~leads.model.isin([*PEERS, "dsa_private"])].rename(columns={"model": "stage"})

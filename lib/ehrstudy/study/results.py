@@ -20,7 +20,8 @@ REMARKS = ["reason"]  # a chapter may carry this beside its rows; the file does 
 # Trained results may differ from stored ones by ABSOLUTE + RELATIVE * |stored|.
 ABSOLUTE, RELATIVE = 0.005, 0.01
 EPSILON_RELATIVE = 1e-4
-# A fit with a high learning rate magnifies rounding, which shows in the level of its risks.
+# The papers' own settings have high learning rates, which magnify rounding in the level of risk.
+STEADY = ("default", "eps")
 CALIBRATION, CALIBRATION_RELATIVE = ("expected_over_observed", "calibration_slope"), 0.05
 
 Rows: TypeAlias = pd.DataFrame | Iterable[Mapping[str, Any]]
@@ -87,7 +88,8 @@ def differences(found: pd.DataFrame, stored: pd.DataFrame) -> list[str]:
         if row["side"] != "both":
             lines.append(f"{label}: {'not stored' if row['side'] == 'left_only' else 'missing'}")
             continue
-        loose = CALIBRATION_RELATIVE if row["metric"].startswith(CALIBRATION) else RELATIVE
+        swings = row["metric"].startswith(CALIBRATION) and not row["setting"].startswith(STEADY)
+        loose = CALIBRATION_RELATIVE if swings else RELATIVE
         tolerances = dict.fromkeys(["value", "low", "high"], (loose, ABSOLUTE))
         tolerances |= {"epsilon": (EPSILON_RELATIVE, 0.0)} | dict.fromkeys(COUNTS, (0.0, 0.0))
         moved = False
