@@ -75,7 +75,9 @@ if len(shown := headlines.mortality(study.results())):
 # [survival](survival.ipynb) and [privacy](privacy.ipynb). [Errata and choices](../docs/errata.md)
 # lists where we depart from the papers.
 #
-# **Use.** Fit a model to [your own table](../docs/tables.md),
+# **Use.** See how the survival model [compares on eight cohorts](lessons/eight_cohorts.ipynb), and
+# how it [explains a risk](lessons/explain_a_risk.ipynb). Fit a model
+# to [your own table](../docs/tables.md),
 # [take a private one to a second site](lessons/second_site.ipynb), or
 # [ask a new question of records](lessons/new_question.ipynb).
 #

@@ -100,8 +100,8 @@ save(pd.read_csv(tidy / "patients.csv"), "patients.csv")
 # ```
 #
 # A code with no entry is still a feature of the default non-private models, under its own name.
-# Mapping it adds a unit, a plausible range and a known scale, which Framingham's score and every
-# private fit need. With the map, the two exports should agree.
+# Mapping it adds a unit, a plausible range and a known scale, which Framingham's score needs and a
+# private fit would otherwise pay for. With the map, the two exports should agree.
 
 # %% tags=["nbval-check-output"]
 local = {"RR_SYS": "systolic_bp", "CHOL_MMOL": "total_cholesterol@mmol/L"}

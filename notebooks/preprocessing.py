@@ -367,6 +367,7 @@ for (name, task), cohort in cohorts.items():
         lines.append(
             f"- **{label[name]}, mortality:** of {study.count(len(cohort.patients), cohort)}"
             f" patients, {study.count(cohort.label[cohort.headline].sum(), cohort)} die"
+            + " within the horizon of their first row" * (len(cohort.label) > len(cohort.patients))
         )
 study.say(
     "".join(f"{line}.\n" for line in lines)
