@@ -364,10 +364,10 @@ for name, months in monthly.items():
 # %% tags=["nbval-check-output"]
 for (name, task), cohort in cohorts.items():
     if task == "mortality":
+        by = " within the horizon of their first row" * (len(cohort.label) > len(cohort.patients))
         lines.append(
             f"- **{label[name]}, mortality:** of {study.count(len(cohort.patients), cohort)}"
-            f" patients, {study.count(cohort.label[cohort.headline].sum(), cohort)} die"
-            + " within the horizon of their first row" * (len(cohort.label) > len(cohort.patients))
+            f" patients, {study.count(cohort.label[cohort.headline].sum(), cohort)} die{by}"
         )
 study.say(
     "".join(f"{line}.\n" for line in lines)
