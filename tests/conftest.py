@@ -10,11 +10,9 @@ import pytest
 from hypothesis import settings
 
 from ehrstudy.privacy import budget
-from ehrstudy.workers import ONE_THREAD
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-os.environ.update(ONE_THREAD)
 _LEDGERS = tempfile.TemporaryDirectory(prefix="ehrstudy-")  # for the fixtures of a whole session
 os.environ[budget.FOLDER] = _LEDGERS.name
 

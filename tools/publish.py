@@ -55,7 +55,8 @@ def _store_lesson(name: str) -> None:
         session = Session(run=empty)
         session.folder.create()
         session.folder.notebook(name).parent.mkdir(parents=True)
-        executed = Executor({}, session).execute(name, lambda: None)
+        with Executor({}) as executor:
+            executed = executor.execute(name, session, lambda: None)
     page = pages.to_bytes(pages.page(executed, {}, sensitive=False))
     write_atomically(PUBLISHED_RESULTS.parent / f"{name}.ipynb", page)
 

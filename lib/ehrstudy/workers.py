@@ -2,12 +2,9 @@
 
 import contextlib
 import ipaddress
-import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -18,25 +15,24 @@ from ehrprep.errors import DataError
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy import budget
 from ehrstudy.privacy.budget import Budget, Outcome, Plan
-from ehrstudy.startup import quicken
 
 Job = Mapping[str, Any]
 
-# One thread a fit makes sums come out the same in this process, in a worker and on a cluster.
-ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+# What fits import only when they need it. Two threads that import at once can deadlock.
+_LAZY = ("ehrstudy.survival.distributions", "ehrstudy.privacy.queries", "sklearn.ensemble")
 PATIENCE = 120  # seconds for a cluster to find a worker
 
 
 @dataclass(frozen=True)
 class Workers:
-    """Where fits run: ``count`` local processes, or the Dask ``scheduler`` if there is one.
+    """Where fits run: ``count`` threads of this process, or the Dask ``scheduler`` if there is one.
 
-    ``scratch`` receives the memory-mapped copies of large arguments. ``sensitive`` says that the
-    arguments may hold a user's records. Without ``one_thread`` a fit may use every core.
+    Threads share the cohort, TensorFlow and its graphs, where each process would need its own.
+    ``sensitive`` says that the arguments may hold a user's records. Without ``one_thread`` a fit's
+    matrix products may use every core, and their sums then depend on the number of cores.
     """
 
     count: int = 1
-    scratch: Path | None = None
     scheduler: str | None = None
     sensitive: bool = True
     one_thread: bool = True
@@ -86,12 +82,12 @@ class Workers:
     def _pool(self, jobs: int, module: str) -> Iterator[joblib.Parallel]:
         options = {"return_as": "generator_unordered", "batch_size": 1}
         if self.scheduler is None:
-            # joblib replaces workers that compiled graphs have made large. No job is lost.
-            warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-            count, scratch = self.count if jobs > 1 else 1, self.scratch and str(self.scratch)
-            yield joblib.Parallel(
-                count, temp_folder=scratch, mmap_mode="c", initializer=quicken, **options
-            )
+            count = min(self.count, max(jobs, 1))
+            for name in _LAZY if count > 1 else ():
+                import_module(name)
+            # BLAS has one limit for the process, which a job that ends must not lift.
+            with threadpool_limits(1 if self.one_thread else None):
+                yield joblib.Parallel(count, "threading", **options)
             return
         check_scheduler(self.scheduler, self.sensitive)
         with _connect(self.scheduler) as client:
@@ -110,8 +106,6 @@ def _call(
     /,
     **job: Any,
 ) -> tuple[str, Any, Outcome]:
-    if one_thread:
-        os.environ.update(ONE_THREAD)
     with threadpool_limits(1 if one_thread else None), budget.gathered() as ledgers:
         try:
             return name, pack(name, function(**job)), Outcome.of(ledgers)

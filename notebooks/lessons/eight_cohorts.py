@@ -38,6 +38,7 @@ PEERS |= {"survival_boost": "SurvivalBoost", "xgboost": "XGBoost"}
 NAMES = {"dsa": "Ours"} | PEERS
 
 
+# %%
 def values(test, metric, models=NAMES):
     rows = stored[(stored.test == test) & (stored.metric == metric)]
     table = rows.set_index(["cohort", "model"]).value.unstack().loc[rows.cohort.unique()]
@@ -86,7 +87,7 @@ show_table(pd.DataFrame(quartiles), "Our predicted over observed events at each 
 # %% [markdown]
 # ## What each change buys
 #
-# [The last chapter](../survival_beyond.ipynb#from-paper-to-default) describes the changes. The
+# [The last chapter](../survival_beyond.ipynb) describes the changes. The
 # figure starts from one Weibull in plain time, and shows how far each stage is behind the last. The
 # members buy nothing alone: they are there to give the last layer scores that it can trust.
 

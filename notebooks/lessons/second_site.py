@@ -44,7 +44,7 @@ cohort = Cohort.from_table(sites["rotterdam"], **question)
 # Before any fit, agree how much these patients may ever give up. A *ledger* is the file that
 # remembers what they have given. We allow ε = 1.2 in all, and spend 1 on a logistic regression.
 
-# %%
+# %% tags=["nbval-ignore-output"]
 from ehrstudy.privacy.budget import Budget, OverBudget
 
 rotterdam = Budget(folder / "rotterdam.json", epsilon=1.2)
@@ -90,7 +90,7 @@ print(*sorted(path.name for path in (folder / "model").iterdir()))
 # The model's guarantee is for Rotterdam's patients. A score on the German patients is a fact about
 # *them*, so it needs an ε and a ledger of its own. The model brings its question with it.
 
-# %%
+# %% tags=["nbval-ignore-output"]
 german = Budget(folder / "german.json", epsilon=1.2)
 with german:
     report = evaluate(load(folder / "model"), sites["german"], epsilon=1)

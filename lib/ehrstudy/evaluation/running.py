@@ -126,7 +126,7 @@ def compare(
                 jobs.append(job | {"competing": competing, "private": private})
     if grid is None:
         sensitive = not all(cohort.public for _, cohort, *_ in plan.values())
-        pool = Workers(workers, None, scheduler, sensitive, bool(scheduler) or workers != 1)
+        pool = Workers(workers, scheduler, sensitive, bool(scheduler) or workers != 1)
         named = {uuid.uuid4().hex: job for job in jobs}
         finished = pool.map(held_out, named, Budget.current())
         results = dict(iter(tqdm(finished, "fits", len(jobs), disable=None, leave=False)))

@@ -1,7 +1,6 @@
 """A chapter's handle on its parameters, data, fits and outputs."""
 
 import inspect
-import os
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -23,7 +22,7 @@ from ehrstudy.study.grid import run_grid
 from ehrstudy.study.parameters import Parameters
 from ehrstudy.study.parameters.reading import validate
 from ehrstudy.study.session import OWN, Account, ChapterRecord, Session
-from ehrstudy.workers import ONE_THREAD, Job, Workers
+from ehrstudy.workers import Job, Workers
 
 T = TypeVar("T")
 _IPYTHON_NAMES = {"In", "Out"}
@@ -66,7 +65,6 @@ class Study:
             for name, value in namespace.items()
             if (name in before.model_fields_set if before else _is_variable(name, value))
         }
-        os.environ.update(ONE_THREAD)
         return cls(chapter, validate(given), Session.current())
 
     @property
@@ -120,9 +118,7 @@ class Study:
         private ``model`` and its ``cohort`` is also held to the budget, and entered beforehand.
         """
         jobs, session = list(jobs), self._session
-        workers = Workers(
-            session.worker_count, self._folder.scratch, session.scheduler or None, self.sensitive
-        )
+        workers = Workers(session.worker_count, session.scheduler or None, self.sensitive)
         cache = Cache(self._folder.private / "cache")
         progress = session.progress(self.chapter, label)
         entries = run_grid(function, jobs, cache, workers, self._budget, progress, self._charge)

@@ -90,14 +90,12 @@ def exact(params: Parameters, model: Path, data: Path) -> Report:
     with tempfile.TemporaryDirectory(prefix="ehrstudy-") as work:
         session = Session(run=work, results=str(Path(work, "results.csv")))
         session.folder.create()
-        executor = Executor(changed, session)
         try:
-            with Bars(session.folder) as bars, bars.chapter(CHAPTER) as cell_done:
-                executed = executor.execute(CHAPTER, cell_done)
+            bars = Bars(session.folder)
+            with Executor(changed) as executor, bars, bars.chapter(CHAPTER) as cell_done:
+                executed = executor.execute(CHAPTER, session, cell_done)
         except ChapterFailed as error:
             raise StudyError(error.cause) from None
-        finally:
-            executor.stop()
         record = ChapterRecord.load(session.folder.record(CHAPTER))
     for note in record.notes:
         warnings.warn(note, stacklevel=2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ehrstudy.backend import start_xla, tf
+from ehrstudy.backend import TRACING, start_xla, tf
 from ehrstudy.training import optimisers
 from ehrstudy.training.layers import Layers, Tensors, clipped_sum, gradient_sum
 from ehrstudy.training.model import Model
@@ -177,7 +177,8 @@ def runner(step: Step, state: State, data: Tensors, settings: Tensors, block: Bl
 
     loose = tf.nest.map_structure(spec, (data, block))
     tight = tf.nest.map_structure(tf.TensorSpec.from_tensor, (state, settings))
-    return _graph(step).get_concrete_function(tight[0], loose[0], tight[1], loose[1])
+    with TRACING:
+        return _graph(step).get_concrete_function(tight[0], loose[0], tight[1], loose[1])
 
 
 @lru_cache(maxsize=64)

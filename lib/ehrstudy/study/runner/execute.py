@@ -1,18 +1,18 @@
-"""Execute one chapter with papermill, in a kernel of this Python."""
+"""Execute chapters with papermill, in kernels of this Python."""
 
-import contextlib
 import errno
 import logging
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, Self
 
 import nbformat
 import papermill
-import psutil
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_core.utils import run_sync
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
@@ -20,12 +20,14 @@ from ehrprep.errors import Unsupported
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy import budget
 from ehrstudy.study.book import chapters
+from ehrstudy.study.layout import RunFolder
 from ehrstudy.study.session import Session
 from ehrstudy.writing import DISK_FULL
 
 # The messages of these errors hold nothing from a patient's record.
 _SAFE_ERRORS = {"StudyError", "OverBudget", "DataError", "Unreadable"}
 _FIRST = "--IPKernelApp.exec_lines=__import__('ehrstudy.startup').startup.quicken()"
+_AFRESH = "__import__('os').environ.update({!r}); get_ipython().reset()"
 
 # papermill warns of parameters that only other chapters use; Study.open refuses unknown ones.
 logging.getLogger("papermill").setLevel(logging.CRITICAL)
@@ -39,21 +41,65 @@ class ChapterFailed(StudyError):
         self.cause = cause
 
 
+class _Kernel(AsyncKernelManager):
+    """This Python, whatever kernels the user has, with a run's ``private/`` as its home."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        # With encryption, other users of this machine cannot listen in.
+        specs = KernelSpecManager(kernel_dirs=[])
+        super().__init__(kernel_spec_manager=specs, transport_encryption="auto")
+        self.folder = folder
+        self.connected: Any = None
+
+    def client(self, **options: Any) -> Any:
+        self.connected = super().client(**options)
+        return self.connected
+
+    async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+        private, scratch = self.folder.private, str(self.folder.scratch)
+        environment = os.environ | {"TMPDIR": scratch, "IPYTHONDIR": scratch}
+        environment[budget.FOLDER] = scratch  # a user's data have theirs by name
+        for name in ("EHRSTUDY_DATA", "EHRSTUDY_BOOK"):  # the kernel starts in another folder
+            if path := environment.get(name):
+                environment[name] = str(Path(path).expanduser().absolute())
+        with (private / "kernels.log").open("ab") as log:
+            ours = {"env": environment, "cwd": private, "stdout": log, "stderr": log}
+            ours["extra_arguments"] = [*options.get("extra_arguments", ()), _FIRST]
+            await super().start_kernel(**options | ours)
+
+
 class Executor:
-    """Runs chapters with the same parameters in the same session, from any thread."""
+    """Runs one folder's chapters with the same parameters, from any thread, until its block ends.
 
-    def __init__(self, parameters: Mapping[str, Any], session: Session) -> None:
+    A kernel that has finished a chapter forgets its variables and takes the next. So TensorFlow is
+    imported, and a graph is traced, once for each kernel and not for each chapter.
+    """
+
+    def __init__(self, parameters: Mapping[str, Any]) -> None:
         self._parameters = dict(parameters)
-        self._session = session
-        self._kernels: list[psutil.Process] = []
+        self._kernels: list[_Kernel] = []
+        self._idle: SimpleQueue[_Kernel] = SimpleQueue()
 
-    def execute(self, name: str, cell_done: Callable[[], object]) -> NotebookNode:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._kernels:
+            if (kernel := self._kernels.pop()).has_kernel:
+                run_sync(kernel.shutdown_kernel)(now=True)
+
+    def execute(self, name: str, session: Session, cell_done: Callable[[], object]) -> NotebookNode:
         """The executed notebook, which is also saved inside ``private/``, even if it fails.
 
         Raises ``Unsupported`` if the chapter did, and ``StudyError`` for any other failure.
         """
-        path = self._session.folder.notebook(name)
+        path = session.folder.notebook(name)
         path.parent.mkdir(exist_ok=True)
+        try:
+            kernel = self._idle.get_nowait()
+        except Empty:
+            self._kernels.append(kernel := _Kernel(session.folder))
+        afresh = _AFRESH.format(session.environment())
         try:
             return papermill.execute_notebook(
                 nbformat.from_dict(chapters.source(name)),
@@ -63,21 +109,19 @@ class Executor:
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 start_timeout=300,
-                kernel_manager_class=self._kernel_manager(),
+                km=kernel,
+                on_notebook_start=lambda **_: kernel.connected.execute(afresh, silent=True),
                 on_cell_executed=lambda **_: cell_done(),
             )
         except papermill.PapermillExecutionError as error:
             raise self._explain(error, name, path) from None
         except DeadKernelError:
             raise StudyError(f"The kernel of {name} died, perhaps for want of memory.") from None
-
-    def stop(self) -> None:
-        """Kill the kernels that are still running, and their workers."""
-        for kernel in self._kernels:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                for process in [*kernel.children(recursive=True), kernel]:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        process.kill()
+        finally:
+            if kernel.connected:
+                kernel.connected.stop_channels()
+            if run_sync(kernel.is_alive)():
+                self._idle.put(kernel)
 
     def _explain(
         self, error: papermill.PapermillExecutionError, name: str, path: Path
@@ -92,26 +136,3 @@ class Executor:
         return ChapterFailed(
             name, f"{error.ename}: {error.evalue}" if public else error.ename, path
         )
-
-    def _kernel_manager(self) -> type[AsyncKernelManager]:
-        folder, kernels = self._session.folder, self._kernels
-        environment = os.environ | self._session.environment()
-        environment |= {"TMPDIR": str(folder.scratch), "IPYTHONDIR": str(folder.scratch)}
-        environment[budget.FOLDER] = str(folder.scratch)  # a user's data have theirs by name
-        for name in ("EHRSTUDY_DATA", "EHRSTUDY_BOOK"):  # the kernel starts in another folder
-            if path := environment.get(name):
-                environment[name] = str(Path(path).expanduser().absolute())
-
-        class Manager(AsyncKernelManager):
-            """Starts this Python, whatever kernels the user has, with ``private/`` as its home."""
-
-            async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-                self.kernel_spec_manager = KernelSpecManager(kernel_dirs=[])
-                self.transport_encryption = "auto"  # other users of this machine cannot listen in
-                with (folder.private / "kernels.log").open("ab") as log:
-                    ours = {"env": environment, "cwd": folder.private, "stdout": log, "stderr": log}
-                    ours["extra_arguments"] = [*options.get("extra_arguments", ()), _FIRST]
-                    await super().start_kernel(**options | ours)
-                kernels.append(psutil.Process(getattr(self.provisioner, "pid", -1)))
-
-        return Manager

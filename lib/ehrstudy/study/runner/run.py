@@ -107,7 +107,8 @@ class Run:
                 self._set_stale_aside()
                 self._save_parameters()
                 try:
-                    yield
+                    with Executor(self._changed) as self._executor:
+                        yield
                 finally:
                     self._clear_scratch()
 
@@ -118,14 +119,9 @@ class Run:
         cores = self._session.worker_count
         together = min(self._params.side_by_side, cores, len(names))
         session = replace(self._session, workers=str(cores // together))
-        executor = Executor(
-            self._changed, replace(session, results=str(summarised or session.results))
-        )
+        session = replace(session, results=str(summarised or session.results))
         with ThreadPool(together) as pool, Bars(self.folder) as bars:
-            try:
-                list(pool.imap_unordered(lambda name: self._chapter(name, executor, bars), names))
-            finally:
-                executor.stop()
+            list(pool.imap_unordered(lambda name: self._chapter(name, session, bars), names))
 
     def results(self) -> pd.DataFrame:
         """The rows of every finished chapter, and the privacy spent on each dataset.
@@ -160,13 +156,14 @@ class Run:
             return self.folder.page(name).read_bytes()
         return pages.to_bytes(pages.notice(name, "This chapter was not part of this run."))
 
-    def _chapter(self, name: str, executor: Executor, bars: Bars) -> None:
+    def _chapter(self, name: str, session: Session, bars: Bars) -> None:
         self.folder.page(name).unlink(missing_ok=True)
         record = self.folder.record(name)
         ChapterRecord(basis=self._basis, models=ChapterRecord.load(record).models).save(record)
         try:
             with bars.chapter(name) as cell_done:
-                page = pages.page(executor.execute(name, cell_done), self._changed, self._sensitive)
+                executed = self._executor.execute(name, session, cell_done)
+            page = pages.page(executed, self._changed, self._sensitive)
         except Unsupported as error:
             if self._params.asks and name == chapters.OWN_QUESTION:
                 raise
