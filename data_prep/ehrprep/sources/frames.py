@@ -2,7 +2,8 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from ehrprep.sources.spellings import NUMBERS, Fault
 from ehrprep.sources.text import opened
 
 _CELL = Column("cell", words=True)
+_CELLS = 2_000_000  # fetched at a time
 _WORDS = 0.1  # of a column's cells, past which it says nothing of how numbers are spelled
 _TOTAL = r"(?i)(grand )?(totals?|sum|mean|average):?"
 
@@ -50,6 +52,7 @@ def read_frame(
             return _stored(path, header, as_text)
         with tempfile.TemporaryDirectory() as scratch, database(Path(scratch)) as db:
             cells.install(db)
+            db.execute("SET disabled_optimizers = 'common_subexpressions'")  # quadratic in columns
             return _parsed(db, Path(scratch), path, header, as_text, options or Options())
     except Damaged as error:
         raise Unreadable([error.problem(path.name)], "table") from None
@@ -128,25 +131,30 @@ def _parsed(
     named = [key for key in at if headings[key]]
     parsed = {key: tallies[key] for key in named if kinds[key].parsed}
     numbers, faults = _readings(parsed, options, header.delimiter == ",")
+    # A query costs as much as the table is wide, so each serves many columns.
+    tests = ", ".join(f"bool_or({fault.condition})" for fault in faults)
+    seen = db.sql(f"SELECT [{tests}] FROM {scan.rows}").fetchall()[0][0] if faults else []
     doubts = [
         problem
-        for condition, key, cause, _ in faults
+        for condition, key, cause, _ in compress(faults, seen)
         for problem in scan.problems(f"{scan.rows} WHERE {condition}", headings[key], cause)
     ]
     db.execute("SET preserve_insertion_order = true")
 
-    def select(value: str) -> pa.ChunkedArray:
-        return db.sql(f"SELECT {value} FROM {scan.cells} WHERE NOT void").to_arrow_table()[0]
+    def select(values: list[str]) -> Iterator[pa.ChunkedArray]:
+        for first in range(0, len(values), step := 1 + _CELLS // size):
+            query = f"SELECT {', '.join(values[first : first + step])} FROM {scan.cells}"
+            yield from db.sql(f"{query} WHERE NOT void").to_arrow_table().columns
 
-    columns = {}
-    for key in named:
-        words = _with_gaps(select(f"{key}_words" if key in parsed else key))
-        found = select(numbers[key]).to_numpy() if key in parsed else np.full(len(words), np.nan)
+    columns, read = {}, select([numbers[key] for key in parsed])
+    texts = select([f"{key}_words" if key in parsed else key for key in named])
+    for key, words in zip(named, map(_with_gaps, texts), strict=True):
+        found = next(read).to_numpy() if key in parsed else np.full(len(words), np.nan)
         if key not in parsed or words.null_count < len(words):
             text, counted = words.to_pandas().to_numpy(object, copy=True), np.isfinite(found)
             text[counted], found = found[counted], text
         columns[headings[key]] = found
-    return _frame(columns, scan.lines(0, select("rowid").to_numpy()), margins, doubts)
+    return _frame(columns, scan.lines(0, next(select(["rowid"])).to_numpy()), margins, doubts)
 
 
 def _readings(
