@@ -12,11 +12,13 @@ from ehrprep import catalogue, follow_up, ragged, splits
 from ehrprep.catalogue import Scaling
 from ehrprep.cohort import Cohort, Known, Outside, Truth
 from ehrprep.errors import DataError, Unsupported
+from ehrprep.memory import aligned
 from ehrprep.records import Records
 
 CLIP = 5.0
 HORIZON = 3.0  # years within which a death counts, outside intensive care
 PIECE = 50_000  # hours filled at a time
+_NUMBERS = 200_000  # copied at a time
 TOLERANCE = 1e-6  # hours; a value charted on the hour must not fall into the hour before
 
 _HOURLY = f"""
@@ -144,23 +146,33 @@ class Windows(Cohort):
         static_names: Sequence[str],
         scale: np.ndarray | None = None,
     ) -> "Windows":
-        """These columns alone. ``scale`` has the centre and spread of each variable, (2, V)."""
+        """A copy with these columns alone, and only the hours that a window covers.
+
+        ``scale`` has the centre and spread of each variable, (2, V).
+        """
         column, static = (
             pd.Index(have).get_indexer(list(wanted))
             for have, wanted in ((self.variables, variables), (self.static_names, static_names))
         )
         if (column < 0).any() or (static < 0).any():
             raise DataError("These windows have other variables than the model's.")
-        hours, local = self.hours, [n for n, name in enumerate(variables) if name in self.local]
-        if local or tuple(variables) != self.variables:
-            hours = hours.take(np.ravel(column + len(self.variables) * np.c_[:3]), axis=1)
-        if local and scale is not None:
-            scaled = (hours[:, local] - scale[0, local]) / scale[1, local]
-            hours[:, local] = np.nan_to_num(scaled.clip(-CLIP, CLIP))
+        local = [n for n, name in enumerate(variables) if name in self.local]
+        edges = np.bincount(self.first, minlength=len(self.hours) + 1)
+        edges[self.length :] -= edges[: len(edges) - self.length].copy()
+        covered = np.flatnonzero(edges.cumsum()[:-1])
+        wanted = np.ravel(column + len(self.variables) * np.c_[:3])
+        hours, step = aligned((len(covered), len(wanted))), 1 + _NUMBERS // (1 + len(wanted))
+        for at in range(0, len(hours), step):
+            part, rows = hours[at : at + step], self.hours[covered[at : at + step]]
+            part[:] = rows if tuple(variables) == self.variables else rows.take(wanted, axis=1)
+            if local and scale is not None:
+                scaled = (part[:, local] - scale[0, local]) / scale[1, local]
+                part[:, local] = np.nan_to_num(scaled.clip(-CLIP, CLIP))
         return replace(
             self,
             variables=tuple(variables),
             static_names=tuple(static_names),
+            first=covered.searchsorted(self.first).astype(np.int32),
             hours=hours,
             static=self.static[:, static],
             codes=int((static >= self.coded.start).sum()),

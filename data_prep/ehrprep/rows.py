@@ -138,17 +138,23 @@ class Months(Cohort):
 
         measured = self.measurements
         assert measured.value is not None
-        values = np.full((len(rows), len(self.variables)), np.nan, np.float32)
+        wanted = self.variables.name if names is None else names[0]
+        position = {name: at for at, name in enumerate(wanted)}
+        place = np.array([position.get(name, -1) for name in self.variables.name], np.int64)
+        values = np.full((len(rows), len(wanted)), np.nan, np.float32)
         ages = values.copy()
         begin, lengths = spans(measured)
         for piece in ragged.pieces(lengths, PIECE):
             entry = ragged.ranges(begin[piece], lengths[piece])
-            cell = ragged.owners(lengths[piece]) * np.int64(values.shape[1])
-            cell += measured.column[entry]
+            column = place[measured.column[entry]]
+            cell = ragged.owners(lengths[piece]) * np.int64(len(wanted)) + column
+            if (place < 0).any():
+                entry, cell = entry[column >= 0], cell[column >= 0]
             # Of a cell's several entries the last is assigned last, and it is the latest.
             values[piece].ravel()[cell] = measured.value[entry]
             ages[piece].ravel()[cell] = measured.month[entry]
-        ages = (self.month[rows, None].astype(np.float32) - ages) / 12
+        np.subtract(self.month[rows, None].astype(np.float32), ages, out=ages)
+        ages /= 12
 
         blocks = []
         begin, lengths = spans(self.recorded)
@@ -163,7 +169,6 @@ class Months(Cohort):
         codes = sparse.vstack(blocks, "csr", np.float32)
         if names is None:
             return Snapshot(values, ages, codes)
-        values, ages = (columns(each, self.variables.name, names[0]) for each in (values, ages))
         return Snapshot(values, ages, columns(codes, self.codes.name, names[1]))
 
     def endings(self) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ fit does. Nothing here is estimated from the cohort.
 import numpy as np
 
 from ehrprep.hours import Windows
+from ehrprep.memory import aligned
 
 _PIECE = 100_000  # numbers summarised at a time
 _LIMIT = 2.5  # in catalogue spreads
@@ -21,7 +22,7 @@ def summarise(windows: Windows) -> np.ndarray:
     """
     length, variables = windows.length, len(windows.variables)
     pieces = -(-len(windows.first) * length * variables // _PIECE)
-    found = np.empty((len(windows.first), (5 if length > 1 else 3) * variables), np.float32)
+    found = aligned((len(windows.first), (5 if length > 1 else 3) * variables))
     pieces = max(pieces, 1)
     for first, part in zip(
         *(np.array_split(it, pieces) for it in (windows.first, found)), strict=True

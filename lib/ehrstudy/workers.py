@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 import joblib
+import pyarrow
 from threadpoolctl import threadpool_limits
 
 from ehrprep.errors import DataError
@@ -111,6 +112,8 @@ def _call(
             return name, pack(name, function(**job)), Outcome.of(ledgers)
         except DataError as refusal:
             return name, refusal, Outcome.of(ledgers, refusal)
+        finally:  # or each thread would keep the most memory that it ever needed
+            pyarrow.system_memory_pool().release_unused()
 
 
 def _check_imports(client: Any, modules: list[str]) -> None:

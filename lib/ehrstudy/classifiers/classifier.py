@@ -104,7 +104,8 @@ class Classifier(ClassifierMixin, Estimator):
             return special.expit(trees.total(self.weights_, _summaries(windows)[rows]))[:, None]
         from ehrstudy.classifiers.inputs import Inputs, logits, probabilities
 
-        inputs = Inputs.of(windows, self.recipe_).centred(self.weights_.get("centre"))
+        inputs = Inputs.of(windows, self.recipe_)
+        inputs.standardise(self.weights_.get("centre"))
         found = probabilities(logits(inputs.network, self.weights_, inputs.tensors(), rows))
         return found[:, 1:] if found.shape[1] == 2 else found
 
@@ -145,7 +146,8 @@ class Classifier(ClassifierMixin, Estimator):
 
         assert self.recipe_ is not None
         inputs = Inputs.of(self._selected(self.cohort(X)), self.recipe_)
-        features = inputs.centred(self.weights_.get("centre")).features()
+        inputs.standardise(self.weights_.get("centre"))
+        features = inputs.features()
         return np.hstack([features, np.ones((len(features), 1), features.dtype)])
 
     @property

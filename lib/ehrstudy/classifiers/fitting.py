@@ -41,25 +41,25 @@ def descend(
         centre, gain, bound = emphasis(columns)
     some, chosen = survey.sample(width)
     if recipe.centre:
-        features = (inputs.features(firsts[chosen]) - centre) * gain
+        features = ((each - centre) * gain for each in inputs.pieces(firsts[chosen]))
         centre += some.centre(features, bound, recipes.CENTRING_SHARE) / gain
         classes = np.eye(len(cohort.classes))[cohort.label[firsts]]
         logs = np.log(np.maximum(survey.mean("frequency of the outcome", classes, 1.0), 0.02))
         start["intercept"] = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
     extra = {"centre": centre} if recipe.centre or columns else {}
-    inputs = inputs.centred(extra.get("centre"), gain if columns else None)
+    inputs.standardise(extra.get("centre"), gain if columns else None)
     repeats = survey.usual_rows(cohort.starts) if survey.ledger and cohort.question.id else 1.0
     weight = weight / np.float32(repeats)
 
     rate = min(1.0, recipe.batch / survey.size)
     steps = min(max(_LEAST_STEPS, round(recipe.epochs / rate)), recipe.most_steps or 2**31)
     if recipe.learning_rate is None or (recipe.private and recipe.clip is None):
-        features = inputs.features(firsts[chosen])
+        lengths = np.hstack([np.linalg.norm(it, axis=1) for it in inputs.pieces(firsts[chosen])])
         if recipe.private:
-            norm = _length(features, bound, some) * np.sqrt(inputs.network.length)
+            norm = _length(lengths, bound, some) * np.sqrt(inputs.network.length)
             recipe = _private_rules(recipe, survey, float(norm), steps)
         else:
-            square = 1 + inputs.network.length * (features**2).sum(axis=1).mean()
+            square = 1 + inputs.network.length * (lengths**2).mean()
             square *= len(cohort.label) / len(firsts) if cohort.task != "intervention" else 1
             recipe = replace(recipe, learning_rate=_stable(recipe, square))
     if recipe.ridge is None:
@@ -115,9 +115,8 @@ def descend(
     return recipe, weights | extra
 
 
-def _length(features: np.ndarray, bound: float, survey: Survey) -> float:
-    lengths = np.linalg.norm(features, axis=1, keepdims=True)
-    mean = survey.mean("typical length of the features", lengths, bound)[0]
+def _length(lengths: np.ndarray, bound: float, survey: Survey) -> float:
+    mean = survey.mean("typical length of the features", lengths[:, None], bound)[0]
     return float(np.clip(mean, bound / 8, bound))
 
 

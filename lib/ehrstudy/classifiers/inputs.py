@@ -1,6 +1,6 @@
 """The arrays that a network reads from windows, and its logits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -17,7 +17,7 @@ from ehrstudy.classifiers.recipes import Recipe
 from ehrstudy.training import Layers, Weights, as_tensors
 
 _AGE_AND_SEX_WEIGHT = 2.0  # in summaries, so that they hold their own among many weak features
-_PIECE = 512  # windows predicted at a time
+_PIECE = 2**21  # inputs read at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,10 @@ class Inputs:
 
     @classmethod
     def of(cls, windows: Windows, recipe: Recipe) -> "Inputs":
-        """Lay out `windows` for the recipe's model, as single rows wherever it is linear."""
+        """Lay out `windows` for the recipe's model, as single rows wherever it is linear.
+
+        It takes over their hours, so they must come from `Windows.select`.
+        """
         hours, first, length = windows.hours, windows.first, windows.length
         static = windows.static.copy()
         if recipe.model == "lr" and (recipe.summary or length == 1):
@@ -48,16 +51,19 @@ class Inputs:
         mean = sum(self.hours[first + hour] for hour in range(length)) / length
         return np.hstack([mean, self.static[rows]])
 
-    def centred(self, centre: np.ndarray | None, gain: np.ndarray | None = None) -> "Inputs":
-        """Less a vector that is laid out as `features`, and then times another."""
-        if centre is None:
-            return self
+    def pieces(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """`features`, of a few rows at a time."""
+        count = 1 + 4 * len(rows) * self.network.width // _PIECE
+        return map(self.features, np.array_split(rows, count))
+
+    def standardise(self, centre: np.ndarray | None, gain: np.ndarray | None = None) -> None:
+        """In place, subtract a vector that is laid out as `features`, and multiply by another."""
         width = self.network.width
-        hours, static = self.hours - centre[:width], self.static - centre[width:]
-        if gain is not None:
-            hours *= gain[:width]
-            static *= gain[width:]
-        return Inputs(self.network, hours, self.first, static)
+        for part, columns in (self.hours, np.s_[:width]), (self.static, np.s_[width:]):
+            if centre is not None:
+                part -= centre[columns]
+            if gain is not None:
+                part *= gain[columns]
 
     def tensors(self) -> dict[str, Any]:
         """The `data` of a `Network`, but for the labels and the ridge."""
@@ -87,7 +93,7 @@ def logits(
 ) -> np.ndarray:
     """Float64 (rows, outputs)."""
     data = {name: data[name] for name in ("hours", "first", "static")}
-    most = _PIECE * (16 if isinstance(network, Logistic) and network.length == 1 else 1)
+    most = 1 + _PIECE // (network.length * max(network.width, 256))
     pieces, tensors = (
         np.array_split(rows.astype(np.int32), 1 + len(rows) // most),
         as_tensors(weights),

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,18 +96,13 @@ class Ledger:
     def release(self, name: str, records: Any, clip: float, noise: float) -> np.ndarray:
         """The noised sum of `records`, which has one row for each patient, and is charged.
 
-        Rows are clipped to norm `clip`, and those that are not finite count as zero.
+        Rows are clipped to norm `clip`, and those that are not finite count as zero. An iterator
+        gives them some at a time.
         """
         from ehrstudy.privacy import queries
 
-        if sparse.issparse(records):
-            norms = sparse.linalg.norm(records := records.astype(np.float64).tocsr(), axis=1)
-        else:
-            records = np.asarray(records, np.float64)
-            norms = np.sqrt(np.einsum("ij,ij->i", records, records))
-        if not (finite := np.isfinite(norms)).all():
-            records, norms = records[finite], norms[finite]
-        total = records.T @ (clip / np.maximum(norms, clip))
+        pieces = records if isinstance(records, Iterator) else [records]
+        total = np.sum([_clipped_sum(piece, clip) for piece in pieces], axis=0)
         draws = self._rng.standard_normal(total.shape)
         noised, event = queries.noised_sum(queries.tf.constant(total), clip, noise, draws)
         self.charges.append(Charge(name, _multiplier(event), clip=clip))
@@ -134,7 +129,7 @@ class Ledger:
             for (names, _), each in zip(blocks, parts, strict=True)
         ]
 
-    def centre(self, records: np.ndarray, clip: float, noise: float, size: float) -> np.ndarray:
+    def centre(self, records: Any, clip: float, noise: float, size: float) -> np.ndarray:
         """The released mean of `records`, with zero wherever it could be noise alone.
 
         Otherwise centring would turn each variable that nobody has into a constant input.
@@ -193,6 +188,17 @@ def child(rng: np.random.Generator) -> np.random.Generator:
     if isinstance(rng.bit_generator, AESCounter):
         return _keyed(rng.bytes(_KEY_BYTES))
     return np.random.default_rng(rng.integers(2**63, size=4))
+
+
+def _clipped_sum(records: Any, clip: float) -> np.ndarray:
+    if sparse.issparse(records):
+        norms = sparse.linalg.norm(records := records.astype(np.float64).tocsr(), axis=1)
+    else:
+        records = np.asarray(records, np.float64)
+        norms = np.sqrt(np.einsum("ij,ij->i", records, records))
+    if not (finite := np.isfinite(norms)).all():
+        records, norms = records[finite], norms[finite]
+    return records.T @ (clip / np.maximum(norms, clip))
 
 
 def _keyed(key: bytes) -> np.random.Generator:

@@ -1,5 +1,6 @@
 """What a fit learns of its patients besides gradients: exactly, or noised and charged."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -85,10 +86,11 @@ class Survey:
         """The mean of one row a patient."""
         return self.total(name, records, clip)[0] / self.size
 
-    def centre(self, features: np.ndarray, clip: float, share: float) -> np.ndarray:
-        """The mean of the patients' features, with zero wherever it could be noise alone."""
+    def centre(self, features: Iterator[np.ndarray], clip: float, share: float) -> np.ndarray:
+        """The mean of the features, which come for some patients at a time, with zero wherever it
+        could be noise alone."""
         if self.ledger is None:
-            return features.mean(axis=0)
+            return np.sum([each.sum(axis=0, dtype=float) for each in features], 0) / self.size
         return self.ledger.centre(features, clip, self.noise(share), self.size)
 
 

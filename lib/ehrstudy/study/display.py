@@ -7,13 +7,15 @@ import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import pandas as pd
 from IPython.display import display
-from matplotlib.figure import Figure
 from PIL import Image
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # Outputs that carry this mark have passed the disclosure rules. On a user's records no others
 # reach the book.
@@ -90,7 +92,7 @@ def _cell(value: Any, style: str | None, digits: int) -> str | Link:
     return str(value)
 
 
-def show_figure(figure: Figure, caption: str, alt: str) -> None:
+def show_figure(figure: "Figure", caption: str, alt: str) -> None:
     """Display a figure as a 256-colour PNG, a third the size of a full-colour one."""
     drawn, packed = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png")

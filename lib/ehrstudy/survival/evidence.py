@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from sklearn.utils import gen_batches
 
 _ROUNDS, _EVENTS = 5, 4
+_ROWS = 8192  # multiplied at a time
 _WIDER = 4.0  # a prior's variance is only estimated, so the covariance allows for a larger one
 _FAMILY, _GUESS = 8.0, 2.0  # how many well-determined weights a family, or a first guess, is worth
 
@@ -140,10 +142,14 @@ def _products(
     total = counts.sum(axis=1, keepdims=True) + 1e-30
     mean = counts @ clock[:, None] / total
     spread = np.maximum(counts @ clock[:, None] ** 2 - total * mean**2, 0)
-    both, rest = np.hstack([level, mean * tilt]), np.sqrt(spread) * tilt
-    both *= np.sqrt(total)
-    products = (both.T @ both).astype(float)
-    products[level.shape[1] :, level.shape[1] :] += rest.T @ rest
+    width = level.shape[1]
+    products = np.zeros((width + tilt.shape[1],) * 2)
+    for rows in gen_batches(len(level), _ROWS):
+        both = np.hstack([level[rows], mean[rows] * tilt[rows]])
+        both *= np.sqrt(total[rows])
+        rest = np.sqrt(spread[rows]) * tilt[rows]
+        products += both.T @ both
+        products[width:, width:] += rest.T @ rest
     return products
 
 

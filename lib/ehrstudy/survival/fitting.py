@@ -117,7 +117,7 @@ class Fit:
         features = inference.feature_table(firsts)
         width, typical = features.shape[1], features.shape[1] / 1.5 + len(self.levels)
         features = np.hstack([features, firsts.codes.toarray()])
-        centre = survey.centre(features, math.sqrt(typical), CENTRING_SHARE).clip(-1, 1)
+        centre = survey.centre(iter([features]), math.sqrt(typical), CENTRING_SHARE).clip(-1, 1)
         centre, self.weights["code_centre"] = centre[:width], centre[width:].clip(0).astype("f")
         self._centre(centre)
         usual = inference.typical_norm(self.weights, demographics=months.question.time is None)

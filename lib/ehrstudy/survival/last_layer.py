@@ -80,6 +80,7 @@ def fit(rows: Encoded, ended: Outcomes, columns: np.ndarray, rng: np.random.Gene
 
         more, level, tilt = _second_pass(own, x, beyond)
         found = evidence.solve(level, tilt, follow, _prior(blocks + more), first)
+        del level
         own["weights"] = np.r_[found.weights, np.log(found.base + 1e-3 / follow.exposure.sum())]
         own["draws"] = found.draws(DRAWS, rng)
         learned |= {f"{cause}.{name}": each.astype(np.float32) for name, each in own.items()}

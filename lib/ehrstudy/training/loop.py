@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ehrprep.memory import ALIGNMENT, aligned
 from ehrstudy.backend import tf
 from ehrstudy.privacy import Ledger, Mechanism
 from ehrstudy.privacy.ledger import child
@@ -21,7 +22,6 @@ from ehrstudy.training.step import Block, State, Step, runner
 
 _WORK_FOR_TWO_CORES = 900_000  # units times weights in a step
 _NUMBERS = (np.float32, np.float64, np.int32, np.int64)
-_ALIGNMENT = 64  # bytes, of a tensor's memory
 _BLOCK_NUMBERS = 1_000_000  # noise and row numbers that are drawn at a time
 
 
@@ -116,15 +116,14 @@ def as_tensors(data: Mapping[str, Any]) -> Tensors:
 
 
 def _tensor(value: Any) -> tf.Tensor:
-    """A large array is copied once, where TensorFlow would copy it twice, and into memory from
-    NumPy, whose huge pages make it quicker to read at random."""
+    """A large array stays in memory from NumPy, whose huge pages make it quicker to read at
+    random. It is copied only if it is not aligned."""
     if not isinstance(value, np.ndarray) or value.nbytes < 2**21 or value.dtype not in _NUMBERS:
         return tf.convert_to_tensor(value)
-    memory = np.empty(value.nbytes + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    aligned = memory[start : start + value.nbytes].view(value.dtype).reshape(value.shape)
-    aligned[...] = value
-    return tf.experimental.dlpack.from_dlpack(aligned.__dlpack__())
+    if value.ctypes.data % ALIGNMENT or not value.flags.carray:
+        given, value = value, aligned(value.shape, value.dtype)
+        value[...] = given
+    return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
 
 
 def _result(step: Step, state: State) -> Weights:

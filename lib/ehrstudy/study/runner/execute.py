@@ -84,6 +84,11 @@ class Executor:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """End the kernels, idle or not."""
+        self._idle = SimpleQueue()
         while self._kernels:
             if (kernel := self._kernels.pop()).has_kernel:
                 run_sync(kernel.shutdown_kernel)(now=True)

@@ -84,6 +84,7 @@ class Run:
             self.execute(
                 [n for n in chapters.names() if n in chapters.SUMMARIES and (book or n in chosen)]
             )
+            self._executor.stop()
             if book:
                 sys.stderr.write("Rendering the book\n")
                 shown = {name: self.page(name) for name in chapters.names()}
