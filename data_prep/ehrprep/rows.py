@@ -15,7 +15,7 @@ from ehrprep.cohort import Cohort, Known, Outside, Truth, columns
 from ehrprep.errors import Unsupported
 
 PER_ROW = ("age", "male", "month", "elapsed", "duration", "event", "died", "overrun")
-PIECE = 4_000_000  # entries gathered at a time
+PIECE = 250_000  # entries gathered at a time
 HORIZONS = ("5y", "1y", "3y", "10y")
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 import joblib
-import pyarrow
 from threadpoolctl import threadpool_limits
 
 from ehrprep.errors import DataError
+from ehrprep.memory import release
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy import budget
 from ehrstudy.privacy.budget import Budget, Outcome, Plan
@@ -113,7 +113,7 @@ def _call(
         except DataError as refusal:
             return name, refusal, Outcome.of(ledgers, refusal)
         finally:  # or each thread would keep the most memory that it ever needed
-            pyarrow.system_memory_pool().release_unused()
+            release()
 
 
 def _check_imports(client: Any, modules: list[str]) -> None:

@@ -72,7 +72,8 @@ class Executor:
     """Runs one folder's chapters with the same parameters, from any thread, until its block ends.
 
     A kernel that has finished a chapter forgets its variables and takes the next. So TensorFlow is
-    imported, and a graph is traced, once for each kernel and not for each chapter.
+    imported, and a graph is traced, once for each kernel and not for each chapter. A user's
+    data may be large, so a kernel that has read them ends, and frees its graphs' memory too.
     """
 
     def __init__(self, parameters: Mapping[str, Any]) -> None:
@@ -126,7 +127,10 @@ class Executor:
             if kernel.connected:
                 kernel.connected.stop_channels()
             if run_sync(kernel.is_alive)():
-                self._idle.put(kernel)
+                if self._parameters.get("data") is None or name in chapters.SUMMARIES:
+                    self._idle.put(kernel)
+                else:
+                    run_sync(kernel.shutdown_kernel)(now=True)
 
     def _explain(
         self, error: papermill.PapermillExecutionError, name: str, path: Path
