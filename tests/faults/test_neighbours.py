@@ -7,6 +7,7 @@ The added patient must also move each sum, before its noise, by no more than its
 
 import json
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,7 @@ def replayed(monkeypatch):
     drawn, sums, release, common, train = {}, {}, Ledger.release, Ledger.common, training.train
 
     def replay_release(ledger, name, records, clip, noise):
+        records = np.vstack([*records]) if isinstance(records, Iterator) else records
         sums[name] = release(Ledger(False), name, records, clip, 0.0), clip
         return drawn.setdefault(name, release(ledger, name, records, clip, noise)).copy()
 

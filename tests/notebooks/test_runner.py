@@ -52,6 +52,24 @@ def test_a_run_on_own_records_shares_nothing_private(tmp_path, python, shared_fi
     assert set(results.read(run / "results.csv").chapter) == {"fits", "run"}
 
 
+@pytest.mark.parametrize(("data", "kernels"), [(None, 1), ("mine", 2)])
+def test_a_kernel_takes_the_next_chapter_afresh_unless_it_read_records(
+    toy, tmp_path, python, data, kernels
+):
+    (tmp_path / "mine").mkdir()
+    for name in ("fits", "outputs"):
+        with (toy / f"notebooks/{name}.py").open("a") as chapter:
+            chapter.write(
+                "\n# %%\nassert 'left_over' not in globals()\nleft_over = __import__('os').getpid()\n"
+                f"open({str(tmp_path)!r} + f'/kernel-{{left_over}}', 'w').close()\n"
+            )
+    done = python("ehrstudy", "run", "--no-book", *(["-p", "data", data] if data else []))
+    assert done.returncode == 0, done.stderr
+    pids = [int(path.name.removeprefix("kernel-")) for path in tmp_path.glob("kernel-*")]
+    assert len(pids) == kernels
+    assert not any(map(psutil.pid_exists, pids))
+
+
 def test_a_cell_that_raises_fails_the_run_and_shows_no_value(tmp_path, python):
     (tmp_path / "raise").touch()
     (tmp_path / "mine").mkdir()

@@ -158,3 +158,21 @@ def test_the_audit_catches_a_broken_mechanism_and_no_other(cohort, monkeypatch, 
     recipe = paper_level("lr", "high", summary=True).but(noise=None, epsilon=1.0, epochs=10)
     found = audit(cohort, recipe, canaries=600, seed=0)
     assert (found.lower_bound > found.accounted) == bool(broken)
+
+
+def test_a_selection_keeps_each_windows_hours_and_no_others(stays):
+    windows = tasks.windows(stays, "intervention").at(np.r_[0:5, 7, 200:203, 3])
+    names, width = windows.variables[::-2], len(windows.variables)
+    columns = [block * width + windows.variables.index(n) for block in range(3) for n in names]
+    chosen, hours = windows.select(names, windows.static_names), np.arange(windows.length)
+    covered = windows.first[:, None] + hours
+    expected = windows.hours[covered][..., columns]
+    np.testing.assert_array_equal(chosen.hours[chosen.first[:, None] + hours], expected)
+    assert len(chosen.hours) == len(np.unique(covered)) < len(windows.hours)
+
+
+@pytest.mark.parametrize("model", ["lr", "grud"])
+def test_fitting_and_predicting_leave_the_cohort_as_it_was(cohort, model):
+    before = cohort.hours.copy(), cohort.static.copy()
+    Classifier(model, epsilon=1).fit(cohort).predict_proba(cohort)
+    np.testing.assert_equal((cohort.hours, cohort.static), before)

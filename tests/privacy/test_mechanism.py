@@ -199,6 +199,16 @@ def test_a_release_clips_skips_and_adds_the_noise_that_it_charges():
     assert Ledger(True, 0).release("", records, 2.0, 3.0).std() == pytest.approx(6, rel=0.02)
 
 
+@given(st.lists(st.integers(0, 9), max_size=4).map(sorted))
+def test_a_release_in_pieces_is_the_same_release_and_one_charge(cuts):
+    records = np.random.default_rng(0).normal(size=(9, 3)) * np.c_[1:10]
+    records[4, 1] = np.inf
+    whole, pieces = Ledger(True, 0), Ledger(True, 0)
+    found = pieces.release("sum", iter(np.split(records, cuts)), 5.0, 2.0)
+    np.testing.assert_allclose(found, whole.release("sum", records, 5.0, 2.0))
+    assert pieces.charges == whole.charges
+
+
 def test_delta_follows_the_noised_size_of_a_users_cohort():
     ledger = Ledger(public=False)
     size = ledger.size(123_456, 10.0)

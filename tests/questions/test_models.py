@@ -1,5 +1,6 @@
 """Every model, private or not, answers a Task; and is asked at any time without reading later."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -48,6 +49,7 @@ def test_a_patient_with_many_index_times_is_clipped_once(model, hospital, build,
     drawn, sums, units, release = {}, [], [], Ledger.release
 
     def replay(ledger, name, records, clip, noise):
+        records = np.vstack([*records]) if isinstance(records, Iterator) else records
         key = name, records.shape[1]
         sums[-1][key] = release(Ledger(False), name, records, clip, 0.0), clip
         return drawn.setdefault(key, release(ledger, name, records, clip, noise)).copy()

@@ -61,6 +61,12 @@ def test_the_way_it_is_saved_changes_only_the_lines(read, name):
     assert frame.attrs == {"left_out": [], "doubts": []}
 
 
+@pytest.mark.parametrize("cells", [1, 9])
+def test_columns_fetched_a_few_at_a_time_keep_their_places(read, monkeypatch, cells):
+    monkeypatch.setattr("ehrprep.sources.frames._CELLS", cells)
+    pd.testing.assert_frame_equal(read(TEXT), CLEAN.set_axis([2, 3, 4, 5]))
+
+
 def test_each_cell_is_a_number_or_a_word_whatever_its_column_holds(read):
     rows = [f"{'SECRET' if n == 7 else n},{'2b' if n % 3 else '01'},1_{n}" for n in range(30)]
     frame = read("\n".join(["K,stage,sample", *rows]))

@@ -1,9 +1,11 @@
 import importlib
 import os
+import threading
 
 import numpy as np
 import pytest
 from distributed import Client
+from threadpoolctl import threadpool_info
 
 from ehrprep import months, sources, tasks
 from ehrprep.sources import breast
@@ -14,21 +16,31 @@ from ehrstudy.evaluation import fitted
 from ehrstudy.privacy import total
 from ehrstudy.privacy.budget import Budget
 from ehrstudy.survival.config import DEFAULT
-from ehrstudy.workers import check_scheduler
+from ehrstudy.workers import Workers, check_scheduler
 
 
 def test_results_are_the_same_here_in_workers_and_on_a_cluster(toy, open_study, scheduler):
     address, worker = scheduler
-    x = np.linspace(0, 1, 300_000)  # large enough for joblib to map it and Dask to scatter it
+    x = np.linspace(0, 1, 300_000)  # large enough for Dask to scatter it
     jobs = [{"x": x, "seed": seed} for seed in range(5)]
     here = open_study("here").grid(toy.draw, jobs)
     local = open_study("local", workers="2").grid(toy.draw, jobs)
     cluster = open_study("cluster", scheduler=address, data="mine").grid(toy.draw, jobs)
-    assert {pid for pid, _ in here} == {os.getpid()}
-    assert not {pid for pid, _ in local} & {os.getpid(), worker}
+    assert {pid for pid, _ in here + local} == {os.getpid()}
     assert {pid for pid, _ in cluster} == {worker}
     for others in (local, cluster):
         np.testing.assert_array_equal([v for _, v in others], [v for _, v in here])
+
+
+def test_local_jobs_run_side_by_side_with_one_thread_each():
+    both = threading.Barrier(2, timeout=60)
+
+    def job():
+        both.wait()
+        return {pool["num_threads"] for pool in threadpool_info()}
+
+    jobs = {name: {} for name in "abcd"}
+    assert dict(Workers(2).map(job, jobs, Budget())) == dict.fromkeys(jobs, {1})
 
 
 @pytest.mark.parametrize("scheduler", ["tls"], indirect=True)

@@ -85,15 +85,15 @@ def test_the_key_follows_the_code_and_the_globals_that_it_uses(execute, old, new
     assert (key(CELL) == key(CELL.replace(old, new))) == same
 
 
-@pytest.mark.parametrize("where", ["here", "processes", "dask"])
+@pytest.mark.parametrize("where", ["here", "threads", "dask"])
 def test_results_come_back_as_the_notebook_s_own_classes(execute, open_study, where, request):
-    options = {"workers": "2" if where == "processes" else "1"}
+    options = {"workers": "2" if where == "threads" else "1"}
     if where == "dask":
         options["scheduler"], _ = request.getfixturevalue("scheduler")
     main = execute(CELL)
     first = open_study(**options).grid(main.fitted, main.JOBS)
     assert [model.value_ for model in first] == [13, 19]
-    assert (first[0].process_ == os.getpid()) == (where == "here")
+    assert (first[0].process_ == os.getpid()) == (where != "dask")
     assert type(first[0]) is main.Model
     assert main.Model.fit.__globals__ is vars(main)
 

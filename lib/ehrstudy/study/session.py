@@ -33,7 +33,7 @@ class Session:
 
     Attributes:
         run: The run's folder.
-        workers: Local processes for a grid; by default, one a core.
+        workers: Threads for a grid; by default, one a core.
         scheduler: Address of a Dask scheduler, to use instead of them.
         results: The table that the summary pages read; by default, the published one.
         expected: A table that each chapter's results must agree with.
