@@ -275,7 +275,7 @@ def test_the_comparison_notices_an_uncharged_scaler(files, replayed, tmp_path, m
 
 
 def test_the_comparison_notices_an_exact_statistic(neighbours, replayed, tmp_path, monkeypatch):
-    monkeypatch.setattr(Ledger, "centre", lambda _, features, *__: features.mean(axis=0))
+    monkeypatch.setattr(Ledger, "centre", lambda _, pieces, *__: np.vstack([*pieces]).mean(axis=0))
     fitted, cases = MODELS["dsa of death"][1], neighbours["clinic"]
     cases = {name: cases[name] for name in ("base", "an extreme value")}
     with pytest.raises(AssertionError, match=r"an extreme value|Mechanism"):

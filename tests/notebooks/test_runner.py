@@ -60,7 +60,8 @@ def test_a_kernel_takes_the_next_chapter_afresh_unless_it_read_records(
     for name in ("fits", "outputs"):
         with (toy / f"notebooks/{name}.py").open("a") as chapter:
             chapter.write(
-                "\n# %%\nassert 'left_over' not in globals()\nleft_over = __import__('os').getpid()\n"
+                "\n# %%\nassert 'left_over' not in globals()\n"
+                "left_over = __import__('os').getpid()\n"
                 f"open({str(tmp_path)!r} + f'/kernel-{{left_over}}', 'w').close()\n"
             )
     done = python("ehrstudy", "run", "--no-book", *(["-p", "data", data] if data else []))

@@ -161,7 +161,8 @@ def test_the_audit_catches_a_broken_mechanism_and_no_other(cohort, monkeypatch, 
 
 
 def test_a_selection_keeps_each_windows_hours_and_no_others(stays):
-    windows = tasks.windows(stays, "intervention").at(np.r_[0:5, 7, 200:203, 3])
+    windows = tasks.windows(stays, "intervention")
+    windows = windows.subset(np.arange(len(windows.patients)) % 50 == 0)
     names, width = windows.variables[::-2], len(windows.variables)
     columns = [block * width + windows.variables.index(n) for block in range(3) for n in names]
     chosen, hours = windows.select(names, windows.static_names), np.arange(windows.length)

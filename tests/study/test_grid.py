@@ -40,7 +40,7 @@ def test_local_jobs_run_side_by_side_with_one_thread_each():
         return {pool["num_threads"] for pool in threadpool_info()}
 
     jobs = {name: {} for name in "abcd"}
-    assert dict(Workers(2).map(job, jobs, Budget())) == dict.fromkeys(jobs, {1})
+    assert dict(Workers(2).map(job, jobs, Budget())) == {name: {1} for name in jobs}
 
 
 @pytest.mark.parametrize("scheduler", ["tls"], indirect=True)
