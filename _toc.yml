@@ -52,6 +52,7 @@ parts:
       - file: docs/data-model
       - file: docs/validation
       - file: docs/performance
+      - file: docs/benchmarks
   - caption: Reference
     chapters:
       - file: docs/reference/index

@@ -1,4 +1,4 @@
-"""Each way in, as a new process on a folder of CSV tables. Start-up is part of the time."""
+"""Each way in, as a new process in an empty folder. Start-up is part of the time."""
 
 import subprocess
 import sys
@@ -45,6 +45,11 @@ def run(patients: int, chapter: str, book: str = "--no-book") -> Job:
     """`ehrstudy run` on the same."""
     options = "--only", chapter, book, "-p", "data", steps.tables(patients)
     return _python("-m", "ehrstudy", "run", "quick", *options)
+
+
+def study(name: str) -> Job:
+    """A whole study, on its own data, and its book. `quick` is what `make run` runs."""
+    return _python("-m", "ehrstudy", "run", name)
 
 
 def check(patients: int) -> Job:

@@ -2,14 +2,16 @@
 
 import contextlib
 import ipaddress
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 import joblib
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from ehrprep.errors import DataError
 from ehrprep.memory import release
@@ -87,7 +89,7 @@ class Workers:
             for name in _LAZY if count > 1 else ():
                 import_module(name)
             # BLAS has one limit for the process, which a job that ends must not lift.
-            with threadpool_limits(1 if self.one_thread else None):
+            with _threads(self.one_thread):
                 yield joblib.Parallel(count, "threading", **options)
             return
         check_scheduler(self.scheduler, self.sensitive)
@@ -107,13 +109,23 @@ def _call(
     /,
     **job: Any,
 ) -> tuple[str, Any, Outcome]:
-    with threadpool_limits(1 if one_thread else None), budget.gathered() as ledgers:
+    with _threads(one_thread), budget.gathered() as ledgers:
         try:
             return name, pack(name, function(**job)), Outcome.of(ledgers)
         except DataError as refusal:
             return name, refusal, Outcome.of(ledgers, refusal)
         finally:  # or each thread would keep the most memory that it ever needed
             release()
+
+
+def _threads(one: bool) -> Any:
+    return _libraries(len(sys.modules)).limit(limits=1 if one else None)
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """The search for them is slow, and only an import of more ``modules`` adds one."""
+    return ThreadpoolController()
 
 
 def _check_imports(client: Any, modules: list[str]) -> None:

@@ -22,7 +22,7 @@
 #
 # These eight also served to develop `default`, so they flatter it a little. The two cohorts with
 # competing events, further down, did not. This page shows stored figures, which
-# [one command](../../docs/performance.md#accuracy-beside-other-tools) makes again.
+# [one command](../../docs/benchmarks.md#accuracy-beside-other-tools) makes again.
 
 # %%
 from importlib.resources import files

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -172,6 +173,15 @@ def test_epsilon_of_one_release_follows_the_analytic_gaussian_mechanism():
         -mu / 2 - found / mu
     )
     assert 0.97e-5 < delta <= 1e-5
+
+
+@settings(max_examples=15)
+@given(st.floats(0.7, 30), st.floats(0.001, 1), st.integers(1, 300))
+def test_deltas_equal_those_of_the_accountant(noise, rate, steps):
+    loss = from_gaussian_mechanism(noise, sampling_prob=rate, value_discretization_interval=2**-7)
+    loss, epsilons = loss.self_compose(steps), np.r_[np.arange(0, 4, 2**-8), 60]
+    expected = loss.get_delta_for_epsilon(epsilons)
+    np.testing.assert_allclose(accounting.deltas(loss, epsilons), expected, 1e-9, 1e-15)
 
 
 def test_extreme_noise_has_an_answer():

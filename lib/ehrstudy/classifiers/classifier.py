@@ -219,8 +219,10 @@ class Classifier(ClassifierMixin, Estimator):
             n_iter_no_change=40,
             random_state=self.seed,
         )
-        weights = weight if windows.followed else None
-        return trees.as_arrays(model.fit(_summaries(windows), windows.label, weights))
+        x, weights = _summaries(windows), None
+        if windows.followed:
+            x, weights = trees.coarse(x, model.max_bins), weight
+        return trees.as_arrays(model.fit(x, windows.label, weights))
 
     def cohort(self, X: Any, question: Question | None = None, **options: Any) -> Cohort:
         if isinstance(X, Records):

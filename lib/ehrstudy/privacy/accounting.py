@@ -178,7 +178,7 @@ def as_gaussian(charge: Charge, slip: float) -> Charge:
     loss = _loss(charge.noise, charge.rate, charge.steps, grid)
     # Both curves fall, so the bound holds between two points if it does from one to the next.
     at = np.linspace(0, 1.01 * loss.get_epsilon_for_delta(slip) + 1e-9, 2000)
-    needed, at = (np.array(loss.get_delta_for_epsilon(at))[:-1] - slip) / (1 - slip), at[1:]
+    needed, at = (deltas(loss, at)[:-1] - slip) / (1 - slip), at[1:]
 
     def excess(log_mu: float) -> float:
         mu = math.exp(log_mu)
@@ -187,6 +187,22 @@ def as_gaussian(charge: Charge, slip: float) -> Charge:
 
     log_mu = brentq(excess, -20, 8, xtol=1e-6) + 2e-6 if excess(-20) > 0 else -20
     return replace(charge, like=math.exp(-log_mu), delta=slip)
+
+
+def deltas(loss: Any, epsilons: np.ndarray) -> np.ndarray:
+    """A distribution's ``get_delta_for_epsilon``, which takes a turn of Python for each loss.
+
+    It reads private fields of dp_accounting, whose version TensorFlow Privacy fixes.
+    """
+    found = []
+    for side in (loss._pmf_remove.to_dense_pmf(), loss._pmf_add.to_dense_pmf()):
+        losses = (np.arange(side.size) + side._lower_loss) * side._discretization
+        losses, mass = losses[losses > 0], side._probs[losses > 0]
+        masses = np.pad([mass, mass * np.exp(-losses)], [(0, 0), (0, 1)])
+        above = len(losses) - losses.searchsorted(epsilons, "right")
+        upper, lower = masses[:, ::-1].cumsum(axis=1)[:, above]
+        found.append(side._infinity_mass + upper - np.exp(epsilons) * lower)
+    return np.max(found, axis=0)
 
 
 def calibrate(
