@@ -74,13 +74,16 @@ class Logistic(Network):
 
     @property
     def compiled_chunk(self) -> int:
-        """A step is a few small operations, which gain from XLA."""
-        return self.chunk
+        """As many rows as stay in the processor's cache between the forward and backward passes."""
+        return min(self._rows(2**17), 256)
 
     @property
     def chunk(self) -> int:
-        """As many rows as stay in the processor's cache between the forward and backward passes."""
-        return int(np.clip(2**17 // max(self.length * self.width, 1) // 8 * 8, 8, 256))
+        """Without XLA, enough rows to outweigh the cost of starting each operation."""
+        return min(self._rows(2**19), 8192)
+
+    def _rows(self, numbers: int) -> int:
+        return max(numbers // max(self.length * self.width, 1) // 8 * 8, 8)
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         """Zeros."""
