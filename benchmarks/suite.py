@@ -46,7 +46,7 @@ _GROWING: dict[str, tuple[str, str | None, dict[str, str]]] = {  # entry, its in
 def suite(tiny: bool) -> list[Case]:
     """The cases in running order. With `tiny`, inputs are only large enough to show they work."""
     shrink = 20 if tiny else 1
-    groups = _private, _statistics, _survival, _tables, _mimic, _reading, _growth
+    groups = _private, _statistics, _survival, _tables, _mimic, _reading, _growth, _studies
     return [case for group in groups for case in group(shrink)]
 
 
@@ -147,9 +147,9 @@ def _tables(shrink: int) -> Iterator[Case]:
     eight = partial(
         Case, entry="cases.tables:cohorts", sizes={}, prepare="cases.tables:write_cohorts"
     )
-    yield eight(
-        "dsa_cohorts_forest", peers=peer("sksurv", "cohorts", model="forest", trees=100), speedup=2
-    )
+    forest = peer("sksurv", "cohorts", model="forest", trees=100)
+    yield eight("dsa_cohorts_first", entry="cases.tables:new_cohorts", peers=forest, speedup=2)
+    yield eight("dsa_cohorts_forest", peers=forest, speedup=2)
     yield eight(
         "dsa_cohorts_boost", peers=peer("hazardous", "cohorts", model="survival_boost"), speedup=10
     )
@@ -197,6 +197,13 @@ def _reading(shrink: int) -> Iterator[Case]:
     yield Case(
         "question_full", "cases.questions:readmission", sizes, prepare=files, megabytes=_MEMORY
     )
+
+
+def _studies(shrink: int) -> Iterator[Case]:
+    if shrink == 1:  # they have no smaller size
+        whole = "cases.interfaces:study"
+        yield Case("study_quick", whole, {"name": "quick"}, seconds=52)
+        yield Case("study_published", whole, {"name": "published"}, seconds=1050, long=True)
 
 
 def _growth(shrink: int) -> Iterator[Case]:

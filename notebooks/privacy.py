@@ -389,7 +389,7 @@ recipe, quiet, noisy = paper_level("lr", "high").but(learning_rate=0.01), {}, {}
 for way, steps in {"ours": our_steps, "stock": stock_steps}.items():
     shared = {"steps": steps, "cohort": few, "seed": p.seed}
     jobs = [shared | {"recipe": recipe.but(noise=each)} for each in (0.0, 1.0)]
-    quiet[way], noisy[way] = study.grid(movement, jobs, f"{way} optimiser")
+    quiet[way], noisy[way] = (study.fit(movement, **job) for job in jobs)
 gap = np.linalg.norm(quiet["ours"] - quiet["stock"]) / np.linalg.norm(quiet["stock"])
 due = 0.01 * np.sqrt(10) / len(few.label)
 measured = {way: np.std(noisy[way] - quiet[way]) / due for way in noisy}

@@ -9,6 +9,7 @@ from benchmarks.accuracy import protocol
 from benchmarks.peers.with_tables import concordance, long_table
 from benchmarks.worker import Job
 from ehrstudy import Classifier, DeepSurvival, evaluate
+from ehrstudy.training import step
 
 
 def survival(rows: int) -> Job:
@@ -47,6 +48,10 @@ def write_cohorts() -> None:
 def cohorts() -> Job:
     """The default model on each of them."""
     tables = [pd.read_csv(file) for file in sorted(Path().glob("cohort_*.csv"))]
-    return Job(
-        lambda: [DeepSurvival().fit(it, time="time", event="event") for it in tables], warm=False
-    )
+    return Job(lambda: [DeepSurvival().fit(it, time="time", event="event") for it in tables])
+
+
+def new_cohorts() -> Job:
+    """The same, with every graph built afresh, as for tables that a process has not met."""
+    fit = cohorts().run
+    return Job(lambda: (step._graph.cache_clear(), fit()))
