@@ -7,12 +7,10 @@ as a sparse matrix from patients to bins, and one product then scores a whole bl
 import copy
 import hashlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from joblib import cpu_count
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -22,8 +20,6 @@ Statistic = Callable[[np.ndarray], np.ndarray]
 """Maps patient weights (patients, resamples) to one value a resample."""
 
 _BLOCK = 2**19  # weights that are scored at once, and stay in cache
-_WORTH_THREADS = 2**23  # rows times resamples
-_CORES = min(cpu_count(), 8)
 
 
 class Bootstrap:
@@ -71,14 +67,10 @@ class Bootstrap:
     def estimate(self, statistic: Statistic) -> Estimate:
         """Evaluate ``statistic`` on the patients as they are, and on every resample."""
         blocks = [np.ones((self.size, 1)), *_draw(self.size, self.resamples, self.seed)]
-
-        def score(block: np.ndarray) -> np.ndarray:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                return statistic(block.astype(np.float32))
-
-        with ThreadPoolExecutor(_CORES) as pool:
-            each = pool.map if len(self.patient) * self.resamples > _WORTH_THREADS else map
-            values = np.concatenate([*each(score, blocks)])
+        most = max(_BLOCK // max(len(self.patient), 1), 8)  # fewer where patients have many rows
+        blocks = [it[:, at : at + most] for it in blocks for at in range(0, it.shape[1], most)]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = np.concatenate([statistic(block.astype(np.float32)) for block in blocks])
         if not np.isfinite(values[0]):
             return Estimate.not_estimable("undefined on these patients")
         resampling = (self._cohort, self.resamples, self.seed)
