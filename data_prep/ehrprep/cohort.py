@@ -94,7 +94,8 @@ class Cohort(ABC):
     Make one with `from_table`, or from records with `ehrprep.task.Task`.
 
     Attributes:
-        name, task: Labels for results. Nothing branches on the name.
+        name: The data's label in results. Nothing branches on it.
+        task: The question's label in results.
         public: Whether the content is known to be open or ``simulated`` data.
         dropped: Who was left out: each filter's ``step``, and those ``dropped`` and ``remaining``.
         patients: One row a patient, with ``patient_id``.

@@ -273,12 +273,15 @@ def test_a_public_name_has_a_page_with_an_example_and_every_argument(html, name)
     assert page.find(id=f"ehrstudy.{name}") and page.select("#example pre")
     assert index.select(f"article table a[href='names/{name}.html']")
     assert "Alias for field" not in page.text
+    assert ",)" not in page.text  # Sphinx takes the first of two attributes on a line for a type
+    if hasattr(getattr(ehrstudy, name), "save"):
+        assert page.find(id=f"ehrstudy.{name}.save")
     recurring = {code.text for code in index.select("#arguments-that-recur td:first-child code")}
     recurring |= {code.text for code in page.select("#details > p code")}
     unexplained = [
         f"{signature['id']}({argument.text})"
         for signature in page.select("dt.sig[id^='ehrstudy.']")
-        if signature["id"].split(".")[1] == name
+        if signature["id"].split(".")[1] == name or signature["id"].endswith(("Recipe", "Config"))
         for argument in signature.select(".sig-param .n")
         if argument.text not in recurring
         and not re.search(rf"\b{argument.text}\b", signature.find_next("dd").text)

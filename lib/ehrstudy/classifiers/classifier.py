@@ -48,7 +48,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     Attributes:
         recipe_: The recipe with its rules filled in; None for boosting.
-        static_names_, length_: The inputs beside the hours, and the hours of a window.
+        static_names_: The inputs beside the hours.
+        length_: The hours of a window.
     """
 
     recipe_: Recipe | None

@@ -25,6 +25,15 @@ class Recipe:
     """Settings of one fit. It is private if it has a `noise` multiplier or a target `epsilon`.
 
     Attributes:
+        model: ``lr``, ``grud`` or ``cnn``.
+        epochs: How often a patient is expected to be drawn.
+        optimiser: ``sgd`` or ``adam``.
+        momentum: Of ``sgd``, or the decay of Adam's first moment.
+        average: The last share of the steps whose weights are averaged.
+        decay: The share of the learning rate that is gone by the last step.
+        noise: The noise multiplier, which needs a `clip` and a `learning_rate`.
+        epsilon: A target that sets the noise instead.
+        delta: That of the guarantee; by default it follows the cohort's noised size.
         summary: Whether logistic regression reads `ehrprep.summaries` and not every hour. It
             always does for windows of a single visit.
         batch: Expected patients in a step. Infinity means all of them.

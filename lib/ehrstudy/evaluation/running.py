@@ -93,8 +93,9 @@ def cross_validate(
 ) -> Evaluation:
     """Refit on each split, by default three folds, and pool the predictions for its test patients.
 
-    Each private fit spends its own epsilon. ``options`` are those of `compare`, such as
-    ``scheduler``.
+    Each private fit spends its own epsilon. ``options`` are ``resamples``, ``seed`` and
+    ``competing``, as for `evaluate`; and where to fit: in so many local ``workers``, or at the
+    address of a Dask ``scheduler``.
     """
     plan = model, cohort, splits or scorable_folds(cohort, 3), seeds or [getattr(model, "seed", 0)]
     return compare({0: plan}, **options)[0]

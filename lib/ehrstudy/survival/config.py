@@ -21,8 +21,10 @@ class Config:
         kinds: The data types that the model sees, besides age and sex.
         history: A row holds each variable's latest value and every code so far, not one month.
         encoder: Width of the perceptrons that infer a row's latents: 0 for a linear encoder,
-            None to optimise each row's posterior for ``local_steps`` steps instead.
+            None to optimise each row's posterior instead.
+        local_steps: The steps of that optimisation.
         shape: The Weibull shape, or its starting value with ``learn_shape``.
+        learn_shape: Whether the shape is fitted.
         time_scale: The unit of the Weibull scale, in the unit of the durations (years).
         anchored: The log hazard is a fixed sum of the first ``RISK_LATENTS`` latents, instead of
             the Weibull scale being the softplus of a learned sum of them all.
@@ -31,8 +33,9 @@ class Config:
         covariate_gain: Scales the gradient of everything but the hazard. It moves no optimum,
             and in a private fit sets the covariates' share of the clip norm.
         hide: In training, a row hides from the encoder up to this share of its measurements.
-        linear_decay, hidden_decay: Prior precision, against one row a patient, of the encoder's
-            linear and perceptron weights for the anchored latents.
+        linear_decay: Prior precision, against one row a patient, of the encoder's linear weights
+            for the anchored latents.
+        hidden_decay: The same, of its perceptrons' weights.
         gap_gain: How strongly the encoder reads whether and when a variable was measured,
             against its value.
         by_length: Draw rows inversely to the length of their record, instead of equally.
@@ -44,7 +47,13 @@ class Config:
         evidence: End by solving the hazard's last layer exactly, with penalties from the data.
         epochs: Take fewer ``steps`` if these would draw a patient more often than this.
         recalibrate: End by matching expected to observed events among the training patients.
-        average, decay, checks: As in ``training.Schedule``.
+        steps: Updates of the weights, at most.
+        batch: Rows in a step.
+        optimiser: ``rmsprop``, ``adam`` or ``sgd``, each with momentum 0.9.
+        learning_rate: That of the first step.
+        average: The last share of the steps whose weights are averaged.
+        decay: The share of the learning rate that is gone by the last step.
+        checks: How often early stopping scores the weights.
     """
 
     latents: int = 50
