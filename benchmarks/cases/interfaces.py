@@ -4,9 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jupytext
-
-from benchmarks.cases import steps
+from benchmarks.folders import in_new_folder, tables
 from benchmarks.worker import Job
 
 _ROOT = Path(__file__).resolve().parents[2]
@@ -25,25 +23,26 @@ for task in "mortality", "long_stay":
 
 def _python(*arguments: str | Path) -> Job:
     command = [sys.executable, *arguments]
-    return steps.in_new_folder(lambda work: subprocess.run(command, cwd=work, check=True))
+    return in_new_folder(lambda work: subprocess.run(command, cwd=work, check=True))
 
 
 def library(patients: int) -> Job:
     """A script that builds the preprocessing chapter's cohorts, and draws nothing."""
-    return _python("-c", _SCRIPT, steps.tables(patients))
+    return _python("-c", _SCRIPT, tables(patients))
 
 
 def papermill(patients: int, chapter: str) -> Job:
     """Plain papermill on a chapter, with the quick study's settings."""
     notebook = Path(f"{chapter}.ipynb").absolute()
-    jupytext.write(jupytext.read(_ROOT / "notebooks" / f"{chapter}.py"), notebook)
-    options = "-f", _ROOT / "params" / "quick.yml", "-p", "data", steps.tables(patients)
+    source = _ROOT / "notebooks" / f"{chapter}.py"
+    subprocess.run([sys.executable, "-m", "jupytext", source, "--output", notebook], check=True)
+    options = "-f", _ROOT / "params" / "quick.yml", "-p", "data", tables(patients)
     return _python("-m", "papermill", notebook, "out.ipynb", *options)
 
 
 def run(patients: int, chapter: str, book: str = "--no-book") -> Job:
     """`ehrstudy run` on the same."""
-    options = "--only", chapter, book, "-p", "data", steps.tables(patients)
+    options = "--only", chapter, book, "-p", "data", tables(patients)
     return _python("-m", "ehrstudy", "run", "quick", *options)
 
 
@@ -54,10 +53,10 @@ def study(name: str) -> Job:
 
 def check(patients: int) -> Job:
     """`ehrstudy check`."""
-    return _python("-m", "ehrstudy", "check", steps.tables(patients))
+    return _python("-m", "ehrstudy", "check", tables(patients))
 
 
 def predict(patients: int) -> Job:
     """`ehrstudy predict`, with the survival model that `fits.write_model` saves."""
     model = Path("model").absolute()
-    return _python("-m", "ehrstudy", "predict", model, steps.tables(patients), "--out", "risks.csv")
+    return _python("-m", "ehrstudy", "predict", model, tables(patients), "--out", "risks.csv")

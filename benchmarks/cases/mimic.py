@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.cases import mimic_read
-from benchmarks.cases.steps import in_new_folder
+from benchmarks.folders import in_new_folder
 from benchmarks.worker import Job
 
 

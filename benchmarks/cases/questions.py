@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 
-from benchmarks.cases.steps import in_new_folder
+from benchmarks.folders import in_new_folder
 from benchmarks.worker import Job
 from ehrprep.sources import folder
 from ehrstudy import Cohort, Cox, DeepSurvival, Task, evaluate

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.cases.steps import in_new_folder
+from benchmarks.folders import in_new_folder
 from benchmarks.worker import Job
 from ehrprep.sources import folder
 from ehrprep.sources.frames import read_frame

@@ -4,21 +4,15 @@ A step loads the output of the step before it from the working folder.
 """
 
 import pickle
-from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.folders import in_new_folder, tables
 from benchmarks.worker import Job
 from ehrprep.months import monthly_rows
 from ehrprep.sources import folder, simulator
 from ehrprep.summaries import summarise
 from ehrprep.tasks import windows
-
-
-def tables(patients: int) -> Path:
-    """The folder of plain CSV tables."""
-    return Path(f"tables_{patients}").absolute()
 
 
 def write_files(patients: int, **_: object) -> None:
@@ -38,16 +32,6 @@ def load(name: str, patients: int) -> Any:
     """The "records", "months" or "windows" of `write_files`."""
     with open(f"{name}_{patients}.pickle", "rb") as file:
         return pickle.load(file)
-
-
-def in_new_folder(run: Callable[[Path], object]) -> Job:
-    """A job that gets an empty folder at each call, so that nothing is ever cached."""
-
-    def fresh() -> None:
-        with TemporaryDirectory(dir=Path.cwd()) as work:
-            run(Path(work))
-
-    return Job(fresh, warm=False)
 
 
 def _simulation(patients: int) -> simulator.Simulation:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.cases.steps import in_new_folder
+from benchmarks.folders import in_new_folder
 from benchmarks.worker import Job
 from ehrprep.months import monthly_rows
 from ehrprep.sources import folder, simulator
