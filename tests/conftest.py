@@ -1,11 +1,14 @@
 """Settings and fixtures that tests in several folders share."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -28,6 +31,19 @@ def ledgers(tmp_path_factory):
 @pytest.fixture(scope="session")
 def root():
     return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def format_1(root, tmp_path_factory):
+    """The models that 0.1.0 saved. Their weights are kept as text, and packed here as it did."""
+    models = shutil.copytree(
+        root / "tests/saved/format1/models", tmp_path_factory.mktemp("v") / "1"
+    )
+    for text in models.glob("*/weights.json"):
+        weights = {name: np.float32(each) for name, each in json.loads(text.read_text()).items()}
+        np.savez_compressed(text.with_suffix(".npz"), **weights)
+        text.unlink()
+    return models
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 import json
 import shutil
 import stat
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,6 @@ from ehrstudy.privacy import Ledger
 from ehrstudy.survival import framingham
 from ehrstudy.survival.config import DEFAULT
 
-FORMAT_1 = Path(__file__).parents[1] / "saved" / "format1"
 KINDS = ["lr", "private lr", "dsa", "private dsa"]
 SMALL = DEFAULT.but(latents=4, steps=200)
 
@@ -74,11 +72,11 @@ def test_a_variable_in_another_unit_is_named(models, site, as_records, kind, nam
         saved.predict(models[kind], as_records(patients, other))
 
 
-def test_a_model_of_format_1_refuses_such_records_too(site, as_records):
+def test_a_model_of_format_1_refuses_such_records_too(site, as_records, format_1):
     records = as_records(site[0], site[1][site[1].code == "hdl"])
     for name in ("clinic-lr", "clinic-dsa", "clinic-dsa-private"):
         with pytest.raises(DataError, match="lack most"):
-            saved.predict(saved.load(FORMAT_1 / "models" / name), records)
+            saved.predict(saved.load(format_1 / name), records)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -201,8 +199,8 @@ def test_a_damaged_model_is_refused(models, tmp_path, kind, damage):
 
 @pytest.mark.parametrize("damage", ["not a number", "missing array", "no weights"])
 @pytest.mark.parametrize("name", ["clinic-lr", "clinic-dsa", "icu-grud-private"])
-def test_so_is_one_of_format_1(tmp_path, name, damage):
-    DAMAGE[damage](shutil.copytree(FORMAT_1 / "models" / name, tmp_path / "model"))
+def test_so_is_one_of_format_1(tmp_path, name, damage, format_1):
+    DAMAGE[damage](shutil.copytree(format_1 / name, tmp_path / "model"))
     with pytest.raises(StudyError, match="damaged"):
         saved.load(tmp_path / "model")
 

@@ -77,10 +77,10 @@ def test_a_survival_model_keeps_its_local_codes(export, tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (STORED / "models").iterdir()))
-def test_a_model_of_format_1_gives_the_risks_that_it_gave(name, tmp_path):
+def test_a_model_of_format_1_gives_the_risks_that_it_gave(name, tmp_path, format_1):
     """Release 0.1.0 fitted these models to simulated patients, and wrote these risks."""
     records = STORED / name.partition("-")[0]
-    found = predict(STORED / "models" / name, records, tmp_path / "risks.csv")
+    found = predict(format_1 / name, records, tmp_path / "risks.csv")
     expected = pd.read_csv(STORED / "risks" / f"{name}.csv", index_col="patient_id")
     found = found[list(expected)]
     scored = found.risk.notna()
@@ -88,7 +88,7 @@ def test_a_model_of_format_1_gives_the_risks_that_it_gave(name, tmp_path):
     assert found.note[~scored].astype(str).str.contains("dead|has had the outcome").all()
     np.testing.assert_allclose(found.iloc[:, :-1][scored], expected.iloc[:, :-1][scored], 1e-3)
 
-    model = saved.load(STORED / "models" / name)
+    model = saved.load(format_1 / name)
     saved.save(model, tmp_path / "again")
     assert saved.load(tmp_path / "again").statement == model.statement
     assert (model.statement is not None) == name.endswith("private")
@@ -121,8 +121,8 @@ def test_a_model_of_another_catalogue_is_refused(classifier, tmp_path, monkeypat
         saved.load(tmp_path / "model")
 
 
-def test_pickled_weights_are_not_run(tmp_path):
-    shutil.copytree(STORED / "models" / "clinic-lr", tmp_path / "model")
+def test_pickled_weights_are_not_run(tmp_path, format_1):
+    shutil.copytree(format_1 / "clinic-lr", tmp_path / "model")
     np.savez(tmp_path / "model" / "weights.npz", output=np.array([{}], object))
     with pytest.raises(StudyError, match="damaged"):
         saved.load(tmp_path / "model")
