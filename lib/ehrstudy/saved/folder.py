@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 import numpy as np
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from sklearn.utils.validation import check_is_fitted
 
 from ehrprep import catalogue
@@ -29,6 +29,7 @@ _KINDS = {
     "framingham": "survival.framingham.Framingham",
 }
 _SCALING = ["unit", "log", "centre", "spread", "icu_centre", "icu_spread"]
+_UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")  # pydantic's error types
 _DAMAGE = (
     *(ValueError, KeyError, TypeError, AttributeError, EOFError, FileNotFoundError),
     *(zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError),
@@ -94,7 +95,8 @@ def load(folder: str | Path) -> Estimator:
             if checksum != _checksum(document, arrays, statement):
                 raise ValueError("its files do not match their checksum")
         model = cls(**_checked(document.get("settings", {}), get_type_hints(cls.__init__)))
-        for name, value in _checked(described, _state(cls)).items():
+        state = {key: it for key, it in described.items() if not first_format or key != "classes"}
+        for name, value in _checked(state, _state(cls)).items():
             setattr(model, f"{name}_", value)
         with np.load(io.BytesIO(arrays), allow_pickle=False) as weights:
             model.weights_ = dict(weights)
@@ -124,8 +126,22 @@ def _state(cls: type) -> dict[str, Any]:
 
 
 def _checked(values: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
-    names = values.keys() & types.keys()
-    return {name: TypeAdapter(types[name]).validate_python(values[name]) for name in names}
+    """The stored values as their types. A setting that this release does not know is refused."""
+    unknown, checked = list(values.keys() - types.keys()), {}
+    for name in values.keys() & types.keys():
+        try:
+            checked[name] = TypeAdapter(types[name]).validate_python(values[name], extra="forbid")
+        except ValidationError as error:
+            extra = [each["loc"] for each in error.errors() if each["type"] in _UNKNOWN_FIELD]
+            if not extra:
+                raise
+            unknown += [".".join(map(str, (name, *place))) for place in extra]
+    if names := ", ".join(sorted(unknown)):
+        raise StudyError(
+            f"The model has settings that this release does not know: {names}. Its risks would be "
+            "wrong without them. Upgrade ehrstudy."
+        )
+    return checked
 
 
 def _checksum(document: dict[str, Any], arrays: bytes, statement: str) -> str:
