@@ -1,7 +1,5 @@
 """Finding a table's columns, and reading from them each row's patient and outcome."""
 
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,6 @@ from ehrprep.errors import DataError, suggest
 from ehrprep.predictors import LARGEST, as_numbers, as_words
 from ehrprep.question import Question, spelled
 from ehrprep.records import Attrition
-from ehrprep.sources.findings import Unreadable
-from ehrprep.sources.options import Options
 
 _STATUS = (
     "it is not 0 or 1, true or false, yes or no. Give the values of the event as outcome, and any "
@@ -34,27 +30,6 @@ def unreadable(asked: Question) -> DataError:
         column
     )
     return DataError(f"Many rows cannot be read; `ehrstudy check` says which. {' '.join(causes)}")
-
-
-def as_frame(table: Any, text: list[str], options: Options | None, private: bool) -> pd.DataFrame:
-    if isinstance(table, str | Path):
-        from ehrprep.sources.frames import is_unicode, read_frame
-
-        try:
-            table = read_frame(path := Path(table).expanduser(), options, text)
-        except Unreadable as error:
-            unplaced = [replace(each, lines=(), rows=0) for each in error.problems]
-            raise (Unreadable(unplaced, error.what) if private else error) from None
-        table.attrs["unicode"] = is_unicode(path)
-        table.index.name = "line"
-    elif not isinstance(table, pd.DataFrame):
-        raise DataError(f"A table is a DataFrame or a file, not a {type(table).__name__}.")
-    frame = table.rename(columns=str, copy=False)
-    if frame.columns.has_duplicates:
-        raise DataError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]}.")
-    if not len(frame):
-        raise DataError("The table has no rows.")
-    return frame
 
 
 def plain(name: str) -> str:

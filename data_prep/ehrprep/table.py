@@ -23,8 +23,9 @@ from ehrprep.predictors import (
 )
 from ehrprep.question import Declared, Question
 from ehrprep.records import Attrition
-from ehrprep.roles import as_frame, find, outcomes_of, patients_of, unreadable, where
+from ehrprep.roles import find, outcomes_of, patients_of, unreadable, where
 from ehrprep.sources.findings import Unreadable
+from ehrprep.sources.given import as_frame
 from ehrprep.sources.options import Options
 
 _LEFT_OUT = "Some rows could not be read, and were left out."
@@ -84,7 +85,7 @@ class Table(Cohort):
             - {"outcome", "competing", "horizons"}
         ):
             raise DataError(f"{min(wrong)} is for a folder of records, and these data are a table.")
-        frame = as_frame(table, [question.id or "patient_id"], options, private)
+        frame = as_frame(table, question, predictors, options, private)
         skipped, doubts = (frame.attrs.pop(name, []) for name in ("left_out", "doubts"))
         unicode = frame.attrs.pop("unicode", True)
         faults: list[DataError] = [Unreadable(doubts, "table")] if doubts else []
