@@ -32,7 +32,7 @@ survival_steps = 1000
 epsilon = 1.0
 survival_epsilon = 3.0
 delta = None
-private = True
+compare_private = []
 resamples = 1000
 seed = 0
 
@@ -74,8 +74,12 @@ study.say(
     f"{study.count(counts['patients'], cohort)} patients and "
     f"{study.count(counts['events'], cohort)} events."
     + "".join(f" Risks are by {display.text(name)}." for name in list(cohort.horizons)[:1])
-    + "".join(f" {display.text(note)}" for note in getattr(cohort, "notes", ()))
 )
+if isinstance(cohort, Table):
+    reading = cohort.reading(cohort.learn_predictors())
+    study.note(reading.notes())
+    lines = [*reading.statements, *reading.remarks]
+    study.say("\n".join(f"- {display.text(line)}" for line in lines))
 study.table(cohort.dropped.set_index("step"), "Who was included.", data=cohort)
 
 # %% [markdown]
@@ -83,17 +87,20 @@ study.table(cohort.dropped.set_index("step"), "Who was included.", data=cohort)
 #
 # Every model is fitted to the same folds, with its default settings, and each patient is
 # predicted by the fit that did not see her. Given times, the logistic regression learns the event
-# by the main horizon, and allows for those who were lost before it. Private models join
-# them. Each of their fits is charged, and the [budget](budget.ipynb) has the total.
+# by the main horizon, and allows for those who were lost before it. On your own data,
+# a private model joins them only if you give its `epsilon` or `survival_epsilon`. Each of its fits
+# counts against the privacy [budget](budget.ipynb).
 
 # %%
 models = [Classifier("lr"), Classifier("boosting")]
 survival = timed and not p.preset
 if survival:
     models = [DeepSurvival(DEFAULT.but(steps=p.survival_steps)), Cox(), Boosting(), models[0]]
-if p.private:
+private = p.compare_private if p.asks else ["lr", "dsa"]
+if "lr" in private:
     models.append(Classifier("lr", p.epsilon, p.delta))
-    models += [DeepSurvival(epsilon=p.survival_epsilon, delta=p.delta)] * survival
+if "dsa" in private and survival:
+    models.append(DeepSurvival(epsilon=p.survival_epsilon, delta=p.delta))
 models = {(each.name, f"eps{each.epsilon:g}" if each.private else "none"): each for each in models}
 parts = splits.scorable_folds(cohort, p.folds)
 plan = {key: (model, cohort, parts, [p.seed]) for key, model in models.items()}

@@ -33,8 +33,9 @@ code_map:
 # Write none if the dates were shifted to hide identities.
 period_basis: years
 
-# The privacy budget of the private logistic regression.
-epsilon: 1
+# The target of the private logistic regression, which is 1 in the privacy chapters unless you set
+# it. Set here, it also makes `fit`, `evaluate` and a comparison on your own question private.
+# epsilon: 1
 
 # The column of the patients table whose groups the influence chapter compares.
 influence_group: race

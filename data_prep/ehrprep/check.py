@@ -2,6 +2,7 @@
 
 import tempfile
 import textwrap
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
@@ -10,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 
-from ehrprep import catalogue, splits
+from ehrprep import catalogue, splits, status
 from ehrprep.cohort import reasons
-from ehrprep.errors import DataError, Unsupported
+from ehrprep.errors import DataError, Skipped, Unsupported
 from ehrprep.months import monthly_rows
-from ehrprep.predictors import as_words
+from ehrprep.predictors import Predictor
 from ehrprep.question import Question
 from ehrprep.records import Records
 from ehrprep.sources import folder as folders
@@ -57,6 +58,7 @@ class Report:
     unused: Sequence[str] = ()
     skipped: Sequence[Problem] = ()
     predictors: list[dict[str, Any]] = field(default_factory=list)
+    reading: Sequence[str] = ()
 
     @property
     def usable(self) -> bool:
@@ -76,9 +78,9 @@ class Report:
         lines = [f"Format: {self.format or 'unknown'}"]
         if not self.usable:
             return "\n".join([*lines, str(Unreadable(self.problems))])
-        lines.append(f"Patients: {self.patients:,}")
-        if self.format != "table":
-            lines[-1] += f"  Events: {self.events:,}  ICU stays: {self.stays:,}"
+        lines += self.reading or [
+            f"Patients: {self.patients:,}  Events: {self.events:,}  ICU stays: {self.stays:,}"
+        ]
         tables = {
             "Predictors": self.predictors,
             "Catalogue variables found": self.coverage,
@@ -88,7 +90,7 @@ class Report:
         }
         for title, rows in tables.items():
             if rows:
-                lines += ["", title, pd.DataFrame(rows).to_string(index=False)]
+                lines += ["", title, _printed(rows)]
         if self.skipped:
             lines += ["", "Not read", *(f"- {problem}" for problem in self.skipped)]
         if self.unused:
@@ -108,6 +110,11 @@ class Report:
         return "\n".join([*lines, "", "No problems: the data can be read."])
 
 
+def _printed(rows: list[dict[str, Any]]) -> str:
+    table = pd.DataFrame(rows).rename(columns={"gaps": "missing"})
+    return table.to_string(index=False, na_rep="", float_format="{:.6g}".format)
+
+
 def _listed(counts: dict[str, int], what: str, unit: str) -> list[dict[str, Any]]:
     return [{what: name, unit: count} for name, count in counts.items()]
 
@@ -124,7 +131,9 @@ def check(
     try:
         if folder.is_file():
             found = "table"
-            return _describe_table(Table.of(folder, question, options=options))
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", Skipped)  # the report lists them
+                return _describe_table(Table.of(folder, question, options=options))
         found = folders.detect(folder)
         with tempfile.TemporaryDirectory(prefix="ehrstudy-") as work:
             records = folders.read(folder, Path(work), options)
@@ -171,34 +180,43 @@ def _cohort(records: Records, task: Task) -> tuple[dict[str, Any], list[str]]:
 
 
 def _describe_table(table: Table) -> Report:
-    rows = [
-        {
-            "predictor": name,
-            "kind": f"{column.nunique()} levels" if column.dtype == object else "number",
-            "gaps": int(column.isna().sum()),
-        }
-        for name, column in zip(table.predictors, map(table.typed, table.predictors), strict=True)
-    ]
-    asked = bool(table.question.event or table.question.label)
-    notes = [
-        *table.skipped,
-        *table.notes,
-        *_censored(table),
-        *["Name the outcome with time and event, or label."] * (not asked),
-    ]
-    counts = table.summary() if asked else None
-    patients, events = len(table.patients), counts["events"] if counts else None
-    return Report("table", (), patients, events, 0, notes, cohort=counts, predictors=rows)
+    columns = table.learn_predictors()
+    notes = [*table.skipped, *_censored(table)]
+    if not table.has_outcome:
+        notes.append("Name the outcome with time and event, or label.")
+    counts = table.summary() if table.has_outcome else None
+    return Report(
+        "table",
+        patients=len(table.patients),
+        events=counts["events"] if counts else None,
+        stays=0,
+        notes=notes,
+        cohort=counts,
+        predictors=[_describe_column(each, table.column(each.name)) for each in columns],
+        reading=table.reading(columns).lines(),
+    )
+
+
+def _describe_column(predictor: Predictor, cells: pd.Series) -> dict[str, Any]:
+    column = predictor.typed(cells)
+    is_number = predictor.levels is None
+    row = {
+        "predictor": predictor.name,
+        "kind": "number" if is_number else f"{column.nunique()} levels",
+        "gaps": int(column.isna().sum()),
+    }
+    if is_number and column.count():
+        row |= {"minimum": column.min(), "median": column.median(), "maximum": column.max()}
+    return row
 
 
 def _censored(table: Table) -> list[str]:
-    label, _, competing = table.truth
-    if competing is None:
+    if not table.question.event:
         return []
-    values = as_words(table.column(table.question.event or ""))[(label == 0) & ~competing]
+    values = status.other_values(table.statuses, table.question)
     return [
-        f"Status {value} counts as censored, in {n:,} rows."
-        for value, n in values.value_counts()[:5].items()
+        f"Status {value} counts as censored, in {table.statuses[value]:,} rows."
+        for value in values[:5]
     ]
 
 

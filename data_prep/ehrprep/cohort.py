@@ -102,6 +102,7 @@ class Cohort(ABC):
         question: What is asked of the rows.
         population: Whom it is asked of, in words. Like ``protocol``, which is set for ICU stays,
             it depends on no patient.
+        source: The file or folder that it was read from, which names its default ledger.
         released: Set by a private fit that has found inputs outside the catalogue, which then
             count as declared: the centre and spread of each such variable.
     """
@@ -117,6 +118,7 @@ class Cohort(ABC):
     protocol: Protocol | None = None
     classes: tuple[str, ...] = ("no", "yes")
     chosen: np.ndarray | None = None  # a mask of the rows to score, instead of the usual ones
+    source: Path | None = None
     released: Scales | None = None
 
     @staticmethod
@@ -126,8 +128,8 @@ class Cohort(ABC):
         Args:
             table: Any columns: numbers, categories and gaps.
             question: The fields of `ehrprep.question.Question`: ``time`` and ``event``, or else
-                ``label``; and perhaps ``outcome``, ``competing``, ``horizons``, ``id``, ``ignore``
-                and ``schema``. For a file, also the reader's ``options``.
+                ``label``; and perhaps ``outcome``, ``competing``, ``censored``, ``horizons``,
+                ``id``, ``ignore`` and ``schema``. For a file, also the reader's ``options``.
 
         Raises:
             DataError: If the table cannot be read, or lacks a column. What is wrong with its cells

@@ -28,3 +28,7 @@ def suggest(name: str, known: Iterable[Any]) -> str:
 
 class Skipped(UserWarning):
     """A few rows or cells could not be read, and were left out."""
+
+
+class Interpreted(UserWarning):
+    """Something in a table was not read as it looks. The commands print these among their lines."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from ehrprep.errors import DataError, suggest
 
-OF_TABLES = ("time", "event", "label", "id", "ignore", "schema")
+OF_TABLES = ("time", "event", "label", "id", "ignore", "schema", "censored")
 ENCOUNTERS = {"admission", "discharge", "icu_admission"}
 WORDS = {"death", "index_date", *ENCOUNTERS}
 _DAYS = {"h": 1 / 24, "d": 1.0, "y": 365.25}
@@ -98,6 +98,11 @@ class Question(BaseModel):
     competing: Words = Field(
         [],
         description="The values of status, or the events besides death, that rule the outcome out.",
+    )
+    censored: Words = Field(
+        [],
+        description="The values of a table's status that mean censoring, or of its label that "
+        "mean no. A status needs it if more than one value is neither outcome nor competing.",
     )
     horizons: Words = Field(
         [],

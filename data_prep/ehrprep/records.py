@@ -119,6 +119,7 @@ class Records:
             measurement). No event of such a kind can be an index or an outcome.
         counts: For an open source, what was counted in its files: name to (found, expected).
         notes: What a reader must know about the source, as sentences.
+        source: A user's folder, which names its default ledger. It belongs in no shareable output.
     """
 
     name: str
@@ -144,6 +145,7 @@ class Records:
     lost: dict[str, list["Problem"]] = field(default_factory=dict, repr=False)
     counts: dict[str, tuple[int, int]] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
+    source: Path | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         patients = self.patients.reset_index(drop=True)

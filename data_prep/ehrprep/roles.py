@@ -1,34 +1,61 @@
 """Finding a table's columns, and reading from them each row's patient and outcome."""
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ehrprep import splits
+from ehrprep import status
 from ehrprep.cohort import Truth
 from ehrprep.errors import DataError, suggest
-from ehrprep.predictors import LARGEST, as_numbers, as_words
 from ehrprep.question import Question, spelled
 from ehrprep.records import Attrition
+from ehrprep.values import LARGEST, as_levels, as_numbers, coded, is_numeric
 
-_STATUS = (
-    "it is not 0 or 1, true or false, yes or no. Give the values of the event as outcome, and any "
-    "that rule it out as competing; the rest are censored."
+_PERSON = (
+    "patient|pat|pt|subject|subj|participant|person|member|record|chart|case|client|individual"
+    "|beneficiary|bene|enrollee|respondent|nhs|chi|medical_?record|social_?security"
 )
-_YES, _NO = {"1", "yes", "t", "y"}, {"0", "no", "f", "n"}
+_NUMBER = "id|identifier|key|no|nr|nbr|num|number"
+_NAMES_PATIENT = re.compile(
+    r"[pe]?id|mrn|ssn|empi|seqn|nhs|u?subjid|patient|subject|participant"
+    rf"|({_PERSON})_?({_NUMBER}|code|name|ref|hash|uuid)"
+)
+_NAMES_ANYTHING = re.compile(
+    rf"(.*_)?({_NUMBER}|mrn|ssn|[gu]?uid|name|surname|pseudonym|{_PERSON})\d*"
+    r"|(study|hosp|hospital|unique|anon|pseudo|user|encounter|visit|sample)(id|no|num|number)"
+)
 
 
-def unreadable(asked: Question) -> DataError:
+class Outcomes(NamedTuple):
+    """What a table says of its rows' outcomes.
+
+    Attributes:
+        columns: Those that hold them.
+        unreadable: A mask of the rows whose time or status cannot be read.
+        no_status: A mask of the rows that lack only their status.
+        counts: How many rows have each word of the status.
+        problems: What is wrong, by an exact reading.
+    """
+
+    truth: Truth
+    columns: list[str]
+    unreadable: np.ndarray
+    no_status: np.ndarray
+    counts: pd.Series
+    problems: list[DataError]
+
+
+def unreadable(question: Question) -> DataError:
     """Why many rows cannot be read, from the question alone."""
-    causes = [f"The column {asked.id} may be empty."] * bool(asked.id)
-    causes += [f"The time in the column {asked.time} may be negative or no number."] * bool(
-        asked.time
-    )
-    column = asked.event or asked.label
-    causes += [f"Perhaps the status in the column {column} is not understood: {_STATUS}"] * bool(
-        column
-    )
+    causes = []
+    if question.event or question.label:
+        causes.append(f"This may be the cause. {status.not_understood(question)}")
+    if question.time:
+        causes.append(f"The time in the column {question.time} may be negative or not a number.")
+    if question.id:
+        causes.append(f"The column {question.id} may be empty.")
     return DataError(f"Many rows cannot be read; `ehrstudy check` says which. {' '.join(causes)}")
 
 
@@ -52,6 +79,16 @@ def where(frame: pd.DataFrame, faulty: Any) -> str:
     return f"in {place}" + (f" and {len(more):,} more" if more else "")
 
 
+def may_name_patients(name: str, ignored: bool) -> bool:
+    """Whether a column's name suggests a patient's identifier.
+
+    The name of a predictor must say so plainly, since ``ward_id`` is a category. A column that is
+    ``ignored`` is suspect if it is named like an identifier of anything.
+    """
+    words = status.snake_case(name)
+    return bool(_NAMES_PATIENT.fullmatch(words) or (ignored and _NAMES_ANYTHING.fullmatch(words)))
+
+
 def patients_of(ids: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Each row's position among the distinct identifiers, or -1 if it has none; and those."""
     position, values = pd.factorize(ids)
@@ -59,62 +96,68 @@ def patients_of(ids: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return np.append(number, -1)[position], names
 
 
-def outcomes_of(
-    frame: pd.DataFrame,
-    question: Question,
-    training: bool,
-    cohort: Attrition,
-    faults: list[DataError],
-) -> tuple[Truth, list[str], np.ndarray]:
-    """Each row's outcome, the columns that say, and the rows where they cannot be read.
+def row_keys(frame: pd.DataFrame) -> np.ndarray:
+    """For each row, a 64-bit hash of its own cells, by which to split a table that has no id.
 
-    Rows that have none are dropped from ``cohort``, and ``faults`` gains what is wrong.
+    Rows that are exactly alike are told apart by their number among themselves. So if one row is
+    removed, the others keep their keys, up to an exchange among rows that are exactly alike.
     """
-    names, faulty = (question.time, question.event, question.label), np.zeros(len(frame), bool)
+    keys = np.zeros(len(frame), np.uint64)
+    for name in sorted(frame.columns):
+        keys = pd.util.hash_array(keys + _hashed(frame[name]))
+    repeat = pd.Series(keys).groupby(keys, sort=False).cumcount().to_numpy(np.uint64)
+    return pd.util.hash_array(keys + repeat)
+
+
+def _hashed(column: pd.Series) -> np.ndarray:
+    """A hash of each cell that does not depend on the column's type."""
+    try:
+        numbers = as_numbers(column)
+    except TypeError:  # an ignored column may hold lists
+        return _hashed(column.map(str))
+    is_number = ~np.isnan(numbers)
+    hashes = np.where(is_number, numbers + 0.0, np.inf).view(np.uint64)
+    if not is_numeric(column):
+        position, words = coded(column[~is_number])
+        is_word = pd.notna(words)
+        of_words = np.full(len(words), np.inf).view(np.uint64)
+        of_words[is_word] = pd.util.hash_array(words[is_word])
+        hashes[~is_number] = of_words[position]
+    return hashes
+
+
+def outcomes_of(
+    frame: pd.DataFrame, question: Question, training: bool, attrition: Attrition
+) -> Outcomes:
+    """Read each row's outcome, and drop the rows that have none from ``attrition``."""
+    names = question.time, question.event, question.label
+    faulty, problems = np.zeros(len(frame), bool), []
     if not any(names):
-        return Truth(np.zeros(len(frame), np.int32)), [], faulty
+        nothing = Truth(np.zeros(len(frame), np.int32))
+        return Outcomes(nothing, [], faulty, faulty, pd.Series(dtype=int), [])
     if list(map(bool, names)) not in ([True, True, False], [False, False, True]):
         raise DataError("Name the columns time and event, or else the column label.")
     if question.label and (question.horizons or question.competing):
         raise DataError("A label has no time, so it takes no horizons and no competing events.")
     used = [find(frame, name) for name in names if name]
-    for name in used:
-        column = frame[name] if frame[name].dtype.kind in "biufm" else as_words(frame[name], "inf")
-        cohort.drop(f"No value of {name}", column.isna())
+    statuses = status.Statuses.of(frame[used[-1]], question)
+
     duration = None
     if question.time:
-        duration = np.minimum(as_numbers(frame[used[0]]), LARGEST)
+        times = frame[used[0]]
+        empty = times.isna() if is_numeric(times) else as_levels(times).isna()
+        attrition.drop(f"No value of {used[0]}", empty)
+        duration = np.minimum(as_numbers(times), LARGEST)
+    counts = status.count_words(frame[used[-1]][attrition.kept])
+    no_status = statuses.missing & attrition.kept
+    attrition.drop(f"No value of {used[-1]}", statuses.missing)
+    if duration is not None:
         for cause, rows in {"not a number": np.isnan(duration), "negative": duration < 0}.items():
-            if (rows := rows & cohort.kept).any():
-                said = f"The time in the column {used[0]} is {cause} {where(frame, rows)}."
-                faults.append(DataError(said))
+            if (rows := rows & attrition.kept).any():
+                message = f"The time in the column {used[0]} is {cause} {where(frame, rows)}."
+                problems.append(DataError(message))
                 faulty |= rows
-    status = as_words(frame[used[-1]], "inf").where(cohort.kept, None).astype("category")
-    event, competing, unknown = _status(status, question, training, faults)
-    truth = Truth(event.astype(np.int32), duration, None if duration is None else competing)
-    return truth, used, faulty | unknown
-
-
-def _status(
-    words: pd.Series, question: Question, training: bool, faults: list[DataError]
-) -> tuple[np.ndarray, ...]:
-    """Which rows ended in the event, which in a competing one, and which are not understood."""
-    counts = words.value_counts()
-    common = counts.index[counts >= splits.MIN_EVENTS][:12]
-    values = f"Its common values are {', '.join(common)}." if len(common) else ""
-    outcome, competing = (
-        set(as_words(pd.Series(given, dtype=object)))
-        for given in (question.outcome or [], question.competing)
-    )
-    if outcome & competing:
-        raise DataError(f"A value of the column {words.name} is both outcome and competing.")
-    unknown, said = set() if outcome else set(counts.index) - competing - _YES - _NO, []
-    if unknown:
-        said.append(f"The status in the column {words.name} is not understood: {_STATUS} {values}")
-    for given in (outcome, competing):
-        if training and (absent := ", ".join(sorted(given - set(counts.index)))):
-            nothing = "There are no events of this kind: " * (not given & set(counts.index))
-            said.append(f"{nothing}The column {words.name} is never {absent}. {values}")
-    faults += map(DataError, said)
-    kinds = outcome or _YES - competing, competing, unknown
-    return tuple(words.isin(kind).to_numpy() for kind in kinds)
+    problems += status.problems(counts, question, training)
+    competing = None if duration is None else statuses.competing
+    truth = Truth(statuses.event.astype(np.int32), duration, competing)
+    return Outcomes(truth, used, faulty | statuses.unreadable, no_status, counts, problems)

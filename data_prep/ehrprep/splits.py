@@ -1,7 +1,8 @@
 """Splits of patients, as boolean masks over a patients table.
 
-A patient's side follows from a hash of their identifier alone. It is the same in every cohort
-and does not move when other patients come or go, which a privacy guarantee relies on.
+A patient's side follows from a hash of her identifier alone or, in a table that has none, from the
+``key`` of her own cells. It is the same in every cohort and does not move when other patients come
+or go, which a privacy guarantee relies on.
 """
 
 import hashlib
@@ -52,6 +53,8 @@ def as_mask(chosen: np.ndarray, patients: int) -> np.ndarray:
 
 def _draws(patients: pd.DataFrame) -> np.ndarray:
     """Two independent uniform numbers for each patient, shape (2, P)."""
+    if "key" in patients:
+        return patients.key.to_numpy("<u8", copy=True).view("<u4").reshape(-1, 2).T / 2**32
     digests = b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in patients.patient_id)
     return np.frombuffer(digests, "<u4").reshape(-1, 2).T / 2**32
 

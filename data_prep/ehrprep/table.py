@@ -1,34 +1,39 @@
 """A cohort that arrives as one table, with a row for each prediction."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ehrprep import question as questions
-from ehrprep import splits
-from ehrprep.cohort import Cohort, Truth
+from ehrprep import roles, splits, status
+from ehrprep.cohort import Cohort, Truth, reasons
 from ehrprep.errors import DataError, Skipped, Unsupported
-from ehrprep.predictors import (
-    PATIENTS_ID,
-    misfits,
-    refuse_unfit,
-    typed,
-)
+from ehrprep.predictors import Predictor, declared_levels
 from ehrprep.question import Declared, Question
 from ehrprep.records import Attrition
-from ehrprep.roles import find, outcomes_of, patients_of, unreadable, where
+from ehrprep.roles import find, where
 from ehrprep.sources.findings import Unreadable
 from ehrprep.sources.given import as_frame
 from ehrprep.sources.options import Options
+from ehrprep.understood import Reading
+from ehrprep.unfit import refuse_unfit
+from ehrprep.values import as_levels, as_words
 
-_LEFT_OUT = "Some rows could not be read, and were left out."
+_LEFT_OUT = "Some lines of the file are not patients, and were left out."
+
+
+class Excluded(NamedTuple):
+    """How many patients have no row left: for an ``unreadable`` outcome, or else ``no_status``."""
+
+    unreadable: int = 0
+    no_status: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,24 +42,36 @@ class Table(Cohort):
 
     It keeps its cells as they were given, and says nothing of them until it is `vetted`. A private
     fit never asks for that, so no one patient decides how a column is read, or whether there is
-    a model. ``notes`` say what was assumed, and ``skipped`` gives the lines of what could not be
-    read, so it is not to be shared.
+    a model.
+
+    Attributes:
+        owner: Each row's position in ``patients``. Their column ``unreadable`` marks those who
+            lost some of their rows to the ``faults``.
+        statuses: How many rows of the table as it was given have each word of the status.
+        layout: Sentences on how the file is laid out. They depend on no patient.
+        skipped: The lines of what could not be read. It is not to be shared.
+        faults: What an exact reading refuses.
+        unicode: False if the file's encoding had to be told from its cells.
+        training: False if the predictors are a fitted model's.
+        together: Whether a model gets each patient's rows as one unit.
     """
 
     frame: pd.DataFrame
     predictors: tuple[str, ...]
-    owner: np.ndarray  # each row's patient
+    owner: np.ndarray
     outcomes: Truth
     times: dict[str, float]
-    notes: tuple[str, ...] = ()
+    statuses: pd.Series
+    layout: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
     faults: tuple[DataError, ...] = ()
-    unread: int = 0  # patients who were dropped for one of the faults
-    unicode: bool = True  # false if its file's encoding had to be told from the cells
-    training: bool = True  # false if the predictors are a fitted model's
+    excluded: Excluded = Excluded()  # noqa: RUF009
+    has_other_lines: bool = False
+    unicode: bool = True
+    training: bool = True
     screen: bool = True
     checked: bool = False
-    together: bool = False  # whether a model gets each patient's rows as one unit
+    together: bool = False
     length: ClassVar[int] = 1  # a row is one look, like a window of this length
 
     @classmethod
@@ -79,57 +96,61 @@ class Table(Cohort):
         predictor be an identifier or give the outcome away. If it is ``private``, an error has no
         line, count or value.
         """
-        if (
-            wrong := set(question.given())
-            - set(questions.OF_TABLES)
-            - {"outcome", "competing", "horizons"}
-        ):
+        allowed = {*questions.OF_TABLES, "outcome", "competing", "horizons"}
+        if wrong := set(question.given()) - allowed:
             raise DataError(f"{min(wrong)} is for a folder of records, and these data are a table.")
         frame = as_frame(table, question, predictors, options, private)
-        skipped, doubts = (frame.attrs.pop(name, []) for name in ("left_out", "doubts"))
-        unicode = frame.attrs.pop("unicode", True)
-        faults: list[DataError] = [Unreadable(doubts, "table")] if doubts else []
-        training, notes = predictors is None, [_LEFT_OUT] * bool(skipped)
-        needed = training or private
-        identifier = find(frame, question.id or "patient_id", bool(question.id) and needed)
+        of_file, frame.attrs = frame.attrs, {}
+        training = predictors is None
+        must_have_id = bool(question.id) and (training or private)
+        identifier = find(frame, question.id or "patient_id", must_have_id)
+        layout = list(of_file.get("said", ()))
         if question.id and not identifier:
-            notes.append(f"There is no column {question.id}, so each row counts as a patient.")
-        cohort = Attrition(len(frame))
-        truth, used, faulty = outcomes_of(frame, question, training, cohort, faults)
-        owner, names = (
-            patients_of(frame[identifier]) if identifier else (np.arange(len(frame)), None)
-        )
-        if (nameless := (owner < 0) & cohort.kept).any():
+            layout.append(f"There is no column {question.id}, so each row counts as a patient.")
+
+        attrition = Attrition(len(frame))
+        outcomes = roles.outcomes_of(frame, question, training, attrition)
+        faults = list(outcomes.problems)
+        if doubts := of_file.get("doubts"):
+            faults.insert(0, Unreadable(doubts, "table"))
+        owner, names = np.arange(len(frame)), None
+        if identifier:
+            owner, names = roles.patients_of(frame[identifier])
+        if (nameless := (owner < 0) & attrition.kept).any():
             faults.append(DataError(f"The column {identifier} is empty {where(frame, nameless)}."))
-        if (faulty := (faulty | nameless) & cohort.kept).any():
-            if not (cohort.kept & ~faulty).any():
-                raise unreadable(question) if private else faults[0]
-            cohort.drop("The patient or the outcome cannot be read", faulty)
-        unread = 0
-        if not (kept := cohort.kept).all():
-            unread = len(np.setdiff1d(owner[faulty & ~nameless], owner[kept]))
+        if (faulty := (outcomes.unreadable | nameless) & attrition.kept).any():
+            if not (attrition.kept & ~faulty).any():
+                raise roles.unreadable(question) if private else faults[0]
+            attrition.drop("The patient or the outcome cannot be read", faulty)
+
+        excluded, with_fault = Excluded(), np.unique(owner[faulty & ~nameless])
+        truth, numbers = outcomes.truth, np.arange(owner.max() + 1)
+        if not (kept := attrition.kept).all():
+            statusless = np.setdiff1d(owner[outcomes.no_status & (owner >= 0)], with_fault)
             frame, truth = frame[kept], truth.at(kept)
-            owner, left = pd.factorize(owner[kept])
-            names = names if names is None else names[left]
+            owner, numbers = pd.factorize(owner[kept])
+            excluded = Excluded(*(len(np.setdiff1d(n, numbers)) for n in (with_fault, statusless)))
+        patients = pd.DataFrame({"unreadable": np.isin(numbers, with_fault), "split": None})
         if names is None:
-            names = pa.array(owner + 1).cast(pa.string()).to_numpy(zero_copy_only=False)
+            row_numbers = pa.array(owner + 1).cast(pa.string())
+            patients.insert(0, "patient_id", row_numbers.to_numpy(zero_copy_only=False))
+            if training:
+                patients["key"] = roles.row_keys(frame)
+        else:
+            patients.insert(0, "patient_id", names[numbers])
 
         if predictors is None:
-            for name in question.schema:
-                find(frame, name)
-            unused = {identifier, *used, *(find(frame, name) for name in question.ignore)}
-            predictors = [name for name in frame if name not in unused]
-            if not predictors:
-                raise DataError("The table has no predictors: every column is ignored or used.")
+            predictors = _predictors(frame, question, [identifier, *outcomes.columns])
         else:
             frame = frame.rename(columns={find(frame, it): it for it in predictors}, copy=False)
-        found = cls(
+        cohort = cls(
             name="own",
             task="outcome",
             public=False,
             simulated=False,
-            dropped=cohort.table(),
-            patients=pd.DataFrame({"patient_id": names, "split": None}),
+            source=Path(table).expanduser().resolve() if isinstance(table, str | Path) else None,
+            dropped=attrition.table(),
+            patients=patients,
             question=question.model_copy(update={"id": identifier}),
             population="the rows of a table",
             frame=frame,
@@ -137,18 +158,20 @@ class Table(Cohort):
             owner=owner,
             outcomes=truth,
             times=questions.horizons(question.horizons, in_years=False),
-            notes=tuple(notes),
-            skipped=tuple(map(str, skipped)),
+            statuses=outcomes.counts,
+            layout=tuple(layout),
+            skipped=tuple(map(str, of_file.get("left_out", ()))),
+            has_other_lines=bool(of_file.get("left_out")),
             faults=tuple(faults),
-            unread=unread,
-            unicode=unicode,
+            excluded=excluded,
+            unicode=of_file.get("unicode", True),
             training=training,
             screen=screen,
         )
-        return found.by(question.horizons) if training and question.time else found
+        return cohort.by(question.horizons) if training and question.time else cohort
 
     def vetted(self) -> Self:
-        """The same cohort, with notes on its cells. It reads them exactly, and warns of each note.
+        """The same cohort, after an exact reading of its cells. It warns of the lines ``skipped``.
 
         Raises:
             DataError: Naming the column and the cause, if the table cannot answer the question.
@@ -156,30 +179,92 @@ class Table(Cohort):
         if self.checked:
             return self
         self.require_readable()
-        notes, skipped, (label, _, competing) = [], list(self.skipped), self.truth
-        asked, schema = bool(self.question.event or self.question.label), self.schema
-        for name in self.predictors if self.training else ():
-            if (lost := misfits(self.frame[name], schema.get(name))).any():
-                cause = "do not fit its schema" if name in schema else "are not numbers"
-                notes.append(f"Some cells of the column {name} {cause}, and count as gaps.")
-                skipped.append(f"A cell of {name} counts as a gap {where(self.frame, lost)}.")
-        if self.question.competing and competing is not None and not competing.any():
-            notes.append(
-                "No row has a competing event. If they have other values here, give those."
-            )
-        if asked and self.training and 0 < label.sum() < splits.MIN_EVENTS:
-            notes.append(f"With fewer than {splits.MIN_EVENTS} events, no model can be trusted.")
-        notes = [*self.notes, *notes]
-        for note in [*skipped, *notes[bool(self.skipped) :]]:
+        columns = self.learn_predictors() if self.training else ()
+        skipped = (*self.skipped, *self._unusable_cells(columns))
+        for note in skipped:
             warnings.warn(note, Skipped, stacklevel=3)
-        cohort = replace(self, notes=tuple(notes), skipped=tuple(skipped), checked=True)
-        if asked:
+        cohort = replace(self, skipped=skipped, checked=True)
+        if self.has_outcome:
             self.require_events()
-        if asked and self.training:
+        if self.has_outcome and self.training:
             cohort._require_follow_up()
-            unsure = (self.typed(it) for it in self.predictors if self.screen and it not in schema)
-            refuse_unfit(unsure, self.truth, next(iter(self.horizons.values()), None))
+            unsure = [each for each in columns if self.screen and each.name not in self.schema]
+            typed = (each.typed(self.frame[each.name]) for each in unsure)
+            refuse_unfit(typed, self.truth, next(iter(self.horizons.values()), None))
         return cohort
+
+    def _unusable_cells(self, columns: Sequence[Predictor]) -> Iterator[str]:
+        """Where each column has cells that count as missing values, though they are filled in."""
+        for predictor in columns:
+            cells, declared = self.frame[predictor.name], self.schema.get(predictor.name)
+            if predictor.levels is None:
+                lost = predictor.unusable(cells)
+            elif declared and declared.levels:
+                lost = as_levels(cells).notna() & ~as_words(cells).isin(declared_levels(declared))
+            else:
+                continue
+            if declared and lost.sum() > cells.count() / 2:
+                raise DataError(f"Most of the column {predictor.name} does not fit its schema.")
+            if lost.any():
+                place = where(self.frame, lost)
+                yield f"A cell of {predictor.name} counts as a missing value {place}."
+
+    def learn_predictors(self) -> tuple[Predictor, ...]:
+        """How to read each predictor, from all its cells. No private model may rest on this."""
+        frame, schema = self.frame, self.schema
+        return tuple(Predictor.of(frame[name], schema.get(name)) for name in self.predictors)
+
+    def reading(self, columns: Sequence[Predictor]) -> Reading:
+        """What is understood of the table when its predictors are read as ``columns``.
+
+        It reads the cells exactly.
+        """
+        remarks = [*self.layout, *([_LEFT_OUT] if self.has_other_lines else [])]
+        for predictor in columns:
+            remarks += predictor.how_read(self.frame[predictor.name])
+        statements, events = [], None
+        if self.has_outcome:
+            label, _, competing = self.truth
+            events = int(label.sum())
+            statements = self.statements(status.counted_sentence(self.statuses, self.question))
+            if self.question.competing and competing is not None and not competing.any():
+                remarks.append(
+                    "No row has a competing event. If they have other values here, give those."
+                )
+            if self.training and events < splits.MIN_EVENTS:
+                remarks.append(
+                    f"With fewer than {splits.MIN_EVENTS} events, no model can be trusted."
+                )
+        return Reading(
+            patients=len(self.patients),
+            rows=len(self.frame),
+            events=events,
+            left_out=reasons(self.dropped),
+            statements=tuple(statements),
+            remarks=tuple(remarks),
+        )
+
+    def statements(self, of_status: str) -> list[str]:
+        """What the question means in this table, given the sentence on its status."""
+        asked, lines = self.question, [of_status]
+        if asked.time and self.times:
+            main, *others = self.times
+            line = f"The horizon is {main}, in the unit of the column {asked.time}"
+            if not asked.horizons:
+                line += ". None was given, so it is about the median time of an event"
+            lines.append(f"{line}; the others are {', '.join(others)}." if others else f"{line}.")
+        if asked.id:
+            return [*lines, f"Rows that share {asked.id} are one patient."]
+        return [*lines, "No id is given, so each row counts as a patient."]
+
+    @property
+    def has_outcome(self) -> bool:
+        """Whether its question names an outcome. Rows that are only to be predicted have none."""
+        return bool(self.question.event or self.question.label)
+
+    def naming_censored(self, values: Iterable[str]) -> Self:
+        """The same rows, with these ``values`` as the question's ``censored``."""
+        return replace(self, question=self.question.model_copy(update={"censored": list(values)}))
 
     def require_readable(self) -> None:
         """Raise the first of the faults."""
@@ -193,15 +278,21 @@ class Table(Cohort):
                 "A private fit or evaluation needs Unicode: save the file as CSV UTF-8."
             )
         asked = self.question
+        if asked.id:
+            return
         known = {find(self.frame, it or "", False) for it in (asked.label, asked.time, asked.event)}
-        named = [it for it in self.frame if PATIENTS_ID.fullmatch(it.strip())]
-        named = [it for it in named if it not in known and it not in self.schema]
-        if not asked.id and (column := id or next(iter(named), None)):
+        suspects = [
+            name
+            for name in self.frame
+            if name not in (*known, *self.schema)
+            and roles.may_name_patients(name, ignored=name not in self.predictors)
+        ]
+        suspects.sort(key=lambda name: not roles.may_name_patients(name, ignored=False))
+        if column := id or next(iter(suspects), None):
+            remedy = "" if id else " If that is no identifier, give its kind in schema."
             raise DataError(
-                f"No id is given, so the guarantee would be for a row and not a patient. Give the "
-                f"patient's column, such as {column}, as id."
-                + " If that is no identifier, give its kind in schema."
-                * (not id)
+                "No id is given, so the guarantee would be for a row and not a patient. Give the "
+                f"patient's column, such as {column}, as id.{remedy}"
             )
 
     def by(self, horizons: Iterable[Any]) -> Self:
@@ -247,10 +338,6 @@ class Table(Cohort):
         """The question's, by the table's own spelling of each column."""
         return {find(self.frame, name, False): it for name, it in self.question.schema.items()}
 
-    def typed(self, name: str) -> pd.Series:
-        """A predictor as numbers or as words, by all its cells."""
-        return typed(self.frame[name], self.schema.get(name))
-
     @property
     def patient(self) -> np.ndarray:
         return self.owner
@@ -291,6 +378,16 @@ class Table(Cohort):
 
     def column(self, name: str) -> pd.Series:
         return self.frame[find(self.frame, name)]
+
+
+def _predictors(frame: pd.DataFrame, question: Question, used: list[str | None]) -> list[str]:
+    """The columns that are neither ``used`` by the question nor ignored."""
+    for name in question.schema:
+        find(frame, name)
+    others = {*used, *(find(frame, name) for name in question.ignore)}
+    if predictors := [name for name in frame if name not in others]:
+        return predictors
+    raise DataError("The table has no predictors: every column is ignored or used.")
 
 
 def require_follow_up(times: dict[str, float], longest: float, column: str | None) -> None:

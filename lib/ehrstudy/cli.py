@@ -11,12 +11,12 @@ from typing import Any
 import click
 
 import ehrstudy
-from ehrprep.errors import DataError
-from ehrprep.question import OF_TABLES, Question
+from ehrprep.errors import DataError, Interpreted
+from ehrprep.question import Question
 from ehrstudy.errors import StudyError
 from ehrstudy.startup import quicken
 from ehrstudy.study.parameters import Parameters
-from ehrstudy.writing import explain_full_disk
+from ehrstudy.writing import claimed, explain_full_disk
 
 Pairs = tuple[tuple[str, str], ...]
 Command = Callable[..., None]
@@ -69,7 +69,15 @@ def explained() -> Iterator[None]:
     try:
         with explain_full_disk(), warnings.catch_warnings():
             warnings.showwarning = lambda note, *_, **__: click.echo(f"Note: {note}", err=True)
+            warnings.simplefilter("ignore", Interpreted)  # each command prints these as its lines
             yield
+    except MemoryError:
+        message = "There is not enough memory. Close other programs, or use fewer rows or columns."
+        click.echo(f"Error: {message}", err=True)
+        raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        click.echo("Interrupted.", err=True)
+        raise SystemExit(130) from None
     except (StudyError, DataError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         raise SystemExit(1) from None
@@ -129,7 +137,7 @@ def run(
 
         study = Run(parameters, out or Path("runs", Path(params).stem), scheduler, [Path(params)])
         study.complete(only, book)
-        if parameters.data:
+        if parameters.data and study.budget.entries():
             click.echo(study.budget)
     click.echo(f"Results: {study.folder.results}")
     if book:
@@ -185,14 +193,17 @@ def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
         model.set_params(epsilon=params.epsilon, delta=params.delta)
     model.set_params(**{"seed": params.seed} if "seed" in model.get_params() else {})
     click.echo(f"Reading {data.name}, and fitting {name}", err=True)
-    with _entered(Plan.of(model) if model.private else None, params, data, out):
-        if data.is_dir():
-            records = read(data, params.source_options())
-            care = {"care": params.care} if isinstance(model, ehrstudy.Classifier) else {}
-            model.fit(records, **asked.given(), **care)
-        else:
-            model.fit(data, options=params.source_options(), **asked.given())
-    model.save(out)
+    with claimed(out.expanduser(), replaced=True):
+        with _entered(Plan.of(model) if model.private else None, params, data, out):
+            if data.is_dir():
+                records = read(data, params.source_options())
+                care = {"care": params.care} if isinstance(model, ehrstudy.Classifier) else {}
+                model.fit(records, **asked.given(), **care)
+            else:
+                model.fit(data, options=params.source_options(), **asked.given())
+        model.save(out)
+    if model.reading_:
+        click.echo("\n".join(model.reading_.lines()))
     spent = model.statement and (
         f"Epsilon is {model.statement.epsilon:.3g}, for {unit(model.question_)}; see privacy.md."
     )
@@ -220,7 +231,8 @@ def predict(model: Path, data: Path, out: Path, at: str | None, params: Paramete
 @click.argument("data", type=_PATH)
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="The report's folder.")
 @_with_parameters(
-    *("groups", "horizons", *OF_TABLES[:4], "schema", "outcome", "competing", "label_file"),
+    *("groups", "horizons", "time", "event", "label", "id", "schema"),
+    *("outcome", "competing", "censored", "label_file"),
     *("epsilon", "ledger", "budget"),
 )
 def evaluate(model: Path, data: Path, out: Path, params: Parameters) -> None:
@@ -231,12 +243,11 @@ def evaluate(model: Path, data: Path, out: Path, params: Parameters) -> None:
     from ehrstudy.privacy.budget import Plan
     from ehrstudy.study import report
 
-    # A parameter file's epsilon is that of a fit.
-    typed = click.get_current_context().params
-    private = typed["epsilon"] is not None or "epsilon" in dict(typed["overrides"])
+    private = "epsilon" in params.model_fields_set
     plan = Plan("evaluation", params.epsilon, params.delta) if private else None
     report.require_room(params, model, data, out)
-    with _entered(plan, params, data, model, out):
-        made = (report.private if private else report.exact)(params, model, data)
-    report.write(made, out)
+    with claimed(out, replaced=False):
+        with _entered(plan, params, data, model, out):
+            made = (report.private if private else report.exact)(params, model, data)
+        report.write(made, out)
     click.echo(f"Results: {out / 'results.csv'}\nReport: {out / 'report.html'}")

@@ -92,7 +92,18 @@ class Scope:
                 f"These patients lack most of what the model learned from: {listed}."
                 + " If it is under other codes or in other units, say so with code_map." * units
             )
-        remarks = [f"The model's patients had {listed}, which these lack."] * bool(listed)
+        remarks = [f"The model's patients had {listed}, which these lack."] if listed else []
+        return remarks + self.shifts(known, units)
+
+    def shifts(self, known: Known, units: bool) -> list[str]:
+        """A remark on the variables whose means are clearly far from the training patients'.
+
+        Raises:
+            DataError: If they are very far, and have known ``units``.
+        """
+        counts, width, share = known.counts(), known.values.shape[1], np.array(self.share)
+        names, remarks = np.array(known.names, object), []
+        coded = ~np.isin(names, ENCOUNTERS)
         noise = np.hypot(self.error, self.spread / np.sqrt(np.maximum(counts[:width], 1)))
         shift = np.abs(known.scale()[0] - self.mean) - _CLEAR * noise
         far = (shift / np.maximum(self.spread, _LEAST_SPREAD)) * (counts * share > 0)[:width]

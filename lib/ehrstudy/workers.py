@@ -57,6 +57,8 @@ class Workers:
             for name, job in jobs.items()
             if budget.spends(job.get("model"), job.get("cohort")) and job.get("private", True)
         }
+        if plans:
+            account.announce()
         account.require(plans.values())
         refusals = list[DataError]()
 

@@ -3,10 +3,13 @@
 import contextlib
 import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from ehrstudy.errors import StudyError
 
@@ -43,6 +46,40 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
             partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, replaced: bool) -> Iterator[None]:
+    """Make an output ``folder``, show that it can be written, and keep other commands out of it.
+
+    So a command spends no privacy on a result that it cannot keep. A folder that will be
+    ``replaced`` whole must be empty. If the command fails, the folders made here are removed.
+    """
+    made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    lock_file = folder.parent / f".{folder.name}.lock" if replaced else folder / ".lock"
+    try:
+        with contextlib.ExitStack() as stack:
+            try:
+                with explain_full_disk():
+                    folder.mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(FileLock(lock_file, blocking=False))
+                    stack.callback(lock_file.unlink, missing_ok=True)
+                    if replaced:
+                        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+                            Path(scratch, "empty").mkdir()
+                            Path(scratch, "empty").rename(folder)
+            except Timeout:
+                raise StudyError(f"Another command is writing {folder}.") from None
+            except OSError as error:
+                raise StudyError(
+                    f"{folder} cannot be written ({error.strerror}). Choose another with --out."
+                ) from None
+            yield
+    except BaseException:
+        for path in made:
+            with contextlib.suppress(OSError):
+                path.rmdir()
+        raise
 
 
 def as_text(labels: Any) -> Any:

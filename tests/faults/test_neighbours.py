@@ -7,6 +7,7 @@ The added patient must also move each sum, before its noise, by no more than its
 
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,14 +15,14 @@ import pandas as pd
 import pytest
 
 from ehrprep import tasks
-from ehrprep.encoding import Predictor
 from ehrprep.errors import DataError
 from ehrprep.months import monthly_rows
-from ehrprep.predictors import as_numbers, as_words, typed, worded
+from ehrprep.predictors import Predictor
 from ehrprep.roles import patients_of
 from ehrprep.sources import folder, simulator
 from ehrprep.sources.options import Options
-from ehrstudy import Classifier, Cohort, DeepSurvival, saved, training
+from ehrprep.values import as_numbers, as_words, worded
+from ehrstudy import Classifier, Cohort, DeepSurvival, cross_validate, saved, training
 from ehrstudy.classifiers import default_recipe, fitting
 from ehrstudy.privacy import Ledger, tables
 from ehrstudy.survival import fitting as deep
@@ -205,6 +206,9 @@ ROWS = {
     "a word for a status": [{"died": "unknown"}],
     "no identifier": [{"patient_id": None}],
     "nothing but gaps": [dict.fromkeys(["crp", "smoker", "site", "age"])],
+    "a unit, a code and a sign": [{"crp": "3.5 mg/l", "smoker": 999, "site": "+"}],
+    "no status": [{"died": None}],
+    "one row of two unreadable": [{}, {"died": 2}],
     "fifty rows": [{"crp": number, "site": f"ward {number}"} for number in range(50)],
 }
 TIMED = {"time": "days", "event": "died"}
@@ -214,6 +218,9 @@ TABLE_FITS = {
     ),
     "lr by the median time, from a frame": lambda file: Classifier(epsilon=2).fit(
         Cohort.from_table(pd.read_csv(file), **TIMED)
+    ),
+    "lr of a named outcome": lambda file: Classifier(epsilon=2).fit(
+        file, **TIMED, outcome=1, horizons=365
     ),
     "dsa, from a file": lambda file: DeepSurvival(epsilon=3).fit(Cohort.from_table(file, **TIMED)),
 }
@@ -247,6 +254,49 @@ def test_only_noised_values_differ_on_a_table(files, replayed, tmp_path, name):
     assert "north" in columns[2]["levels"]
 
 
+def training_rows(cohort, way):
+    """The rows that each private fit of a split or of a cross-validation is given."""
+    if way == "split":
+        return [cohort.split()[0].frame]
+    given = []
+
+    class Spy(Classifier):
+        def fit(self, X, y=None, **options):
+            given.append(X.frame)
+            return super().fit(X, y, **options)
+
+    cross_validate(Spy(epsilon=2), cohort, resamples=0)
+    return given
+
+
+@pytest.mark.parametrize("way", ["split", "cross_validate"])
+@pytest.mark.parametrize("named", [True, False], ids=["id", "no id"])
+def test_a_removed_first_or_last_row_moves_no_other(files, tmp_path, way, named):
+    """The table has many rows that are exactly alike, and a first column of words."""
+    table = pd.read_csv(files["base"], dtype=str)[["site", "patient_id", "smoker", "died"]]
+    table.loc[table.index[-2:], "site"] = "Average"
+    table = table if named else table.drop(columns="patient_id")
+
+    def fitted_to(rows):
+        rows.to_csv(tmp_path / "rows.csv", index=False)
+        parts = training_rows(Cohort.from_table(tmp_path / "rows.csv", label="died"), way)
+        return [Counter(part.itertuples(index=False)) for part in parts]
+
+    whole = fitted_to(table)
+    assert all(0.6 < part.total() / len(table) < 0.85 for part in whole)
+    for neighbour in (table[1:], table[:-1]):
+        for before, after in zip(whole, fitted_to(neighbour), strict=True):
+            assert not after - before
+            assert (before - after).total() <= 1
+
+
+def test_a_row_without_an_id_keeps_its_side_whatever_its_columns_type():
+    table = pd.DataFrame({"crp": np.arange(300) / 4, "died": np.arange(300) % 2})
+    with_word = pd.concat([pd.DataFrame({"crp": ["high"], "died": [1]}), table.astype(str)])
+    sides = [Cohort.from_table(rows, label="died").split()[1] for rows in (table, with_word)]
+    assert set(as_words(sides[0].frame.crp)) == set(as_words(sides[1].frame.crp)) - {"high"}
+
+
 @pytest.mark.parametrize("cell", ["north\0Jane Doe", "1\0", "haemolysed"])
 @pytest.mark.parametrize("others", [["north", "1"], [np.inf, -np.inf, 1.5]])
 def test_a_first_cell_changes_the_reading_of_no_other(cell, others):
@@ -265,8 +315,8 @@ def test_a_row_in_another_encoding_cannot_respell_the_levels(tmp_path):
 
 
 def test_the_comparison_notices_an_uncharged_scaler(files, replayed, tmp_path, monkeypatch):
-    def exact(cells, filled, *_):
-        return {name: Predictor.of(typed(cells[name], None), None) for name in filled}
+    def exact(cells, blanks, *_):
+        return {each.name: Predictor.of(cells[each.name]) for each in blanks}
 
     monkeypatch.setattr(tables, "numbers", exact)
     cases = {name: files[name] for name in ("base", "1e300")}

@@ -11,7 +11,6 @@ import pytest
 from pydantic import TypeAdapter
 from scipy import optimize, sparse, stats
 
-from ehrprep import encoding
 from ehrprep.errors import DataError
 from ehrstudy import Classifier, Cohort, DeepSurvival, evaluate
 from ehrstudy.classifiers import classifier
@@ -22,6 +21,7 @@ from ehrstudy.privacy.survey import Survey
 
 SIZE = 5000
 TIMED = {"time": "days", "event": "died"}
+OTHER_IDS = ["record_id", "study_id", "patient_nbr", "nhs_number", "member_id", "HospitalNo", "SSN"]
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def frame():
 
 def learned(frame, seed=0, epsilon=1.0, **question):
     table, book = Cohort.from_table(frame, **question).by_patient(), Ledger(True, seed)
-    table, columns = tables.learn(table, Survey(len(table.patients), book, epsilon))
+    table, columns, _ = tables.learn(table, Survey(len(table.patients), book, epsilon))
     return table, {each.name: each for each in columns}, book
 
 
@@ -142,7 +142,7 @@ def test_thresholds_compose_as_the_closed_form_says():
 
 def with_exact_scaler(file, **question):
     model = Classifier(epsilon=1.0).fit(file, **question)
-    model.columns_ = encoding.learn(Cohort.from_table(file, **question))
+    model.columns_ = Cohort.from_table(file, **question).learn_predictors()
     return model
 
 
@@ -185,10 +185,18 @@ def test_a_long_table_is_sampled_unless_its_events_are_few(frame, monkeypatch):
     assert abs(common.predict_risk(frame)[900] - exact).mean() < 0.04
 
 
-@pytest.mark.parametrize("name", ["id", "Subject", "subject_id", "MRN", "PatientID", "Patient-ID"])
+@pytest.mark.parametrize(
+    "name", ["id", "Subject", "subject_id", "MRN", "PatientID", "Patient-ID", *OTHER_IDS]
+)
 def test_a_column_named_as_the_patients_must_be_the_id(frame, name):
     with pytest.raises(DataError, match=f"such as {name}, as id"):
         Classifier(epsilon=1).fit(frame.assign(**{name: 1}), **TIMED, ignore=name)
+
+
+def test_other_columns_need_no_id(frame):
+    others = frame.assign(covid=0, number_of_nodes=1, zip_code=2, ward_id=frame.sex)
+    ignored = ["covid", "number_of_nodes", "zip_code"]
+    assert Classifier(epsilon=1).fit(others, **TIMED, ignore=ignored).statement.guarantees
 
 
 def test_the_unit_is_stated_and_an_evaluation_cannot_lose_it(frame):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -16,7 +17,8 @@ from dp_accounting.pld import PLDAccountant
 from markdown_it import MarkdownIt
 
 from ehrprep import sources
-from ehrstudy import Classifier, Cohort, DataError, cross_validate, evaluate
+from ehrprep.sources.simulator import Simulation, write_tables
+from ehrstudy import Classifier, Cohort, DataError, Task, cross_validate, evaluate, read
 from ehrstudy.classifiers import paper_level
 from ehrstudy.cli import app
 from ehrstudy.errors import StudyError
@@ -24,6 +26,7 @@ from ehrstudy.evaluation import fitted
 from ehrstudy.privacy import Charge, Ledger
 from ehrstudy.privacy.budget import Budget, OverBudget, Plan
 from ehrstudy.privacy.page import text
+from ehrstudy.writing import claimed
 
 ONE = Plan("test", 1.0)
 RACE = """
@@ -135,7 +138,7 @@ def test_a_fit_that_is_killed_before_it_reads_the_table_still_counts(table, budg
     assert budget.spent().epsilon == pytest.approx(1, abs=0.005)
     code, said = command(*fit, "--budget", 1.2)
     assert code == 1 and "past the budget" in said and "1 unfinished" in said
-    assert not (tmp_path / "model").exists()
+    assert not any((tmp_path / "model").iterdir())
 
 
 def test_processes_cannot_both_spend_the_last_of_a_budget(budget):
@@ -170,6 +173,65 @@ def test_the_commands_share_a_default_ledger_that_names_nothing(table, ledgers, 
     statement = (tmp_path / "model" / "privacy.md").read_text()
     for named in ("outcome is died", "secret_marker", str(date.today()), "| cohort size | 1 |"):
         assert named in statement
+
+
+def test_a_ledger_keeps_its_budget_until_it_is_changed(table, tmp_path):
+    fit = ["fit", table, "--label", "died", "--epsilon", 1, "--out"]
+    code, said = command(*fit, tmp_path / "first", "--budget", 1)
+    assert code == 0 and "Starting a new ledger" in said
+    code, said = command(*fit, tmp_path / "second")
+    assert code == 1 and "past the budget" in said and "new ledger" not in said
+    with pytest.raises(OverBudget):
+        Classifier(epsilon=1).fit(table, label="died")
+    code, said = command(*fit, tmp_path / "second", "--budget", 1.5)
+    assert code == 0 and "budget changes from 1 to 1.5" in said
+    assert command(*fit, tmp_path / "third")[0] == 1
+    assert command(*fit, tmp_path / "third", "--budget", "inf")[0] == 0
+    assert Budget(data=table).limit() is None
+
+
+def test_a_file_has_one_ledger_however_it_is_given(table):
+    model, cohort = Classifier(epsilon=1), Cohort.from_table(table, label="died")
+    train, test = cohort.split()
+    model.fit(table, label="died")
+    evaluate(model.fit(train), test, epsilon=1, resamples=5)
+    cross_validate(model, cohort, resamples=0)
+    assert len(Budget(data=table).entries()) == 6
+
+
+def test_a_folder_has_one_ledger_however_it_is_given(tmp_path):
+    write_tables(folder := tmp_path / "export", Simulation(patients=300, stays=0))
+    model, records = Classifier(epsilon=1), read(folder)
+    model.fit(records)
+    model.fit(Task(preset="mortality").cohort(replace(records, care="visits")))
+    assert len(Budget(data=folder).entries()) == 2
+
+
+@pytest.mark.parametrize("out", ["file/model", "link", "x" * 300])
+def test_nothing_is_spent_on_an_output_that_cannot_be_written(table, budget, tmp_path, out):
+    (tmp_path / "file").touch()
+    (tmp_path / "link").symlink_to(tmp_path / "absent" / "folder")
+    Classifier().fit(table, label="died").save(tmp_path / "saved")
+    private = ["--epsilon", 1, "--ledger", budget.ledger, "--out", tmp_path / out]
+    for call in (["fit", table, "--label", "died"], ["evaluate", tmp_path / "saved", table]):
+        code, said = command(*call, *private)
+        assert code == 1 and "Error" in said
+    assert not budget.entries()
+
+
+def test_two_commands_cannot_claim_one_output(table, budget, tmp_path):
+    fit = ["fit", table, "--label", "died", "--epsilon", 1, "--ledger", budget.ledger]
+    with claimed(tmp_path / "model", replaced=True):
+        assert "Another command is writing" in command(*fit, "--out", tmp_path / "model")[1]
+    assert not budget.entries()
+
+
+def test_the_epsilon_of_a_parameter_file_makes_a_report_private(table, budget, tmp_path):
+    Classifier().fit(table, label="died").save(tmp_path / "model")
+    (tmp_path / "site.yml").write_text(f"epsilon: 1\nledger: {budget.ledger}\n")
+    given = [tmp_path / "model", table, "--params", tmp_path / "site.yml"]
+    assert command("evaluate", *given, "--out", tmp_path / "report")[0] == 0
+    assert [each.what for each in budget.entries().values()] == ["evaluation"]
 
 
 def test_a_ledger_is_kept_out_of_what_it_outlives(table, tmp_path):

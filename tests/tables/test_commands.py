@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from ehrprep.sources.downloads import data_folder
-from ehrstudy import load
+from ehrstudy import Budget, load
 from tests.faults.test_figures import CHECKS
 
 ASKED = ["--time", "days", "--event", "status", "--outcome", "relapse", "--competing", "death"]
@@ -200,7 +200,19 @@ def test_a_run_compares_the_models_on_a_label(table, python, tmp_path, check_fig
     assert done.returncode == 0, done.stderr
     check_figures("own_question", rows := pd.read_csv(tmp_path / "runs/hospital/results.csv"))
     rows = rows.query("metric == 'auroc'")
-    assert list(rows.model) == ["lr", "boosting", "lr"] and rows.value.min() > 0.65
+    assert list(rows.model) == ["lr", "boosting"] and rows.value.min() > 0.65
+    assert not Budget(data=tmp_path / "cohort.csv").ledger.exists()
+
+
+def test_a_run_compares_a_private_model_if_it_is_given_an_epsilon(table, python, tmp_path):
+    labelled = table.assign(status=table.status == "relapse").drop(columns="days")
+    labelled.to_csv(tmp_path / "cohort.csv", index=False)
+    asked = ["-p", "data", "cohort.csv", "-p", "label", "status", "-p", "epsilon", 2, "--no-book"]
+    done = python("ehrstudy", "run", "hospital", *asked, cwd=tmp_path)
+    assert "started a new ledger" in done.stderr
+    rows = pd.read_csv(tmp_path / "runs/hospital/results.csv").query("metric == 'auroc'")
+    assert list(rows.setting) == ["none", "none", "eps2"]
+    assert len(Budget(data=tmp_path / "cohort.csv").entries()) == 3
 
 
 COHORTS = ["dialysis", "framingham", "gbsg2", "nwtco", "prostatesurvival", "rhc", "rott2", "trace"]
@@ -213,12 +225,28 @@ def test_a_public_cohort_needs_no_preparation(name, command, tmp_path):
 
     if not (path := data_folder() / "cohorts" / f"{name}.csv").exists():
         pytest.skip("needs SurvSet's cohorts in EHRSTUDY_DATA")
-    command("fit", path, "--time", "time", "--event", "event", "--out", tmp_path / "m")
-    command("predict", tmp_path / "m", path, "--out", tmp_path / "r.csv")
+    said = command("fit", path, "--time", "time", "--event", "event", "--out", tmp_path / "m")
+    said += command("predict", tmp_path / "m", path, "--out", tmp_path / "r.csv")
+    cox = ["--time", "time", "--event", "event", "--model", "cox", "--out", tmp_path / "cox"]
+    assert "Note" not in said + command("fit", path, *cox)
     assert pd.read_csv(tmp_path / "r.csv").risk.between(0, 1).all()
     found = evaluate(load(tmp_path / "m"), path, resamples=0)
     assert found.score("concordance").value > 0.67
     assert found.score("expected_over_observed").value == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.open_data
+def test_the_diabetes_stays_need_no_preparation(command, tmp_path):
+    if not (path := data_folder() / "diabetes130.csv.gz").exists():
+        pytest.skip("needs diabetes130.csv.gz in EHRSTUDY_DATA")
+    asked = ["--label", "readmitted", "--outcome", "<30", "--id", "patient_nbr"]
+    said = command("fit", path, *asked, "--ignore", "encounter_id", "--out", tmp_path / "m")
+    assert "<30 is the event; no or >30 means no event" in said
+    command("predict", tmp_path / "m", path, "--out", tmp_path / "r.csv")
+    assert pd.read_csv(tmp_path / "r.csv").risk.between(0, 1).sum() == 101_766
+    command("evaluate", tmp_path / "m", path, "--out", tmp_path / "report")
+    rows = pd.read_csv(tmp_path / "report" / "results.csv").set_index("metric")
+    assert rows.value["auroc"] > 0.63
 
 
 def test_the_private_chapter_runs_on_a_table(table, python, tmp_path):

@@ -44,3 +44,7 @@ def as_frame(
     if not len(frame):
         raise DataError("The table has no rows.")
     return frame
+
+
+def is_table(x: Any) -> bool:
+    return isinstance(x, pd.DataFrame | str | Path)

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 
 from ehrprep import encoding, tasks, visits
 from ehrprep.cohort import Cohort, Known
@@ -29,6 +31,12 @@ MODELS = ("lr", "grud", "cnn", "boosting")
 _HOURS = 24  # that grud and cnn read before an index, unless a lookback says
 _PLENTY, _EVENTS_AN_INPUT = 150_000, 200
 _TREES = {"learning_rate": 0.04, "max_iter": 600, "max_leaf_nodes": 12, "max_features": 0.2}
+_PAIRS = [
+    (case(no), case(yes))
+    for no, yes in (("no", "yes"), ("n", "y"), ("false", "true"), ("f", "t"), ("0", "1"))
+    for case in (str.lower, str.title, str.upper)
+]
+"""Classes of which one names the other."""
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -52,6 +60,7 @@ class Classifier(ClassifierMixin, Estimator):
         length_: The hours of a window.
     """
 
+    fit_options = (*Estimator.fit_options, "without", "care")
     recipe_: Recipe | None
     labels_: tuple[bool | int | float | str, ...]
     static_names_: tuple[str, ...]
@@ -80,11 +89,14 @@ class Classifier(ClassifierMixin, Estimator):
     def classes_(self) -> np.ndarray:
         return np.array(self.labels_)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
     def fit(self, X: Any, y: Any = None, **options: Any) -> "Classifier":
         super().fit(X, y, **options)
         self.horizons_ = dict(list(self.horizons_.items())[:1])
-        if y is not None:
-            self.labels_ = (0, 1) if self.private else tuple(np.unique(y).tolist())
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -241,12 +253,12 @@ class Classifier(ClassifierMixin, Estimator):
         records = replace(records, care=care) if care else tasks.with_usual_care(records)
         return tasks.windows(records, "mortality")
 
-    def _released(self, cohort: Any, options: dict[str, Any]) -> Cohort:
+    def _released(self, cohort: Any, options: dict[str, Any]) -> tuple[Cohort, float | None]:
         """Of a very long table, as many patients as a linear model has use for."""
-        table = super()._released(cohort, options)
+        table, follow_up = super()._released(cohort, options)
         survey = Survey(len(table.patients), *self._ledger(table, options))
         if not isinstance(table, Table) or self.recipe or survey.size <= _PLENTY:
-            return table
+            return table, follow_up
         label, duration, _ = table.truth
         if duration is not None:
             label = label * (duration <= next(iter(table.horizons.values())))
@@ -254,18 +266,65 @@ class Classifier(ClassifierMixin, Estimator):
         inputs = sum(1 if it.levels is None else len(it.levels) for it in self.columns_)
         wanted = _EVENTS_AN_INPUT * inputs * max(1, survey.noise() / 5)
         most = round(max(_PLENTY, survey.size * wanted / max(counts.min(), 1)), -3)
-        return table.subset(options["ledger"].thin(len(table.patients), most))
+        return table.subset(options["ledger"].thin(len(table.patients), most)), follow_up
 
-    def _outcomes(self, y: Any) -> dict[str, np.ndarray]:
-        if self.private:  # read as a table's label, since which classes there are is no public fact
-            return {"label": np.ravel(y if hasattr(y, "dtype") else np.array(y, object))}
-        label, labels = pd.factorize(np.ravel(np.array(y, object)), sort=True)
-        if len(labels) != 2 or (label < 0).any():
-            raise DataError("y must have two classes, and no gaps.")
-        return {"label": label}
+    def _of_arrays(self, X: Any, y: Any, options: dict[str, Any], **asked: Any) -> Table:
+        """The second of the two classes of ``y`` is the event."""
+        labels = column_or_1d(_as_labels(y), warn=True)
+        if asked.get("outcome"):
+            return self._with_outcomes(X, {"label": labels}, **asked)
+        if self.private:
+            classes = self._private_classes(y, labels, options)
+            # Any other value is left for the fit to count as missing or unreadable.
+            known = [labels == each for each in classes] if isinstance(classes[0], str) else []
+            other = np.where(pd.isna(labels), np.nan, 2)
+            label = np.select(known, [0, 1], other) if known else labels
+        else:
+            classes = _two_classes(labels)
+            label = (labels == classes[1]).astype(int)
+        return replace(self._with_outcomes(X, {"label": label}, **asked), classes=classes)
+
+    def _private_classes(self, y: Any, labels: np.ndarray, options: dict[str, Any]) -> tuple:
+        """The classes that the type of ``y`` states, or else those of very many patients."""
+        dtype = getattr(y, "dtype", labels.dtype)
+        if dtype == "category" and [type(each) for each in dtype.categories] == [str, str]:
+            return tuple(sorted(dtype.categories))
+        if dtype.kind in "biuf" or dtype == "category":
+            return (False, True) if dtype.kind == "b" else (0, 1)
+        survey = Survey(len(labels), *self._ledger(None, options))
+        words = pd.Series([each if isinstance(each, str) else "" for each in labels])
+        common = list(survey.common_words("names of the classes", words).index)
+        if common == [""]:
+            return 0, 1
+        for pair in _PAIRS:
+            if len(common) == 1 and common[0] in pair:
+                common = list(pair)
+        if len(common) != 2:
+            raise Unsupported(
+                "Only binary classification is supported, and a private fit names a class only if "
+                "very many patients have it. Give y as 0 and 1, or as a categorical of two words."
+            )
+        return tuple(sorted(common))
 
     def outputs(self) -> list[Any]:
         return list(self.labels_) if len(self.labels_) > 2 else super().outputs()
+
+
+def _as_labels(y: Any) -> np.ndarray:
+    """``y`` as an array, in which a list's numbers do not turn into text beside one word."""
+    return np.asarray(y) if hasattr(y, "dtype") else np.array(y, object)
+
+
+def _two_classes(labels: np.ndarray) -> tuple:
+    if pd.isna(labels).any():
+        raise DataError("Input y contains NaN: every row needs a class.")
+    labels = np.array(labels.tolist())
+    check_classification_targets(labels)
+    classes = tuple(np.unique(labels).tolist())
+    if len(classes) != 2:
+        found = "1 class" if len(classes) == 1 else f"{len(classes)} classes"
+        raise DataError(f"Only binary classification is supported, and y has {found}.")
+    return classes
 
 
 def _summaries(windows: Windows) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ehrprep.encoding import Predictor
 from ehrprep.hours import Windows
+from ehrprep.predictors import Predictor
 from ehrprep.summaries import summarise
 from ehrstudy.backend import tf
 from ehrstudy.classifiers.models import NETWORKS, Logistic, Network

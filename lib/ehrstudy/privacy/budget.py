@@ -18,7 +18,9 @@ import click
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from ehrprep.cohort import Cohort
 from ehrprep.errors import DataError
+from ehrprep.records import Records
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy import accounting
 from ehrstudy.privacy.accounting import DELTA, Charge, Statement
@@ -80,9 +82,12 @@ class Entry(BaseModel):
 
 
 class _File(BaseModel):
-    ehrstudy_ledger: Literal[1]
+    """A ledger's content. Format 1 is the same, but never has a ``budget``."""
+
+    ehrstudy_ledger: Literal[1, 2]
     entries: dict[str, Entry]
     checksum: str
+    budget: float | None = None
 
     def digest(self) -> str:
         content = self.model_dump_json(exclude={"checksum"}, exclude_defaults=True)
@@ -100,7 +105,8 @@ class Budget:
 
     Args:
         ledger: The file. By default, the one that the commands keep for ``data``.
-        epsilon: Whatever would take the total past this raises `OverBudget`. It is not stored.
+        epsilon: Whatever would take the total past this raises `OverBudget`. The ledger keeps it
+            until another is given, and infinity lifts it.
         data: The path of a table or a folder. Data that have none share one default ledger.
         say: Is given the total after each entry; by default it goes to standard error.
     """
@@ -132,16 +138,27 @@ class Budget:
     @classmethod
     def current(cls, data: Any = None) -> "Budget":
         """That of the enclosing ``with``, or else the default for ``data``."""
-        return _CHOSEN.get() or cls(data=data if isinstance(data, str | Path) else None)
+        path = data if isinstance(data, str | Path) else None
+        if isinstance(data, Cohort | Records):
+            path = data.source
+        return _CHOSEN.get() or cls(data=path)
 
     def entries(self) -> dict[str, Entry]:
         """All that was entered, oldest first. A file that is not a sound ledger is an error."""
+        return self._read().entries
+
+    def limit(self) -> float | None:
+        """The budget in force: the one given here, or else the one that the ledger keeps."""
+        limit = self._read().budget if self.epsilon is None else self.epsilon
+        return None if limit == math.inf else limit
+
+    def _read(self) -> _File:
         content = self.ledger.read_bytes() if self.ledger.is_file() else b""
         with contextlib.suppress(ValidationError):
             if not (content or (self.ledger.exists() and not self.ledger.is_file())):
-                return {}
+                return _File(ehrstudy_ledger=2, entries={}, checksum="")
             if (file := _File.model_validate_json(content)).checksum == file.digest():
-                return file.entries
+                return file
         raise StudyError(
             f"{self.ledger} is not a ledger, or is damaged, and was left as it is. Restore it from "
             "a backup: a new ledger would forget what these patients have spent."
@@ -154,7 +171,7 @@ class Budget:
     def __str__(self) -> str:
         entries = self.entries().values()
         total, waiting = _total(entries), sum(each.state == "reserved" for each in entries)
-        limit = "" if self.epsilon is None else f" of a budget of {self.epsilon:g}"
+        limit = "" if self.limit() is None else f" of a budget of {self.limit():g}"
         return (
             f"Total spent: epsilon {rounded_up(total.epsilon)}{limit} at delta "
             f"{total.delta:.2g}, in {len(entries):,} {'entry' if len(entries) == 1 else 'entries'}"
@@ -170,6 +187,7 @@ class Budget:
         if (outer := _GATHERED.get()) is not None:
             yield outer
             return
+        self.announce()
         self.reserve(key := uuid.uuid4().hex, plan)
         with gathered() as ledgers:
             try:
@@ -180,9 +198,27 @@ class Budget:
         self.settle(key, Outcome.of(ledgers))
         self.say(str(self))
 
+    def announce(self) -> None:
+        """Say if the ledger is new, or its budget is about to change."""
+        stored = self._read()
+        if not stored.checksum:
+            self.say(
+                f"Starting a new ledger: {self.ledger}\nIf these patients were used before under "
+                "another path, name that ledger instead."
+            )
+        elif stored.budget not in (None, self.limit()):
+            self.say(f"The ledger's budget changes from {stored.budget:g} to {self.epsilon:g}.")
+
     def require(self, plans: Iterable[Plan]) -> None:
         """Raise `OverBudget` unless all these fit in what is left."""
-        if self.epsilon is None or not (plans := list(plans)):
+        if not (plans := list(plans)):
+            return
+        with self._held():  # which stores a new budget, even if it then refuses
+            pass
+        self._check(plans)
+
+    def _check(self, plans: list[Plan]) -> None:
+        if (limit := self.limit()) is None:
             return
         for plan in (plan for plan in plans if plan.epsilon is None):
             raise OverBudget(
@@ -190,18 +226,19 @@ class Budget:
                 "epsilon is known only afterwards. Fit at a target epsilon instead."
             )
         after = _total([*self.entries().values(), *(plan.reserved() for plan in plans)]).epsilon
-        if after > self.epsilon:
+        if after > limit:
             asked = f"{len(plans)} fits" if plans[1:] else plans[0].what
             raise OverBudget(
                 f"Refused: the {asked} would bring the total to epsilon {rounded_up(after)}, "
-                f"which is past the budget.\n{self}"
+                f"which is past the budget. The ledger keeps that until you give another.\n{self}"
             )
 
     def reserve(self, key: str, plan: Plan) -> None:
         """Check and enter, as one step among all processes. A fit without noise has no entry."""
         reserved = plan.reserved()
+        self.require([plan])
         with self._held() as entries:
-            self.require([plan])
+            self._check([plan])
             if all(charge.noise for charge in reserved.charges):
                 entries[key] = reserved
 
@@ -227,10 +264,10 @@ class Budget:
         try:
             self.ledger.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{self.ledger}.lock"):
-                before = self.entries()
-                yield (entries := dict(before))
-                if entries != before:
-                    file = _File(ehrstudy_ledger=1, entries=entries, checksum="")
+                before, limit = self._read(), self.limit()
+                yield (entries := dict(before.entries))
+                if entries != before.entries or limit != before.budget:
+                    file = _File(ehrstudy_ledger=2, entries=entries, checksum="", budget=limit)
                     file.checksum = file.digest()
                     content = file.model_dump_json(indent=1, exclude_defaults=True)
                     write_atomically(self.ledger, f"{content}\n".encode())

@@ -10,7 +10,7 @@ from ehrprep import follow_up, visits
 from ehrprep.cohort import Outside
 from ehrprep.errors import Unsupported
 from ehrprep.hours import Windows
-from ehrprep.question import Declared
+from ehrprep.predictors import Predictor
 from ehrprep.rows import Months
 from ehrstudy.privacy import tables
 from ehrstudy.privacy.survey import Survey
@@ -73,8 +73,8 @@ def _scales(
     filled = survey.tally("frequency of each local lab", bins, 1, _FILLED)[0][:, 0]
     found = tables.numbers(
         dict(pd.DataFrame(values, columns=variables).items()),  # type: ignore[arg-type]
+        [Predictor(name) for name in variables],
         dict(zip(variables, filled.clip(max=survey.size), strict=True)),
-        dict.fromkeys(variables, Declared()),
         survey,
     )
     return {name: (it.centre, max(it.spread, _LEAST_SPREAD)) for name, it in found.items()}

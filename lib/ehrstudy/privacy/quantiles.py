@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from ehrprep.predictors import LARGEST
+from ehrprep.values import LARGEST
 from ehrstudy.privacy.survey import Survey
 
 ROUNDS = 5

@@ -3,58 +3,19 @@
 A first look costs little. Only what it leaves in doubt gets a closer one.
 """
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from ehrprep import predictors
-from ehrprep.encoding import Predictor
-from ehrprep.errors import Unsupported
-from ehrprep.roles import unreadable
+from ehrprep import unfit
+from ehrprep.predictors import Predictor
 from ehrprep.table import Table
+from ehrprep.values import as_words
 from ehrstudy.privacy.survey import Survey
 
-_LOOKS = (0.005, 0.03, 0.15)  # shares of the budget
 _DISTINCT_SHARE, _LEAK_LOOKS = 0.005, (0.015, 0.06)
 _BINS = 12  # of a column, of which the first is its gaps
-
-
-def require_outcomes(table: Table, firsts: np.ndarray, survey: Survey) -> None:
-    """Refuse outcomes of which many cannot be read, or that are next to all of one kind."""
-    (label, duration, _), asked = table.truth.at(firsts), table.question
-    column, ending = asked.event or asked.label, 1 - label
-    lasting = f"Next to every row of the column {column} is the outcome."
-    if duration is not None:
-        longest = max(table.horizons, key=table.horizons.__getitem__)
-        lasted = duration >= table.horizons[longest] / 2 * bool(asked.horizons)
-        ending = np.where(lasted, 1 + 2 * label, label - 1)
-        lasting = (
-            f"The horizon {longest} is past next to all follow-up in the column {asked.time}. "
-            "Horizons are in that column's unit."
-        )
-    endings = np.append(ending, np.full(table.unread, 2))[None]
-    for turn, share in enumerate(_LOOKS):
-        called = f"check of the outcomes, look {turn + 1}"
-        ((early, spared, unread, late),), noise = survey.tally(called, endings, 4, share)
-        events, others = max(early, late), max(spared, late)
-        if unread > 5 * noise + survey.size / 20:
-            raise unreadable(asked)
-        # Few patients could not show that a count is next to nothing, even at the closest look.
-        few = min(events, others) < 2.5 * noise and survey.size > 30 * survey.noise(_LOOKS[-1])
-        if not few and unread < 2 * noise + survey.size / 20:
-            return
-    sought = " or ".join(asked.outcome or ["1, true or yes"])
-    eventless = (
-        f"There are no events, or too few for this epsilon: the column {column} is next to "
-        f"never {sought}. If another value is the event, give it as outcome."
-    )
-    cause = lasting if others < events else eventless
-    if few and survey.size > 80 * noise:
-        raise Unsupported(cause)
-    if few:  # among so few, it may be only the noise
-        warnings.warn(f"By a noised count, which may mislead: {cause}", stacklevel=2)
 
 
 def refuse_unfit(
@@ -64,19 +25,19 @@ def refuse_unfit(
 
     Each comes with its cells in the ``rows`` of the table that the survey counts.
     """
-    causes = dict.fromkeys(_identifiers(columns, survey), predictors.IDENTIFIER)
+    causes = dict.fromkeys(_identifiers(columns, survey), unfit.IDENTIFIER)
     if not causes and columns:
         causes = dict.fromkeys(_leaks(columns, table, rows, survey), "gives the outcome away")
-    predictors.refuse(causes)
+    unfit.refuse(causes)
 
 
 def _identifiers(columns: Sequence[tuple[Predictor, pd.Series]], survey: Survey) -> list[str]:
     """By the number of distinct values, which one patient moves by 1 at most."""
     novel, least = {}, []
     for each, cells in columns:
-        named = bool(predictors.NAMED_ID.search(each.name))
+        named = bool(unfit.NAMED_ID.search(each.name))
         if each.levels is not None:
-            values = predictors.as_words(cells)
+            values = as_words(cells)
         elif named or survey.size / 8 < each.spread < survey.size:  # as serial numbers have
             values = pd.Series(numbers := each.numbers(cells)).where(numbers % 1 == 0)
         else:
@@ -125,7 +86,7 @@ def _leaks(
 
 def _binned(each: Predictor, cells: pd.Series) -> np.ndarray:
     if each.levels is not None:
-        filled = predictors.as_words(cells).notna().to_numpy()
+        filled = as_words(cells).notna().to_numpy()
         return filled * (1 + (each.level(cells) + 1) % (_BINS - 1))
     scaled = each.scaled(cells, linear=False)
     return np.where(np.isnan(scaled), 0, 1 + np.linspace(-1.2, 1.2, _BINS - 2).searchsorted(scaled))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from ehrstudy.privacy.ledger import Ledger
@@ -66,6 +67,19 @@ class Survey:
         bins; and the noise. A bin of -1 is none."""
         counts, noise = self.total(name, one_hot(bins, width), np.sqrt(len(bins)), share)
         return counts.reshape(-1, width), noise
+
+    def common_words(self, name: str, words: pd.Series) -> pd.Series:
+        """The counts of the words that very many patients have, the commonest first.
+
+        ``words`` has at most one for each patient. A small cohort spends more on this, so that a
+        word of half its patients can pass the threshold.
+        """
+        assert self.ledger is not None
+        position, names = pd.factorize(words)
+        having = one_hot(position[None], len(names))
+        share = float(f"{np.clip((20 * self.noise() / self.size) ** 2, 0.01, 0.2):.1g}")
+        (counts,) = self.ledger.common(name, [(list(names), having)], 1.0, self.noise(share), 1)
+        return counts.sort_values(ascending=False, kind="stable")
 
     def sample(self, width: int) -> tuple["Survey", Any]:
         """A survey of no more patients than make the noise in ``width`` means slight, and those."""

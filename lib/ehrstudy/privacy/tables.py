@@ -5,67 +5,86 @@ patient's first row, or on the schema.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from ehrprep import encoding, predictors
+from ehrprep import predictors
 from ehrprep.cohort import Outside
-from ehrprep.encoding import BUCKETS, MOST_LEVELS, Predictor
-from ehrprep.predictors import GAP
+from ehrprep.predictors import (
+    BUCKETS,
+    FLAG_RANGE,
+    MISSING_CODES,
+    MOST_LEVELS,
+    SURE_CODES,
+    Predictor,
+)
 from ehrprep.question import Declared
 from ehrprep.table import Table
-from ehrstudy.privacy import quantiles, screening
+from ehrprep.understood import Reading
+from ehrprep.values import GAP, as_words, other_spellings, quantities, worded
+from ehrstudy.privacy import outcomes, quantiles, screening
 from ehrstudy.privacy.quantiles import Guess
 from ehrstudy.privacy.survey import Survey, one_hot
 
 SHARES = {"events": 0.005, "kinds": 0.03, "numbers": 0.09, "names": 0.02, "buckets": 0.08}
-_WORD, _LIMIT, _ZERO, _ONE, _OTHER, _GAP = range(6)
 _CLEAR = 2.5  # deviations of the noise
+_SURE = 4.0  # the same, for a count that is reported
 _EMPTY = 0.2  # the share of the kept buckets that may hold nobody
 _SHARES_BELOW = (np.arange(50) + 0.5) / 50
 _TAIL = 10  # standard deviations from the mean, within which no value is called extreme
 
 
-def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...]]:
-    """A table that is `Table.by_patient`, with its horizons; and its predictors."""
+class Sorts(NamedTuple):
+    """How many of a column's cells are of each sort, with noise added.
+
+    ``small`` numbers are the whole ones from 2 to 10, which may name levels. A ``quantity`` is any
+    larger number with a unit. ``unknown`` cells hold a word that means a missing value. ``codes``
+    has a count for each of `MISSING_CODES`.
+    """
+
+    words: float
+    limits: float
+    zeros: float
+    ones: float
+    small: float
+    others: float
+    quantities: float
+    unknown: float
+    empty: float
+    codes: np.ndarray
+
+
+def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...], Reading]:
+    """A table that is `Table.by_patient`, with its horizons; its predictors; and its reading."""
     firsts = table.headline
     if table.question.time and not table.question.horizons:
         table = table.by([_horizon(table, firsts, survey)])
-    screening.require_outcomes(table, firsts, survey)
+    table, reading = outcomes.read_outcomes(table, survey)
+    if table.question.time:
+        outcomes.require_follow_up(table, table.horizons, survey)
     everyone, (survey, chosen) = survey, survey.sample(len(table.predictors))
     cells = {name: table.frame[name].iloc[firsts[chosen]] for name in table.predictors}
     schema = {name: table.schema.get(name, Declared()) for name in cells}
-    found = {
-        name: Predictor(name, predictors.levels(it))
-        for name, it in schema.items()
-        if it.levels and it.stated == "category"
-    }
-    kinds, noise = _kinds(cells, schema, survey)
-    measured = {}
-    for name, counts in kinds.items():
-        words, limits, zeros, ones, others, gaps = counts
-        filled = survey.size - gaps * (gaps > _CLEAR * noise)
-        limits *= limits > _CLEAR * noise
-        # As without privacy, a few words among numbers are stray cells.
-        if schema[name].stated or not (
-            words > 0.1 * filled + _CLEAR * noise or words + limits > max(others, filled / 3)
-        ):
-            if zeros + ones > max(others, filled / 2) and others + limits < _CLEAR * noise:
-                share = np.clip((1 + (ones - zeros) / max(filled, noise)) / 2, 0.1, 0.9)
-                found[name] = _flag(name, float(share), schema[name])
-            else:
-                measured[name] = filled
-    found |= numbers(cells, measured, schema, survey)
-    worded = [name for name in cells if name not in found]
-    wider, more = everyone.sample(MOST_LEVELS * len(worded))  # so that small levels are seen
-    found |= _categories({name: table.frame[name].iloc[firsts[more]] for name in worded}, wider)
+    found, remarks = _numeric_columns(cells, schema, survey)
+    for name, declared in schema.items():
+        if declared.levels and declared.stated == "category":
+            found[name] = Predictor(name, predictors.declared_levels(declared))
+
+    categories = [name for name in cells if name not in found]
+    wider, more = everyone.sample(MOST_LEVELS * len(categories))  # so that small levels are seen
+    levels = _levels({name: table.frame[name].iloc[firsts[more]] for name in categories}, wider)
+    for name, words in levels.items():
+        spellings = other_spellings(words)
+        found[name] = Predictor(name, tuple(dict.fromkeys(spellings.get(w, w) for w in words)))
+        remarks += found[name].about_spellings(words)
     columns = tuple(found[name] for name in cells)
     if table.screen:
         unsure = [(each, cells[each.name]) for each in columns if each.name not in table.schema]
         screening.refuse_unfit(unsure, table, firsts[chosen], survey)
-    return table, columns
+    return table, columns, replace(reading, remarks=(*reading.remarks, *remarks))
 
 
 def _horizon(table: Table, firsts: np.ndarray, survey: Survey) -> float:
@@ -88,56 +107,137 @@ def _horizon(table: Table, firsts: np.ndarray, survey: Survey) -> float:
     return float(f"{max(float(guess.at(0.5)), 1e-12):.2g}")
 
 
-def _kinds(
+def _numeric_columns(
     cells: dict[str, pd.Series], schema: dict[str, Declared], survey: Survey
-) -> tuple[dict[str, np.ndarray], float]:
-    """For each column that may be of numbers, its cells of each sort; and the noise."""
-    bins = {}
-    for name, column in cells.items():
-        if (stated := schema[name].stated) != "category":
-            numbers = Predictor(name, range=schema[name].range).numbers(column)
-            words, limits = predictors.worded(column)
-            if column.dtype == "category":
-                words = column.notna().to_numpy()
-            sorts = [words & (not stated), limits, numbers == 0, numbers == 1, ~np.isnan(numbers)]
-            bins[name] = np.select(sorts, [_WORD, _LIMIT, _ZERO, _ONE, _OTHER], _GAP)
-    if not bins:
+) -> tuple[dict[str, Predictor], list[str]]:
+    """The predictors that are numbers, and remarks on what in them is not read as it looks."""
+    sorts, noise = _count_sorts(cells, schema, survey)
+    flags, measured, filled = {}, [], {}
+    for name, counts in sorts.items():
+        blank = Predictor(name, range=schema[name].range)
+        if counts.quantities > _SURE * noise:
+            blank = replace(blank, unit=_unit(cells[name], survey))
+        missing = sum(count for count in (counts.unknown, counts.empty) if count > _CLEAR * noise)
+        filled[name] = survey.size - missing
+        if not (schema[name].stated or _holds_numbers(counts, blank.unit, filled[name], noise)):
+            continue
+        limits = counts.limits if counts.limits > _CLEAR * noise else 0
+        others = counts.small + counts.others + counts.quantities + limits
+        if counts.zeros + counts.ones > max(others, filled[name] / 2) and others < _SURE * noise:
+            share = (1 + (counts.ones - counts.zeros) / max(filled[name], noise)) / 2
+            flags[name] = _flag(blank, float(np.clip(share, 0.1, 0.9)))
+        else:
+            filled[name] -= sum(n for n in (counts.words, *counts.codes) if n > _SURE * noise)
+            measured.append(blank if blank.range else replace(blank, missing_codes=MISSING_CODES))
+
+    found, remarks = flags | numbers(cells, measured, filled, survey), []
+    for name, predictor in found.items():
+        counts = sorts[name]
+        repeated = {
+            c for c, n in zip(MISSING_CODES, counts.codes, strict=True) if n > _SURE * noise
+        }
+        if not predictor.range:
+            # The outer knots mark the tails, and are no quantiles.
+            usual = np.array([0, 1] if name in flags else predictor.values[2:-2])
+            codes = predictors.far_codes(sorted({*SURE_CODES, *repeated}), usual)
+            found[name] = predictor = replace(predictor, missing_codes=codes)
+        if used := sorted(repeated.intersection(predictor.missing_codes)):
+            remarks.append(predictor.about_codes(used))
+        if predictor.unit:
+            remarks.append(predictor.about_unit())
+        if max(counts.words, counts.unknown) > _SURE * noise:
+            remarks.append(predictor.about_words())
+        if counts.limits > _SURE * noise:
+            remarks.append(predictor.about_limits())
+    return found, remarks
+
+
+def _count_sorts(
+    cells: dict[str, pd.Series], schema: dict[str, Declared], survey: Survey
+) -> tuple[dict[str, Sorts], float]:
+    """The `Sorts` of each column that may be of numbers, and the noise in each count."""
+    names = [name for name in cells if schema[name].stated != "category"]
+    if not names:
         return {}, 0.0
-    rows = np.array(list(bins.values()))
-    counts, noise = survey.tally("kind of each column", rows, _GAP + 1, SHARES["kinds"])
-    return dict(zip(bins, counts, strict=True)), noise
+    bins = np.array([_sort_of(cells[name], schema[name]) for name in names])
+    plain = len(Sorts._fields) - 1
+    width = plain + len(MISSING_CODES)
+    counts, noise = survey.tally("kind of each column", bins, width, SHARES["kinds"])
+    sorts = [Sorts._make([*each[:plain], each[plain:]]) for each in counts]
+    return dict(zip(names, sorts, strict=True)), noise
 
 
-def _flag(name: str, share: float, declared: Declared) -> Predictor:
+def _sort_of(column: pd.Series, declared: Declared) -> np.ndarray:
+    """Each cell's position among the `Sorts`, with the codes last."""
+    numbers = Predictor("", range=declared.range).numbers(column)
+    is_word, is_limit = worded(column)
+    with_unit = quantities(column)[0]
+    if column.dtype == "category" and not declared.stated:
+        is_word, with_unit = column.notna().to_numpy(), with_unit + np.nan
+    tests = {
+        "quantities": np.isfinite(with_unit) & ~np.isin(with_unit, range(11)),
+        "words": is_word,
+        "limits": is_limit,
+        "zeros": numbers == 0,
+        "ones": numbers == 1,
+        "small": np.isin(numbers, range(2, 11)),
+        "others": ~np.isnan(numbers),
+    }
+    tests["unknown"] = np.isnan(numbers)
+    tests["unknown"][np.isnan(numbers)] = as_words(column[np.isnan(numbers)]).notna()
+    places = [Sorts._fields.index(name) for name in tests]
+    sort = np.select(list(tests.values()), places, Sorts._fields.index("empty"))
+    code = pd.Index(MISSING_CODES).get_indexer(numbers)
+    return np.where((code >= 0) & ~is_word, Sorts._fields.index("codes") + code, sort)
+
+
+def _holds_numbers(counts: Sorts, unit: str, filled: float, noise: float) -> bool:
+    """Whether a column has few words, or many numbers that cannot be the names of levels."""
+    many = counts.others + (counts.quantities if unit else 0)
+    if many > max(filled / 3, _SURE * noise):
+        return True
+    words = counts.words
+    if counts.quantities > _CLEAR * noise and not unit:
+        words += counts.quantities
+    limits = counts.limits if counts.limits > _CLEAR * noise else 0
+    mostly_text = words + limits > max(counts.small + many, filled / 3)
+    return not (mostly_text or words > 0.1 * filled + _CLEAR * noise)
+
+
+def _unit(column: pd.Series, survey: Survey) -> str:
+    """The unit in which very many of a column's numbers are written, if there is one."""
+    units = pd.Series(quantities(column)[1]).replace("", None)
+    common = survey.common_words(f"unit of {column.name}", units)
+    if len(common) > 1:
+        raise predictors.mixed_units(str(column.name), common.index)
+    return str(next(iter(common.index), ""))
+
+
+def _flag(blank: Predictor, share: float) -> Predictor:
     """A column that seems to hold only 0 and 1, and of which this ``share`` are 1."""
     spread = float(np.sqrt(share * (1 - share)))
-    values = np.array([-1.0, 2.0])
-    scores = tuple(((values - share) / spread).tolist())
-    return Predictor(name, None, share, spread, tuple(values.tolist()), scores, declared.range)
+    scores = tuple((value - share) / spread for value in FLAG_RANGE)
+    return replace(blank, centre=share, spread=spread, values=FLAG_RANGE, scores=scores)
 
 
 def numbers(
-    cells: dict[str, pd.Series],
-    filled: dict[str, float],
-    schema: dict[str, Declared],
-    survey: Survey,
+    cells: dict[str, pd.Series], blanks: list[Predictor], filled: dict[str, float], survey: Survey
 ) -> dict[str, Predictor]:
-    """The scaling of the columns of which so many cells are ``filled``."""
-    if not filled:
+    """The ``blanks`` with their scaling, given about how many cells of each are ``filled``."""
+    if not blanks:
         return {}
-    blank = [Predictor(name, range=schema[name].range) for name in filled]
     guesses = quantiles.locate(
         survey,
         "quantiles of each number",
-        [each.numbers(cells[each.name]) for each in blank],
-        [Guess.vague(each.range) for each in blank],
-        np.array(list(filled.values())),
+        [each.numbers(cells[each.name]) for each in blanks],
+        [Guess.vague(each.range) for each in blanks],
+        np.array([filled[each.name] for each in blanks]),
         SHARES["numbers"],
     )
-    noise = survey.noise(SHARES["numbers"] / quantiles.ROUNDS) * np.sqrt(len(blank))
+    noise = survey.noise(SHARES["numbers"] / quantiles.ROUNDS) * np.sqrt(len(blanks))
     return {
         each.name: _scaled(each, guess, 3 * noise / max(filled[each.name], 1))
-        for each, guess in zip(blank, guesses, strict=True)
+        for each, guess in zip(blanks, guesses, strict=True)
     }
 
 
@@ -156,7 +256,7 @@ def _scaled(blank: Predictor, guess: Guess, stray: float) -> Predictor:
     return replace(blank, centre=centre, spread=spread, **shape)  # type: ignore[arg-type]
 
 
-def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predictor]:
+def _levels(cells: dict[str, pd.Series], survey: Survey) -> dict[str, list[str]]:
     """Levels: by name if very many patients have them, and otherwise by a bucket that many do.
 
     The buckets are fixed beforehand, so they need no threshold against a level of one patient.
@@ -164,7 +264,7 @@ def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predic
     if not cells:
         return {}
     assert survey.ledger is not None
-    coded = [pd.factorize(predictors.as_words(it).fillna(GAP)) for it in cells.values()]
+    coded = [pd.factorize(as_words(it).fillna(GAP)) for it in cells.values()]
     blocks: Outside = [(list(words), one_hot(at[None], len(words))) for at, words in coded]
     clip, noise = np.sqrt(len(cells)), survey.noise(SHARES["names"])
     counts = survey.ledger.common("names of common levels", blocks, clip, noise, len(cells))
@@ -174,7 +274,7 @@ def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predic
         levels[name] = sorted(named.index)
         # What no named level holds, if it is clearly something.
         if survey.size - named.sum() > clip * noise * np.sqrt(len(named)) + survey.size / 50:
-            buckets = np.array([encoding.bucket(word) for word in words], int)
+            buckets = np.array([predictors.bucket(word) for word in words], int)
             rest[name] = np.where(words.isin(named.index), -1, buckets)[at]
     if rest:
         rows, share = np.array(list(rest.values())), SHARES["buckets"]
@@ -183,5 +283,5 @@ def _categories(cells: dict[str, pd.Series], survey: Survey) -> dict[str, Predic
             empty = stats.false_discovery_control(stats.norm.sf(each / noise))
             common = pd.Series(each)[empty < _EMPTY]
             common = common.nlargest(MOST_LEVELS - len(levels[name])).sort_index()
-            levels[name] += map(encoding.unnamed, common.index)
-    return {name: Predictor(name, tuple(dict.fromkeys(it))) for name, it in levels.items()}
+            levels[name] += map(predictors.unnamed, common.index)
+    return levels

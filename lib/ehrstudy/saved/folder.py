@@ -20,7 +20,7 @@ from ehrstudy.errors import StudyError
 from ehrstudy.estimator import Estimator
 from ehrstudy.privacy.page import page
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KINDS = {
     "classifier": "classifiers.classifier.Classifier",
     "survival": "survival.deep.DeepSurvival",
@@ -51,6 +51,7 @@ def save(model: Estimator, folder: str | Path) -> None:
     document = {
         "format_version": FORMAT_VERSION,
         "kind": kind,
+        "summary": [model.about(), *(model.reading_.lines() if model.reading_ else [])],
         "settings": _portable(model.get_params(deep=False)),
         "model": {name: _portable(getattr(model, f"{name}_")) for name in _state(cls)},
         "scaling": _scaling(model),
@@ -95,6 +96,7 @@ def load(folder: str | Path) -> Estimator:
             if checksum != _checksum(document, arrays, statement):
                 raise ValueError("its files do not match their checksum")
         model = cls(**_checked(document.get("settings", {}), get_type_hints(cls.__init__)))
+        model.reading_ = None  # formats 1 and 2 have none
         state = {key: it for key, it in described.items() if not first_format or key != "classes"}
         for name, value in _checked(state, _state(cls)).items():
             setattr(model, f"{name}_", value)

@@ -1,5 +1,6 @@
 """A file of risks: for every row of a table, or every patient in a folder of records."""
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,9 @@ def predict(
     assert isinstance(table, Table)
     empty = table.frame[list(table.predictors)].isna().all(axis=1).to_numpy()
     notes = np.where(empty, "No predictor is filled in. ", model.remarks(table))
+    table.reading(model.columns_).warn()
+    if unusual := model.unusual(table):
+        warnings.warn(" ".join(unusual), stacklevel=2)
     risks = _risks(model, table, horizons)
     risks.insert(0, "patient_id", table.patients.patient_id.to_numpy()[table.patient])
     return risks.assign(note=pd.Series(notes + " ".join(model.check(table))).str.strip())
@@ -109,8 +113,8 @@ def predict_file(
 ) -> str:
     """`predict` from a saved `model` and `data` into the CSV file `out`, for its owner alone.
 
-    It replaces no file but earlier risks, and none of the further `inputs`. It returns what the
-    model predicts, and for whom.
+    It replaces no file but earlier risks, and none of the further `inputs`. It returns how a
+    table was read, what the model predicts, and for whom.
     """
     if any(out.resolve().is_relative_to(path.resolve()) for path in (model, data, *inputs)):
         raise StudyError("Write the risks outside the model, the data and the parameter file.")
@@ -122,7 +126,8 @@ def predict_file(
     table = predict(loaded, given, horizons, at)
     table = table.assign(patient_id=as_text(table.patient_id), note=as_text(table.note))
     write_atomically(out, table.to_csv(index=False, float_format="%.6g").encode(), mode=0o600)
-    return loaded.about()
+    lines = given.reading(loaded.columns_).lines() if isinstance(given, Table) else []
+    return "\n".join([*lines, loaded.about()])
 
 
 def _holds_risks(path: Path) -> bool:

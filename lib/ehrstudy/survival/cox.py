@@ -1,5 +1,6 @@
 """Cox's proportional hazards model."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,13 @@ from scipy import sparse
 from ehrprep.errors import Unsupported
 from ehrstudy.survival.baselines import Proportional, Sample, Weights
 from ehrstudy.survival.estimator import Horizons
+
+_EVENTS_A_COEFFICIENT = 10  # the usual minimum (Peduzzi et al. 1995)
+_TOO_MANY = (
+    f"Cox's model has fewer than {_EVENTS_A_COEFFICIENT} events for each coefficient here, so its "
+    "risks will be too extreme for new patients. Use a penalised model: the default, DeepSurvival "
+    "(--model dsa), or Cox(penalty=[0.01, 0.1, 1])."
+)
 
 
 def _newton(x: np.ndarray, time: np.ndarray, event: np.ndarray, ridge: np.ndarray) -> np.ndarray:
@@ -79,6 +87,8 @@ class Cox(Proportional):
         used[2:] &= not self.age_and_sex
         x, spread = sample.x[:, used], spread[used]
         ridge = np.where(((x == 0) | (x == 1)).all(axis=0), 0.25 / spread**2, 1)
+        if penalty is None and sample.event.sum() < _EVENTS_A_COEFFICIENT * used.sum():
+            warnings.warn(_TOO_MANY, stacklevel=2)
         ridge = ridge if penalty is None else np.full(len(ridge), penalty * len(x))
         coefficients = np.zeros(len(used))
         coefficients[used] = _newton((x - centre[used]) / spread, *sample[1:3], ridge) / spread

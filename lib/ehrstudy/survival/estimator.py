@@ -55,7 +55,7 @@ class SurvivalEstimator(Estimator):
 
     def score(self, X: Any, y: Any) -> float:
         """Harrell's concordance of `predict`."""
-        event, time, _ = self._of_arrays(X, y).truth
+        event, time, _ = self._of_arrays(X, y, {}).truth
         return concordant_pairs(time, event, self.predict(X)).concordance  # type: ignore[arg-type]
 
     def inputs(self, cohort: Cohort, fitting: bool = False) -> Months:
@@ -85,7 +85,7 @@ class SurvivalEstimator(Estimator):
             cohort.require_events()
         return cohort
 
-    def _outcomes(self, y: Any) -> dict[str, np.ndarray]:
+    def _of_arrays(self, X: Any, y: Any, options: dict[str, Any], **asked: Any) -> Table:
         columns = [each for _, each in pd.DataFrame(y).items()]
         if len(columns) != 2:
             raise DataError("y must be a structured array of two fields: the event and its time.")
@@ -93,7 +93,7 @@ class SurvivalEstimator(Estimator):
         event, time = sorted(
             columns, key=lambda it: (it.dtype != bool, self.private or it.nunique())
         )
-        return {"time": time.to_numpy(), "event": event.to_numpy()}
+        return self._with_outcomes(X, {"time": time.to_numpy(), "event": event.to_numpy()}, **asked)
 
 
 def clock(duration: np.ndarray, event: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

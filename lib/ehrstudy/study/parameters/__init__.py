@@ -11,6 +11,8 @@ from ehrstudy.errors import StudyError
 from ehrstudy.study.parameters.own import Own
 from ehrstudy.study.parameters.sections import Cohorts, Common, Influence, Privacy, Survival
 
+_STATUS = ("outcome", "competing")
+
 
 class Parameters(Common, Cohorts, Own, Survival, Privacy, Influence, Question):
     """Every parameter of every chapter."""
@@ -28,7 +30,10 @@ class Parameters(Common, Cohorts, Own, Survival, Privacy, Influence, Question):
 
     def question(self, base: Question | None = None) -> Question:
         """The question among these parameters. What it leaves unsaid comes from ``base``."""
-        return Question(**(base.given() if base else {}) | self.given())
+        inherited, given = base.given() if base else {}, self.given()
+        if any(given.get(name, inherited.get(name)) != inherited.get(name) for name in _STATUS):
+            inherited.pop("censored", None)  # the status is coded otherwise here
+        return Question(**inherited | given)
 
     def paths(self) -> dict[str, str]:
         """The parameters that name the user's files, as absolute paths. Each must exist."""

@@ -36,7 +36,11 @@ class Common(Section):
         description="The file of all that your data have spent; by default, one for their path.",
     )
     budget: float | None = Field(
-        None, ge=0, description="Refuse whatever would take the ledger's total epsilon past this."
+        None,
+        ge=0,
+        allow_inf_nan=True,
+        description="Refuse whatever would take the ledger's total epsilon past this. The ledger "
+        "keeps it until you give another; inf lifts it.",
     )
     seed: int = Field(
         0, ge=0, lt=2**31, description="First seed. Private fits to your own records ignore it."
@@ -137,6 +141,11 @@ class Privacy(Section):
         description="Unless given, 1e-5; on your own records, at most a tenth of 1 / patients.",
     )
     private: bool = Field(True, description="Whether the saved classifier is the private one.")
+    compare_private: list[Literal["lr", "dsa"]] = Field(
+        [],
+        description="The private models that join the comparison on your own question. A run "
+        "adds lr if you give epsilon, and dsa if you give survival_epsilon.",
+    )
     privacy_datasets: list[Dataset] = Field(
         ["physionet2012", "nhanes", "simulated"],
         min_length=1,

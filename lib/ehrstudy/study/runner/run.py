@@ -48,6 +48,11 @@ class Run:
     ) -> None:
         self._inputs = [path for path in inputs if path.is_file()]
         self.folder = RunFolder(out.expanduser().resolve())
+        if params.asks and "compare_private" not in params.model_fields_set:
+            targets = {"lr": "epsilon", "dsa": "survival_epsilon"}
+            given = [model for model, name in targets.items() if name in params.model_fields_set]
+            given = given if params.private else []
+            params = params.model_copy(update={"compare_private": given})
         self._params = params
         self._changed = params.model_dump(mode="json", exclude_unset=True)
         self._sensitive = params.data is not None
@@ -77,8 +82,11 @@ class Run:
         Chapters that are left out keep their pages and results in the folder, unless stale.
         """
         chosen = choose(only or [chapters.OWN_QUESTION] * self._params.asks)
+        is_new = self._sensitive and not self.budget.ledger.exists()
         with self.opened():
             self.execute([name for name in chosen if name not in chapters.SUMMARIES])
+            if is_new and self.budget.ledger.exists():
+                sys.stderr.write(f"This run started a new ledger: {self.budget.ledger}\n")
             found = self.results()
             results.write(found, Path(self._session.results))
             self.execute(
