@@ -382,8 +382,8 @@ def _common_levels(column: pd.Series, declared: Declared) -> tuple[str, ...]:
     """The commonest levels, first to last. The others are treated as new ones."""
     levels = as_levels(column)
     if declared.levels:
-        levels = as_words(column)
-        levels = levels.where(levels.isin(declared_levels(declared)), None)
+        named = declared_levels(declared)
+        levels = pd.Series(np.array([*named, None], object)[Predictor("", named).level(column)])
     counts = levels.value_counts(dropna=False)
     counts = counts.groupby(counts.index.fillna(GAP)).sum()
     return tuple(counts[counts >= _LEAST_ROWS].nlargest(MOST_LEVELS).index)

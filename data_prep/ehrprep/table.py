@@ -24,7 +24,6 @@ from ehrprep.sources.given import as_frame
 from ehrprep.sources.options import Options
 from ehrprep.understood import Reading
 from ehrprep.unfit import refuse_unfit
-from ehrprep.values import as_levels, as_words
 
 _LEFT_OUT = "Some lines of the file are not patients, and were left out."
 
@@ -200,7 +199,7 @@ class Table(Cohort):
             if predictor.levels is None:
                 lost = predictor.unusable(cells)
             elif declared and declared.levels:
-                lost = as_levels(cells).notna() & ~as_words(cells).isin(declared_levels(declared))
+                lost = Predictor("", declared_levels(declared)).new_levels(cells)
             else:
                 continue
             if declared and lost.sum() > cells.count() / 2:

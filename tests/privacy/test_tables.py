@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from scipy import optimize, sparse, stats
 
 from ehrprep.errors import DataError
+from ehrprep.predictors import PLAIN
 from ehrstudy import Classifier, Cohort, DeepSurvival, evaluate
 from ehrstudy.classifiers import classifier
 from ehrstudy.classifiers.audit import audit_table
@@ -71,7 +72,8 @@ def test_only_common_levels_are_named_and_small_ones_still_count(frame):
     site = np.where(frame.index < 3000, "Main", [f"Clinic {n % 20}" for n in frame.index])
     table, columns, book = learned(frame.assign(site=site), **TIMED)
     assert columns["sex"].levels[:2] == ("f", "m")
-    assert [level for level in columns["site"].levels if level.islower()] == ["main"]
+    named = [level for level in columns["site"].levels if level.islower() and level not in PLAIN]
+    assert named == ["main"]
     level = columns["site"].level(table.column("site"))
     assert len(set(level[level >= 0])) >= 19
     assert [charge.name for charge in book.charges if charge.delta] == ["names of common levels"]
@@ -227,7 +229,7 @@ def test_a_private_error_has_no_line_count_or_value(frame, tmp_path):
 
 @pytest.mark.parametrize("model", [Classifier(epsilon=1), DeepSurvival(epsilon=1)])
 def test_a_schema_that_few_patients_fit_is_warned_of(frame, model):
-    wrong = {"Sex": {"levels": ["female", "male"]}, "age": {"range": [0, 1]}}
+    wrong = {"Sex": {"levels": ["w", "x"]}, "age": {"range": [0, 1]}}
     right = {"ward": {"levels": ["F", "M"]}, "weight": {"range": [0, 200]}}
     table = frame.assign(ward=frame.sex, weight=frame.age)
     with pytest.warns(UserWarning, match="does not fit its schema") as said:

@@ -298,7 +298,7 @@ def test_a_run_enters_each_fit_once_in_any_folder(frame, open_study, tmp_path):
     assert entries("one", tmp_path / "second.json") == 1
     with pytest.raises(OverBudget):
         entries("two", first, budget=1.2)
-    assert entries("two", first) == 2
+    assert entries("two", first, budget=2) == 2
 
 
 @pytest.mark.parametrize(
