@@ -44,7 +44,3 @@ def as_frame(
     if not len(frame):
         raise DataError("The table has no rows.")
     return frame
-
-
-def is_table(x: Any) -> bool:
-    return isinstance(x, pd.DataFrame | str | Path)

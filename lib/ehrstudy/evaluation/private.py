@@ -4,7 +4,7 @@ import contextlib
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from ehrstudy.evaluation.releases import Rows, Target
 from ehrstudy.evaluation.scores import Displayed, named_at
 from ehrstudy.metrics import MIN_EVENTS, Estimate, average
 from ehrstudy.metrics.banded import Banded
-from ehrstudy.privacy import Ledger, Statement, outcomes
+from ehrstudy.privacy import Ledger, Statement, screening
 from ehrstudy.privacy.budget import Budget, Plan
 from ehrstudy.privacy.page import unit
 from ehrstudy.privacy.survey import SHARES, Survey
@@ -114,9 +114,8 @@ def _sound(cohort: Cohort, times: dict[str, float], survey: Survey) -> Cohort:
         noise = survey.noise(SHARES[name := "end of records"])
         return cohort.with_noised_end(lambda rows: ledger.release(name, rows, 1.0, noise), noise)
     if isinstance(cohort, Table):
-        outcomes.read_outcomes(cohort, survey)
-        if times:
-            outcomes.require_follow_up(cohort, dict(list(times.items())[:1]), survey)
+        main = replace(cohort, times=dict(list(times.items())[:1]))
+        screening.require_outcomes(main, np.unique(cohort.patient, return_index=True)[1], survey)
     return cohort
 
 

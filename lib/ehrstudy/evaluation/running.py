@@ -65,11 +65,7 @@ def evaluate(
     if not cohort.truth.label[cohort.scored].any():
         cohort.require_events()
     if isinstance(cohort, Table):
-        remarks += [
-            *cohort.reading(model.columns_).remarks,
-            *model.unusual(cohort),
-            *_follow_up(model, cohort, times),
-        ]
+        remarks += [*cohort.notes, *model.unusual(cohort), *_follow_up(model, cohort, times)]
     for name in groups:
         as_groups(cohort.column(name))
     fits = [Fit(model, np.ones(len(cohort.patients), bool), 0, 0)]
