@@ -79,3 +79,18 @@ def test_cox_equals_lifelines_however_many_times_tie(decimals):
     risk = Cox(penalty=0.01).fit(table, time="time", event="event").predict(x)
     ours = np.log(-np.log1p(-risk))
     np.testing.assert_allclose(ours - ours.mean(), theirs, atol=1e-3)
+
+
+@pytest.mark.parametrize("competing_rate", [0.15, 0.5])
+def test_boosting_is_calibrated_with_whole_years_and_a_competing_event(competing_rate):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=4000)
+    event, rival = rng.exponential([4 * np.exp(-0.5 * x), np.full(len(x), 1 / competing_rate)])
+    first = np.minimum(event, rival)
+    status = np.select([first > 6, event < rival], [0, 1], 2)
+    table = pd.DataFrame({"x": x, "years": np.ceil(first).clip(max=6), "status": status})
+    model = Boosting(horizons=[3, 1]).fit(
+        table, time="years", event="status", outcome=1, competing=2
+    )
+    observed = [np.mean((status == 1) & (first <= horizon)) for horizon in (3, 1)]
+    assert model.predict_risk(table).mean().tolist() == pytest.approx(observed, rel=0.04)

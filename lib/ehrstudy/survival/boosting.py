@@ -7,9 +7,10 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from ehrstudy import trees
 from ehrstudy.survival.baselines import Baseline, Sample, Weights
-from ehrstudy.survival.estimator import Horizons, clock
+from ehrstudy.survival.estimator import Horizons
 
 _DEPTHS, _TREES, _PERIODS, _BINS = (1, 3), 250, 3, 63
+_CLOCK_KNOTS = 256
 
 
 class Boosting(Baseline):
@@ -28,7 +29,7 @@ class Boosting(Baseline):
         return [(depth, _TREES) for depth in _DEPTHS]
 
     def _boosted(self, sample: Sample, setting: tuple[int, int]) -> tuple[Any, np.ndarray, Weights]:
-        knots, clocked, width = clock(sample.duration, sample.event)
+        knots, clocked, width = _cause_clock(sample)
         ends = (clocked + width / 2)[sample.event]
         edges = np.r_[0, np.quantile(ends, np.arange(1, _PERIODS) / _PERIODS), 1e9]
         x, exposure, events = _periods(
@@ -61,7 +62,7 @@ class Boosting(Baseline):
 
     def _trial(self, train: Sample, validation: Sample, setting: Any) -> tuple[float, Any]:
         model, columns, weights = self._boosted(train, setting)
-        clocked = clock(validation.duration, validation.event)[1]
+        clocked = _cause_clock(validation)[1]
         x, exposure, events = _periods(validation._replace(duration=clocked), weights["edges"])
         # Each sample has its own clock, so only the hazards' proportions are compared.
         losses = [
@@ -75,6 +76,35 @@ class Boosting(Baseline):
         exposure = np.diff(np.minimum(clocked[:, None], weights["edges"]))
         periods = (np.column_stack([x, np.full(len(x), n, x.dtype)]) for n in range(_PERIODS))
         return np.exp([trees.total(weights, each) for each in periods]).T @ exposure.T
+
+
+def _cause_clock(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Time measured by the cohort's cumulative hazard of one cause.
+
+    Events of both causes that share a time, as whole years do, happened somewhere in the step that
+    ends there. So the step's hazard is that of either cause, -log(1 - endings / at risk), divided
+    between the causes in proportion to their events. To keep those with a competing event at risk
+    for the whole step would understate the hazard.
+
+    Returns:
+        Knots, shape (2, K), between which to interpolate a time. Each row's own time on this scale,
+        which is halfway through its step if it had an event of either cause. The width of that
+        step, or zero for a censored row.
+    """
+    times, step, leaving = np.unique(sample.duration, return_inverse=True, return_counts=True)
+    events, endings = np.bincount(step, sample.event), np.bincount(step, sample.ended)
+    at_risk = np.cumsum(leaving[::-1])[::-1]
+    jumps = -np.log1p(-endings / (at_risk + 0.5)) * (events / np.maximum(endings, 1))
+    hazard = np.cumsum(jumps)
+
+    # A year with competing events alone is a knot too, or later hazard would be spread over it.
+    steps = np.flatnonzero((events > 0) | (endings > 1))
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _CLOCK_KNOTS).astype(int))]
+    knots = np.array([times[steps], hazard[steps]], float)
+    if knots[0, 0] > 0:
+        knots = np.hstack([np.zeros((2, 1)), knots])
+    width = np.where(sample.ended, jumps[step], 0.0)
+    return knots, np.maximum(hazard[step] - width / 2, 1e-6), width
 
 
 def _periods(sample: Sample, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
