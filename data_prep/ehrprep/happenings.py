@@ -62,9 +62,13 @@ def next_after(found: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
 
 
 def had(records: Records, names: Sequence[str], rows: pd.DataFrame) -> np.ndarray:
-    """Whether one of the codes among ``names`` had started by each row's ``time``."""
+    """Whether one of the codes among ``names`` had started by each row's ``time``.
+
+    A history of it counts too, from when that history was recorded.
+    """
     codes = [name for name in names if name not in WORDS]
     if not codes:
         return np.zeros(len(rows), bool)
     first = of(records, codes).groupby("patient").start.min().reindex(rows.patient)
-    return first.to_numpy() < rows.time.to_numpy() + _AT_ONCE
+    history = vocabulary.first_history(records, codes)[rows.patient.to_numpy(int)]
+    return np.fmin(first.to_numpy(float), history) < rows.time.to_numpy() + _AT_ONCE

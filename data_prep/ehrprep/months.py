@@ -130,9 +130,10 @@ def monthly_rows(
     patients, origin = records.patients, _origin(records)
     cohort = _described(records)
     rows, totals = _observed(records)
-    onset = None
+    onset, history = None, np.full(len(patients), np.nan)
     if prefixes != ["death"]:
         onset = vocabulary.first_diagnosis(records, prefixes)
+        history = vocabulary.first_history(records, prefixes)
         if "ineligible" in patients:
             for reason in patients.ineligible.astype("category").cat.categories:
                 cohort.drop(reason, patients.ineligible == reason)
@@ -152,9 +153,12 @@ def monthly_rows(
     followed = follow_up(records, entry, last_contact(records, totals), onset)
     # A month that ends on a date holds that whole day's results, so an outcome must come later.
     end = np.where(origin % 1 == 0, np.floor(followed.end), followed.end)
-    cohort.drop("Outcome before risk starts", followed.event & (end <= entry))
+    cohort.drop(
+        "Outcome before risk starts", (followed.event & (end <= entry)) | (history <= entry)
+    )
     cohort.drop("No follow-up after risk starts", ~(end > entry))
-    before_end = origin[rows.patient] + rows.month * MONTH < end[rows.patient]
+    # A history that is recorded later is no event, but the patient has no rows from then on.
+    before_end = origin[rows.patient] + rows.month * MONTH < np.fmin(end, history)[rows.patient]
     rows = rows.where(cohort.kept[rows.patient] & before_end)
     months = _assemble(records, cohort, rows, start, totals, followed, inputs)
     task = "mortality" if onset is None else "chd" if set(prefixes) == set(CHD) else "outcome"

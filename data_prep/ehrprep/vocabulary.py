@@ -8,6 +8,7 @@ import pandas as pd
 
 from ehrprep import catalogue, nearest
 from ehrprep.errors import DataError
+from ehrprep.follow_up import day_start
 from ehrprep.records import Records
 from ehrprep.splits import MIN_EVENTS
 
@@ -22,6 +23,15 @@ SYSTEMS = {
     "ICD9": r"(ICD)?[-_ ]?9[-_ ]?(CM)?|.*/ICD-9-CM",
     "ICD10": r"(ICD|CIM)?[-_ ]?10[-_ ]?(CM|GM|AM|CA|CN)?|.*/ICD-10(-CM)?",
     "SNOMED": r"SNOMED[-_ ]?(CT)?(_US)?|SCT|.*SNOMED\.INFO/SCT",
+}
+# The system of an alias that names what a patient had at an unknown, earlier time. It is followed
+# by the code with its own system: HISTORY:SNOMED:22298006.
+HISTORY = "HISTORY"
+# Codes that themselves mean a history, each with the SNOMED code of what the patient had.
+_HISTORY_CODES = {
+    "22298006": ("ICD9:412", "ICD10:I252", "SNOMED:1755008", "SNOMED:399211009", "OMOP:4163874"),
+    "410429000": ("ICD9:V1253", "ICD10:Z8674", "SNOMED:429007001", "OMOP:4324181"),
+    "230690007": ("SNOMED:275526006",),
 }
 _KEY = ("kind", "code", "system", "aliases")
 _ICD = r"\d{1,5}|[A-Z](\d[0-9A-Z]{0,5})?"
@@ -74,6 +84,7 @@ def _every_code(seen: pd.DataFrame) -> pd.DataFrame:
     for row, kind, code, system, aliases in rows.itertuples():
         named = kind not in _BY_CODE and ":" not in code
         own = [_placed(*pair) for pair in [(system, code), *_aliases(aliases)][named:]]
+        own = [pair for pair in own if pair[0] != HISTORY]
         stated = {_revision(c) if s == "ICD" else s for s, c in own}
         implied = [icd for s, c in own if s == "SNOMED" for icd in equivalents.get(c, ())]
         found += [(row, kind, *pair, False) for pair in own]
@@ -172,6 +183,60 @@ def first_diagnosis(records: Records, codes: Sequence[str], strict: bool = False
     """When each patient's first of the `occurrences` was known; NaN if there is none."""
     first = _asked(records, codes, strict, "SELECT patient, min(time) AS time FROM {} GROUP BY ALL")
     return first.set_index("patient").time.reindex(records.patients.index).to_numpy(float)
+
+
+def first_history(records: Records, codes: Sequence[str]) -> np.ndarray:
+    """When each patient was first said to have a history of one of the codes; NaN if never.
+
+    A history shows that something happened before it was recorded, but not when, so it is none of
+    the `occurrences`. One that has only a date counts from the start of that day.
+    """
+    seen = recorded(records)
+    subjects = _history_subjects(seen)
+    subject_codes = _every_code(subjects)
+    matches = np.zeros(len(subjects), bool)
+    for code in codes:
+        matches |= _rows(subjects, subject_codes, code, records.ancestors)
+    if not matches.any():
+        return np.full(len(records.patients), np.nan)
+    histories = seen.loc[subjects.history_row[matches].unique()]
+    with records.connect() as connection:
+        connection.register("f", histories.astype("string"))
+        first = connection.sql(
+            f"""SELECT patient, min(coalesce(began, time)) AS time
+            FROM events e JOIN f ON {MATCHES} GROUP BY patient"""
+        ).df()
+    return day_start(
+        first.set_index("patient").time.reindex(records.patients.index).to_numpy(float)
+    )
+
+
+def _history_subjects(seen: pd.DataFrame) -> pd.DataFrame:
+    """What the histories among the rows of `recorded` say that the patient had.
+
+    Each subject is a row like those of `recorded`, with the ``history_row`` that it came from.
+    """
+    subjects = []
+    for row, aliases in seen.aliases[seen.aliases.str.contains(f"{HISTORY}:")].items():
+        marked = [code for system, code in _aliases(aliases) if system == HISTORY]
+        for system, code in (_placed(*_split(each)) for each in marked):
+            if system == "DRUG":
+                subjects.append((row, "medication", code.lower(), ""))
+                continue
+            subjects.append((row, "diagnosis", code, system))
+            if not _icd_revision(system, code):  # SNOMED, for one, has procedures too
+                subjects.append((row, "procedure", code, system))
+    # An observation with an answer, which may be "no", is a history only if its reader marked it.
+    unanswered = seen[seen.kind.isin(_BY_CODE) & ~seen.code.str.contains("=")]
+    codes = _every_code(unanswered)
+    for subject, history_codes in _HISTORY_CODES.items():
+        for system, code in map(_split, history_codes):
+            systems = [system, "ICD"] if system.startswith("ICD") else [system]
+            found = codes[(codes.code == code) & codes.system.isin(systems)]
+            rows = found.index[found.kind != "procedure"]
+            subjects += [(row, "diagnosis", subject, "SNOMED") for row in rows]
+    columns = ["history_row", "kind", "code", "system"]
+    return pd.DataFrame(subjects, columns=columns, dtype=object).assign(aliases="")
 
 
 def _asked(records: Records, wanted: Sequence[str], strict: bool, query: str) -> pd.DataFrame:

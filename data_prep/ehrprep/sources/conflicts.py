@@ -19,6 +19,7 @@ LIFESPAN = 120 * YEAR
 FAR_AHEAD = 30 * YEAR  # past today, a date such as 2099-12-31 stands for "none yet"
 AFTERMATH = 60.0  # days after a death in which results and billing codes still arrive
 SLACK = 1.0  # days by which a ward's clock and the record of a death may differ
+TRANSFER = 1.5 / 1440  # days between two ICU stays that touch: a minute, and a little for rounding
 DATES = {"last_contact": "a last contact", "index_time": "an index date"}
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -47,6 +48,8 @@ class Histories:
         """Apply the rule, and return the times between which each patient's events can be true."""
         earliest, latest = self._lifetimes(span)
         self._drop_impossible(earliest, latest)
+        if self.stays is not None:
+            self.stays = _join_transfers(self.stays)
         last = np.fmax(span(earliest, latest)[1], self._each(self._admitted(), "start", "max"))
         self._choose_deaths(last)
         if self.stays is not None:
@@ -211,6 +214,26 @@ class Histories:
             self.count("observation periods that end far in the future", endless)
             known = np.fmax(np.fmax(last_care, death)[rows.patient], rows.start)
             self.observed = rows.assign(end=rows.end.mask(endless, known))
+
+
+def _join_transfers(stays: pd.DataFrame) -> pd.DataFrame:
+    """Make one ICU stay of those that touch or overlap, as on a move from one unit to another.
+
+    It has the first unit. It ended in death if any part says so, and otherwise as the last says.
+    """
+    stays = stays.sort_values(["patient", "start", "end"], ignore_index=True)
+    until = pd.Series(_latest(np.fmax(stays.start, stays.end).to_numpy(float)))
+    reached = until.groupby(stays.patient).cummax().groupby(stays.patient).shift()
+    continues = day_start(stays.start.to_numpy(float)) <= reached + TRANSFER
+    stay = (~continues).cumsum()
+
+    last = stays.groupby(stay).tail(1).set_axis(stay.unique())
+    joined = stays.groupby(stay).head(1).set_axis(stay.unique())
+    any_died = stays.died.fillna(False).groupby(stay).any()
+    return joined.assign(
+        end=stays.end.groupby(stay).max().where(last.end.notna()),
+        died=last.died.mask(any_died, True),
+    ).reset_index(drop=True)
 
 
 def _latest(time: np.ndarray) -> np.ndarray:

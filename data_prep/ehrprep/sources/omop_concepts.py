@@ -3,10 +3,32 @@
 import duckdb
 import pandas as pd
 
-INTENSIVE_CARE = (32037, 581379)
+INTENSIVE_CARE = (
+    32037,  # intensive care
+    581379,  # inpatient critical care facility
+    4148981,  # intensive care unit
+    40481392,  # medical ICU
+    4305366,  # surgical ICU
+    4160026,  # medical and surgical ICU
+    763903,  # trauma ICU
+    4149943,  # cardiac ICU
+    4148496,  # neurological ICU
+    4305525,  # step-down unit, whose stays MIMIC-IV counts as ICU stays
+)
 INPATIENT = (9201, 262, 8717, *INTENSIVE_CARE)
 HISPANIC = 38003563
-DIED = 4216643  # as the place that a patient was discharged to
+DIED = (4216643, 32218)  # "patient died" and "expired", as the place of a discharge
+TO_BE_DIAGNOSED = 32892  # the status of a condition that is only the reason for a test
+HISTORY_OF_EVENT = 1340204
+# Observations whose value is something that the patient had earlier. Family history is not one.
+HISTORY = (
+    HISTORY_OF_EVENT,
+    4188893,  # history of
+    4214956,  # history of clinical finding in subject
+    4215685,  # past history of procedure
+    4207283,  # history of drug therapy
+)
+NO = (4188540, 45878245)  # as an answer, in SNOMED and in LOINC
 
 _SEXES = {"F": [8532], "M": [8507]}
 # Each of the five top races, and then the run of numbers that holds those under it.
