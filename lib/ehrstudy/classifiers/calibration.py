@@ -4,6 +4,7 @@ import numpy as np
 from scipy import optimize, sparse, special
 
 from ehrprep.hours import Windows
+from ehrstudy.privacy import contributions
 from ehrstudy.privacy.survey import Survey
 from ehrstudy.training import Weights
 
@@ -14,6 +15,9 @@ _LEVER, _OWN_LEVER = 2.0, 1.0
 # A bin weighs most where risk moves most, which is where a residual leaves room under the clip.
 _UNITS = 1 / np.cosh(_KNOTS / 2)
 _CLIP = 1.5
+# A patient's many rows add up in the histogram, while their residuals partly cancel. The histogram
+# needs less precision, so it is scaled down to leave most of the clip norm to the residuals.
+_REPEATED_HISTOGRAM_SCALE = 0.4
 # Deviations of the level, the log slope and the later visits' shift, for a sum that is all noise.
 _PRIOR = (2.0, 0.5, 0.5)
 _LATER = np.log1p(5) / 2  # the input years_at_risk at a typical later visit
@@ -27,6 +31,7 @@ def recalibrated(
     survey: Survey,
     share: float,
     pivot: float | None = None,
+    repeated_rows: bool = False,
 ) -> Weights:
     """The last layer's ``weights``, moved so that the windows' ``logit`` is calibrated.
 
@@ -35,6 +40,8 @@ def recalibrated(
     would move the sums. The line that cancels them is shrunk as far as they are noise. Later visits
     have sums and a level of their own. Without privacy the slope stays, since the ridge set it.
     The line turns about a ``pivot``, a logit near which events are common.
+
+    With ``repeated_rows``, the clip norm is chosen privately to suit the patients with many rows.
     """
     pivot, lever = (_PIVOT, _LEVER) if pivot is None else (pivot, _OWN_LEVER)
 
@@ -44,24 +51,25 @@ def recalibrated(
     distance = np.abs(np.clip(logit, _KNOTS[0], _KNOTS[-1])[:, None] - _KNOTS)
     groups = 1 + ("years_at_risk" in windows.static_names)
     residuals = (windows.label - special.expit(logit))[:, None] * moments(logit)
-    each = loss_weights[:, None] * np.hstack([_UNITS * np.maximum(0, 1 - distance), residuals])
+    units = _UNITS * _REPEATED_HISTOGRAM_SCALE if repeated_rows else _UNITS
+    each = loss_weights[:, None] * np.hstack([units * np.maximum(0, 1 - distance), residuals])
     later = (groups - 1) * (np.diff(windows.patient, prepend=-1) == 0)
     place = groups * windows.patient + later, np.arange(len(each))
     records = (
         sparse.csc_matrix((np.ones(len(each)), place), (groups * len(windows.patients), len(each)))
         @ each
-    )
+    ).reshape(len(windows.patients), -1)
     clip = _CLIP * windows.question.repeats
-    released, noise = survey.total(
-        "recalibration", records.reshape(len(windows.patients), -1), clip, share
-    )
+    if repeated_rows:
+        clip = contributions.clip_norm(records, survey, least=clip)
+    released, noise = survey.total("recalibration", records, clip, share)
     histograms, sums = np.split(released.reshape(groups, -1), [-2], axis=1)
     free = np.array([1, noise > 0, 1])
 
     def misfit(line: np.ndarray) -> np.ndarray:
         level, log_slope, later = line * free
         moved = pivot + level + np.exp(log_slope) * (_KNOTS - pivot) + later * np.c_[:groups]
-        change = histograms / _UNITS * (special.expit(moved) - special.expit(_KNOTS))
+        change = histograms / units * (special.expit(moved) - special.expit(_KNOTS))
         error = (change @ moments(_KNOTS) - sums) * free[:2]
         return np.append(error / max(noise, 1), line / _PRIOR)
 

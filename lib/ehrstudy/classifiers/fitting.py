@@ -10,7 +10,7 @@ from ehrprep.hours import Windows
 from ehrstudy.classifiers import calibration, recipes
 from ehrstudy.classifiers.inputs import Inputs, emphasis, logits, probabilities
 from ehrstudy.classifiers.recipes import Recipe
-from ehrstudy.privacy import Mechanism
+from ehrstudy.privacy import Mechanism, contributions
 from ehrstudy.privacy.survey import Survey
 from ehrstudy.training import Poisson, Schedule, Weights, as_tensors, train
 
@@ -49,7 +49,7 @@ def descend(
     extra = {"centre": centre} if recipe.centre or columns else {}
     inputs.standardise(extra.get("centre"), gain if columns else None)
     repeats = survey.usual_rows(cohort.starts) if survey.ledger and cohort.question.id else 1.0
-    weight = weight / np.float32(repeats)
+    repeated_rows = repeats > 1
 
     rate = min(1.0, recipe.batch / survey.size)
     steps = min(max(_LEAST_STEPS, round(recipe.epochs / rate)), recipe.most_steps or 2**31)
@@ -66,19 +66,25 @@ def descend(
         recipe = replace(recipe, ridge=recipes.PRIOR / survey.size)
     recipe = replace(recipe, recalibrate=False) if cohort.task == "intervention" else recipe
     ridges = {"ridge": recipe.ridge, "intercept_ridge": 0.0 if recipe.centre else recipe.ridge}
-    weighted = {"weight": weight} if cohort.followed or columns or repeats > 1 else {}
+    weighted = {}
+    if cohort.followed or columns or repeated_rows:
+        weighted["weight"] = weight / np.float32(repeats)
     data = inputs.tensors() | as_tensors({"label": cohort.label, **ridges, **weighted})
 
     share = recipes.CALIBRATION_SHARE
     if columns:  # a level is only a count of events, so few patients pay more for it
         share *= float(np.clip(_ROOMY * survey.noise() / survey.size, 1, 2.5))
+    later_shares = [share]
+    if repeated_rows:
+        share = contributions.RECALIBRATION_SHARE
+        later_shares = [contributions.BOUND_SHARE, share]
     mechanism, held = None, np.arange(len(keep)) % 8 == 0
     if survey.ledger:
         assert recipe.clip is not None
         noise = recipe.noise
         if noise is None:
-            kept = share * recipe.recalibrate
-            noise = survey.noise_for_training(rate, steps, kept)
+            later = [survey.noise(each) for each in later_shares] if recipe.recalibrate else []
+            noise = survey.ledger.noise_for_training(survey.epsilon, rate, steps, later)
         mechanism = Mechanism(recipe.clip, noise, recipe.quantile)
 
     def monitor(weights: Weights) -> float:
@@ -103,10 +109,10 @@ def descend(
     ).weights
     if recipe.recalibrate and (survey.ledger or cohort.followed):
         logit = logits(inputs.network, weights, data, np.arange(len(weight)))[:, 0]
-        if repeats > 1 and survey.size > _ROOMY * survey.noise():
-            weight = weight / 2  # room under the clip for those with more rows
         pivot = float(start["intercept"][0]) if columns and start else None
-        weights = calibration.recalibrated(weights, logit, cohort, weight, survey, share, pivot)
+        weights = calibration.recalibrated(
+            weights, logit, cohort, weight, survey, share, pivot, repeated_rows
+        )
     for name, part in zip(
         ("output", "static"), np.split(gain, [inputs.network.width]), strict=True
     ):

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from ehrprep import splits
 from ehrprep.rows import Months
-from ehrstudy.privacy import Mechanism
+from ehrstudy.privacy import Mechanism, contributions
 from ehrstudy.privacy.survey import Survey
 from ehrstudy.survival import calibration, generative, inference, inputs, private
 from ehrstudy.survival.config import Config, private_rule
@@ -125,9 +125,16 @@ class Fit:
         self.config = config = self.config.but(**rule)
 
         rate, repeats = min(1.0, config.batch / survey.size), months.question.repeats
-        each = survey.usual_rows(starts) if months.question.id else 1.0
+        usual_rows = survey.usual_rows(starts) if months.question.id else 1.0
+        repeated_rows = usual_rows > 1
         later = months.question.time is None and (repeats > 1 or not months.alone)
-        kept = [private.SHARE, *[calibration.SHARE] * later] * recalibrate
+        kept = []  # the shares of the budget that are spent after training
+        if recalibrate and repeated_rows:
+            kept += [contributions.BOUND_SHARE, contributions.RECALIBRATION_SHARE]
+        elif recalibrate:
+            kept.append(private.SHARE)
+        if recalibrate and later:
+            kept.append(calibration.SHARE)
         assert survey.ledger is not None
         noise = survey.ledger.noise_for_training(
             survey.epsilon, rate, config.steps, [*map(survey.noise, kept)]
@@ -135,7 +142,7 @@ class Fit:
         self._train(
             seen,
             Outcomes(time, happened[rows], np.ones(len(rows)), np.zeros(len(rows), int), 0 * time),
-            Poisson(starts, rate, survey.size, each),
+            Poisson(starts, rate, survey.size, usual_rows),
             (survey.size, survey.size),
             events,
             mechanism=Mechanism(clip or usual * math.sqrt(repeats), noise),
@@ -146,7 +153,7 @@ class Fit:
         self.weights["last.base"] = np.repeat(base[:, None], len(edges), 1).astype(np.float32)
         if recalibrate:
             model = Recalibrated(config, self.weights, seen)
-            self.weights |= model.solve(months, time, happened[rows], each, survey)
+            self.weights |= model.solve(months, time, happened[rows], repeated_rows, survey)
         if recalibrate and later:
             self.weights["levels"] = self._later(np.ones(len(months.patients), bool))
 

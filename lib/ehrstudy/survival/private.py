@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from ehrprep.rows import Months
+from ehrstudy.privacy import contributions
 from ehrstudy.privacy.survey import Survey
 from ehrstudy.survival import calibration
 from ehrstudy.survival.generative import ANCHORS
@@ -18,6 +19,9 @@ _DOUBLINGS = 2.0 ** np.arange(-6, 7)  # of the main horizon
 _CLEAR = 4.0  # deviations of the noise
 _CLIP, _EXPECTED = 1.3, 0.4  # what a patient adds; the weight of her expected events in that
 _LEVEL, _DRIFT = 1.0, 0.25  # how far a log hazard may be out, and how far that may move in a step
+# The clock follows the patients' first rows, so the hazard of all their rows may stray further from
+# it. The clip norm is then larger too, and the expected events need more weight to stand clear.
+_REPEATED_DRIFT, _REPEATED_EXPECTED = 0.6, 1.0
 _ROWS = 4096
 
 
@@ -65,31 +69,37 @@ class Recalibrated(Stepped):
     """Proportional hazards, on a base that one noised sum has set."""
 
     def solve(
-        self, months: Months, time: np.ndarray, ended: np.ndarray, usual: float, survey: Survey
+        self,
+        months: Months,
+        time: np.ndarray,
+        ended: np.ndarray,
+        repeated_rows: bool,
+        survey: Survey,
     ) -> Weights:
         """The base at which expected events match those that ``ended`` the rows, in each interval.
 
-        Each interval is drawn toward its neighbours as far as the noise could explain it. A patient
-        with far more than the ``usual`` number of a table's rows is scaled down whole, since a clip
-        would take more from those with events.
+        Each interval is drawn toward its neighbours as far as the noise could explain it. With
+        ``repeated_rows``, the clip norm is chosen privately to suit the patients with many rows.
         """
+        drift = _REPEATED_DRIFT if repeated_rows else _DRIFT
+        weight = _REPEATED_EXPECTED if repeated_rows else _EXPECTED
         edges, starts = self.weights["last.edges"], months.starts[:-1]
         (rates,) = np.concatenate(list(self._averaged(lambda rates, _: rates)), 1)
         expected = rates * np.diff(np.minimum(time[:, None], np.r_[edges, np.inf]))[:, None]
         within = np.eye(len(edges))[(edges.searchsorted(time) - 1).clip(0)]
-        each = np.hstack([ended[..., None] * within[:, None] - expected, _EXPECTED * expected])
+        each = np.hstack([ended[..., None] * within[:, None] - expected, weight * expected])
         each = each.reshape(len(each), -1)
         records = np.add.reduceat(each, starts) if months.alone else each
-        if months.question.id:
-            records /= np.maximum(np.diff(months.starts), usual**1.25)[:, None]
-        totals, noise = survey.total(
-            "recalibration", records, _CLIP * months.question.repeats, SHARE
-        )
+        clip, share = _CLIP * months.question.repeats, SHARE
+        if repeated_rows:
+            clip = contributions.clip_norm(records, survey, least=clip)
+            share = contributions.RECALIBRATION_SHARE
+        totals, noise = survey.total("recalibration", records, clip, share)
         excess, expected = totals.reshape(2, 2, -1)
         steps = np.arange(len(edges))
-        prior = np.linalg.inv(_LEVEL**2 + _DRIFT**2 * np.minimum.outer(steps, steps))
+        prior = np.linalg.inv(_LEVEL**2 + drift**2 * np.minimum.outer(steps, steps))
         base = self.weights["last.base"].copy()
-        for cause, count in enumerate(np.maximum(expected / _EXPECTED, noise) / noise):
+        for cause, count in enumerate(np.maximum(expected / weight, noise) / noise):
             more = np.linalg.solve(np.diag(count**2) + prior, count * excess[cause] / noise)
             base[cause] += np.log(np.maximum(1 + more, 0.1))
         return {"last.base": base}
