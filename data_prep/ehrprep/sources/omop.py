@@ -156,12 +156,15 @@ _CONDITIONS = f"""(SELECT * EXCLUDE (status_words),
         FROM condition_occurrence
         LEFT JOIN concept ON concept_id = nullif(condition_status_concept_id, 0)))"""
 _NEGATIVE_WORDS = r"(no|not|never|denie[sd]|unknown)\b.*|n|none|false|negative|absent|0"
+_LONGEST_ANSWER = 80  # characters; a longer text is a narrative, which must not name a feature
+_ANSWER_TEXT = r"""nullif(trim(regexp_replace(
+    coalesce(value_as_string, value_source_value), '[\s|:]+', ' ', 'g')), '')"""
 # What identifies an observation's row in the table ``answers``.
 _ANSWER_KEY = {
     "question_id": "observation_concept_id",
     "answer_id": "nullif(value_as_concept_id, 0)",
-    "answer_text": r"""if(value_as_number IS NULL, nullif(trim(regexp_replace(
-        coalesce(value_as_string, value_source_value), '[\s|:]+', ' ', 'g')), ''), NULL)""",
+    "answer_text": f"""if(value_as_number IS NULL AND length({_ANSWER_TEXT}) <= {_LONGEST_ANSWER},
+        {_ANSWER_TEXT}, NULL)""",
 }
 # Beside a standard concept, a source value is local unless it is shaped like ICD or SNOMED.
 _CODE_SHAPES = r"(?i)[A-Z]\d\w\.?\w{0,4}|\d{3}\.\d\d?|\d{6,18}"
