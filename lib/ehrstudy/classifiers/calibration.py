@@ -17,7 +17,7 @@ _UNITS = 1 / np.cosh(_KNOTS / 2)
 _CLIP = 1.5
 # A patient's many rows add up in the histogram, while their residuals partly cancel. The histogram
 # needs less precision, so it is scaled down to leave most of the clip norm to the residuals.
-_REPEATED_HISTOGRAM_SCALE = 0.4
+_REPEATED_HISTOGRAM_SCALE = 0.7
 # Deviations of the level, the log slope and the later visits' shift, for a sum that is all noise.
 _PRIOR = (2.0, 0.5, 0.5)
 _LATER = np.log1p(5) / 2  # the input years_at_risk at a typical later visit
@@ -69,8 +69,13 @@ def recalibrated(
     def misfit(line: np.ndarray) -> np.ndarray:
         level, log_slope, later = line * free
         moved = pivot + level + np.exp(log_slope) * (_KNOTS - pivot) + later * np.c_[:groups]
-        change = histograms / units * (special.expit(moved) - special.expit(_KNOTS))
-        error = (change @ moments(_KNOTS) - sums) * free[:2]
+        change = special.expit(moved) - special.expit(_KNOTS)
+        if repeated_rows:
+            effects = _unsmoothed(change[..., None] * moments(_KNOTS))
+            moved_sums = np.einsum("gk,gkm->gm", histograms / units, effects)
+        else:
+            moved_sums = (histograms / units * change) @ moments(_KNOTS)
+        error = (moved_sums - sums) * free[:2]
         return np.append(error / max(noise, 1), line / _PRIOR)
 
     level, log_slope, later = optimize.least_squares(misfit, np.zeros(3)).x * free
@@ -80,3 +85,14 @@ def recalibrated(
     if groups == 2:
         moved["static"][windows.static_names.index("years_at_risk")] += later / _LATER
     return weights | moved
+
+
+def _unsmoothed(values: np.ndarray) -> np.ndarray:
+    """A function's ``values`` at the knots (axis 1), less the mean error of interpolating them.
+
+    Sharing a row between two knots overstates a function by a twelfth of its second difference.
+    That matters where the line moves far, as it does after training that clipped many rows.
+    """
+    corrected = values.copy()
+    corrected[:, 1:-1] -= np.diff(values, n=2, axis=1) / 12
+    return corrected
