@@ -1,13 +1,14 @@
 """A folder of records, read for as long as Python runs."""
 
 import atexit
-import tempfile
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from ehrprep.errors import Skipped
 from ehrprep.records import Records
+from ehrprep.scratch import scratch_folder
 from ehrprep.sources import folder
 from ehrprep.sources.options import Options
 
@@ -19,9 +20,10 @@ def read(data: str | Path, options: Options | None = None, **settings: Any) -> R
     copy of the events lies in a private temporary folder until Python exits. The few rows that
     cannot be read are left out, with a warning that gives their file and lines.
     """
-    work = tempfile.TemporaryDirectory(prefix="ehrstudy-")
-    atexit.register(work.cleanup)
-    records = folder.read(Path(data).expanduser(), Path(work.name), options or Options(**settings))
+    with ExitStack() as stack:
+        work = stack.enter_context(scratch_folder())
+        records = folder.read(Path(data).expanduser(), work, options or Options(**settings))
+        atexit.register(stack.pop_all().close)
     for problem in records.skipped:
         warnings.warn(str(problem), Skipped, stacklevel=2)
     return records

@@ -2,14 +2,15 @@
 
 import hashlib
 import pickle
-import tempfile
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import ehrprep
+from ehrprep.interruptions import standard_interruptions
 from ehrprep.records import Records, database
+from ehrprep.scratch import scratch_folder
 from ehrprep.sources import cells, files, meds, mimic3, mimic4, near_misses, omop, plain
 from ehrprep.sources.extract import MACROS, Extract, assemble
 from ehrprep.sources.findings import Problem, Unreadable
@@ -95,10 +96,10 @@ def read(folder: Path, work: Path, options: Options | None = None) -> Records:
     misnamed = _misnamed(folder, chosen.tables)
 
     def make(draft: Path) -> None:
-        with tempfile.TemporaryDirectory(dir=draft) as scratch, database(Path(scratch)) as db:
+        with standard_interruptions(), scratch_folder(work) as scratch, database(scratch) as db:
             cells.install(db)
             db.execute(MACROS)
-            reading = Folder(folder.absolute(), db, Path(scratch), options)
+            reading = Folder(folder.absolute(), db, scratch, options)
             reading.findings.problems += misnamed
             records = assemble(reading, chosen.read(reading), draft / EVENTS_FILE)
         (draft / RECORDS_FILE).write_bytes(pickle.dumps(records))
