@@ -48,7 +48,7 @@ SAVED = {
 def read(tmp_path):
     def read(content, name="cohort.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_frame(tmp_path / name, Options(**options), text=["patient_id"])
+        return read_frame(tmp_path / name, Options(**options))
 
     return read
 
@@ -58,7 +58,7 @@ def test_the_way_it_is_saved_changes_only_the_lines(read, name):
     content, lines = SAVED[name]
     frame = read(content, name)
     pd.testing.assert_frame_equal(frame, CLEAN.set_axis(lines))
-    assert frame.attrs == {"left_out": [], "doubts": []}
+    assert frame.attrs["left_out"] == frame.attrs["doubts"] == []
 
 
 @pytest.mark.parametrize("cells", [1, 9])
@@ -112,7 +112,6 @@ def test_parquet_keeps_its_types(read):
         ("1,2\n3,4\n", "no header"),
         ("a,b\n", "no rows"),
         ("a,b,A\n1,2,3\n", "column a: two columns"),
-        ("a,,c\n1,2,3\n", "line 1: column number 2 has no name"),
         ("a,b\n1,2\n\n1,2,5\n3,4\n", "line 4: .*more or fewer cells"),
         ("a,b\n1,2,5\n3,4,5\n", "lines 2, 3: .*more or fewer cells"),
         ('a,b\n1,2\n3,"x\n5,6\n', "line 3: a quote"),

@@ -184,6 +184,7 @@ def test_every_problem_at_once_with_its_line_and_never_its_value(plain, write, t
         ("events.csv", lambda text: text.replace("system", "Value"), "two columns"),
         ("events.csv", lambda text: text.replace("8480-6", "8.48E+11"), "spreadsheet"),
         ("events.csv", lambda text: text + "x" * delimited.MAX_LINE, "limit"),
+        ("events.csv", lambda text: text + "x" * 50_000_000, "limit"),
         ("events.parquet", lambda text: frame(text).to_parquet()[:-9], "damaged"),
         (
             "events.parquet",

@@ -21,8 +21,13 @@ def _cell(place, value):
     return f'<c r="{place}"><v>{value}</v></c>'
 
 
-def workbook(*sheets):
-    """The bytes of a workbook, each of whose sheets is a list of rows."""
+def workbook(*sheets, merged=()):
+    """The bytes of a workbook, each of whose sheets is a list of rows.
+
+    ``merged`` are ranges of cells, such as A2:A4, on every sheet.
+    """
+    ranges = "".join(f'<mergeCell ref="{cells}"/>' for cells in merged)
+    merges = f"<mergeCells>{ranges}</mergeCells>" if merged else ""
     content, listed, links = io.BytesIO(), "", ""
     with zipfile.ZipFile(content, "w") as archive:
         for n, rows in enumerate(sheets, 1):
@@ -30,7 +35,7 @@ def workbook(*sheets):
             for r, row in enumerate(rows, 1):
                 cells = (_cell(f"{chr(65 + c)}{r}", value) for c, value in enumerate(row))
                 data += f'<row r="{r}">{"".join(cells)}</row>'
-            sheet = f"<worksheet><sheetData>{data}</sheetData></worksheet>"
+            sheet = f"<worksheet><sheetData>{data}</sheetData>{merges}</worksheet>"
             archive.writestr(f"xl/worksheets/{n}.xml", sheet)
             listed += f'<sheet name="s{n}" sheetId="{n}" r:id="r{n}"/>'
             links += (

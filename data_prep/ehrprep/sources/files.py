@@ -1,8 +1,8 @@
 """Finding a table's files and headers in a folder, whatever their letter case and format."""
 
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,6 +21,17 @@ BAD_PARQUET = "the Parquet file is cut short or damaged; copy it again"
 
 def is_parquet(path: Path) -> bool:
     return path.suffix.lower() == ".parquet"
+
+
+@contextmanager
+def parquet_faults() -> Iterator[None]:
+    """Raise Arrow's errors as `Damaged`, except a lack of memory, which is not the file's fault."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError):
+        raise Damaged(BAD_PARQUET) from None
 
 
 def entries(folder: Path) -> list[Path]:
@@ -88,8 +99,6 @@ def read_header(path: Path, expected: Collection[str], bare_tabs: bool = False) 
     """The header of a text or Parquet file that should have some of the ``expected`` columns."""
     if not is_parquet(path):
         return delimited.find_header(path, expected, bare_tabs)
-    try:
+    with parquet_faults():
         schema = pq.read_schema(path)
-    except (pa.ArrowException, OSError):
-        raise Damaged(BAD_PARQUET) from None
     return Header(tuple(map(str.strip, schema.names)), types=tuple(schema.types))

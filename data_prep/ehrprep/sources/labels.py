@@ -10,6 +10,7 @@ from ehrprep.predictors import as_words
 from ehrprep.question import spelled
 from ehrprep.records import DAY_END
 from ehrprep.sources.frames import read_frame
+from ehrprep.sources.request import Request
 
 _COLUMNS = ["subject_id", "prediction_time", "boolean_value"]
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -20,7 +21,8 @@ def read_labels(path: Path) -> pd.DataFrame:
     parts = sorted(path.rglob("*.parquet")) if path.is_dir() else [path]
     if not parts or not path.exists():
         raise DataError("There is no such label file, or folder of Parquet files.")
-    table = pd.concat([read_frame(part, text=["subject_id"]) for part in parts])
+    request = Request(tuple(_COLUMNS), id="subject_id", only_required=True)
+    table = pd.concat([read_frame(part, request=request) for part in parts])
     table = table.rename(columns=lambda name: name.strip().lower())
     if missing := [name for name in _COLUMNS if name not in table]:
         raise DataError(f"The label file has no column {missing[0]}.")

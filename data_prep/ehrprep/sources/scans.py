@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ehrprep.interruptions import standard_interruptions
 from ehrprep.sources import delimited, files, text
 from ehrprep.sources.columns import Column
 from ehrprep.sources.delimited import Header
@@ -72,19 +73,34 @@ class Scan:
         nothing = self._converted("(SELECT 0 AS part, false AS void)", {}, (), "part, void")
         db.execute(f"CREATE TABLE {self.cells} AS {nothing} LIMIT 0")
 
-    def add(self, path: Path, label: str, header: Header, positions: Mapping[str, int]) -> None:
-        """Read the columns at ``positions`` of a file, which messages call ``label``."""
+    def add(
+        self,
+        path: Path,
+        label: str,
+        header: Header,
+        positions: Mapping[str, int],
+        with_notes: bool = False,
+    ) -> list[int]:
+        """Read the columns at ``positions`` of a file, which messages call ``label``.
+
+        If it may come ``with_notes``, lines of prose are passed over, and their numbers returned.
+        """
         if header.types and any(pa.types.is_nested(header.types[at]) for at in positions.values()):
             raise Damaged("a column's type is a list or a record, and cannot be read")
         part = _Part(path, label, header, positions)
         self._parts.append(part)
         if header.types or (header.line == 1 and _is_native(path) and self._insert(part)):
-            return
-        self.db.execute(f"DELETE FROM {self.cells} WHERE part = {len(self._parts) - 1}")
-        part.path = self.scratch / f"{self.cells}_{len(self._parts)}.csv"
-        delimited.copy_plainly(path, header, part.path)
-        if not self._insert(part):
-            raise delimited.fault(part.path, header)
+            return []
+        part.path = copy = self.scratch / f"{self.cells}_{len(self._parts)}.csv"
+        delimited.copy_plainly(path, header, copy)
+        if self._insert(part):
+            return []
+        if with_notes:
+            part.path = copy.with_suffix(".txt")
+            notes = delimited.copy_without_notes(copy, header, part.path)
+            if notes and self._insert(part):
+                return notes
+        raise delimited.fault(part.path, header)
 
     def finish(self) -> tuple[int, dict[str, Tally], list[Problem]]:
         """Create ``rows``; return their number, each column's tally, and the damaged files."""
@@ -98,8 +114,9 @@ class Scan:
         stored = [part for part in self._parts if part.header.types]
         queries = [] if stored and len(stored) == len(self._parts) else [parsed]
         try:
-            return *self._tally([*queries, *map(self._parquet, alike.values())]), []
-        except (duckdb.OutOfMemoryException, duckdb.InterruptException, duckdb.BinderException):
+            with standard_interruptions():
+                return *self._tally([*queries, *map(self._parquet, alike.values())]), []
+        except duckdb.BinderException:
             raise
         except duckdb.Error:
             if not stored:
@@ -142,6 +159,7 @@ class Scan:
     def _insert(self, part: _Part) -> bool:
         """Add a text file's rows to ``cells`` in their order; say whether DuckDB took them all."""
         number, header = len(self._parts) - 1, part.header
+        self.db.execute(f"DELETE FROM {self.cells} WHERE part = {number}")  # an earlier attempt
         file, names = f"{self.cells}_file_{number}", f"{self.cells}_names"
         self.db.execute(f"SET VARIABLE {file} = ?", [glob.escape(str(part.path))])
         self.db.execute(f"SET VARIABLE {names} = ?", [list(header.names)])
@@ -151,7 +169,7 @@ class Scan:
             columns={ {f"c{at}": "VARCHAR" for at in range(len(header.headings))} },
             delim='{header.delimiter}', quote='{quote}', escape='{quote}', nullstr=chr(1),
             compression='{"gzip" if part.path.suffix.lower() == ".gz" else "none"}',
-            hive_partitioning=false, max_line_size={delimited.MAX_LINE},
+            hive_partitioning=false, max_line_size={text.MAX_LINE},
             store_rejects=true, rejects_limit=1)"""
         rows = f"""(SELECT *, {number} AS part, {self._void(part, names)} AS void
             FROM {part.rows} WHERE {self._wanted(part)})"""
@@ -159,14 +177,13 @@ class Scan:
             """DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans;
             SET preserve_insertion_order = true"""
         )
-        try:
-            with suppress(*_UNREAD):
-                converted = self._converted(rows, part.positions, (), "part, void")
-                self.db.execute(f"INSERT INTO {self.cells} {converted}")
-                return not self.db.execute("FROM reject_errors").fetchall()
-            return False
-        finally:
-            self.db.execute("SET preserve_insertion_order = false")
+        is_whole = False
+        with suppress(*_UNREAD), standard_interruptions():
+            converted = self._converted(rows, part.positions, (), "part, void")
+            self.db.execute(f"INSERT INTO {self.cells} {converted}")
+            is_whole = not self.db.execute("FROM reject_errors").fetchall()
+        self.db.execute("SET preserve_insertion_order = false")
+        return is_whole
 
     def _void(self, part: _Part, names: str) -> str:
         """SQL for whether a row is empty or repeats the header, whose ``names`` are a variable."""
@@ -246,13 +263,10 @@ class Scan:
 
 def _is_native(path: Path) -> bool:
     """Whether DuckDB may be able to read the file where it is."""
-    if path.suffix.lower() == ".xlsx":
-        return False
-    with text.opened(path, opening_only=True) as file:
-        return file.encoding in ("utf_8_sig", "ascii")
+    return not text.is_workbook(path) and text.encoding(path, opening_only=True) == text.UTF_8
 
 
 def _is_sound(path: Path) -> bool:
-    with suppress(pa.ArrowException, OSError):
+    with suppress(Damaged), files.parquet_faults():
         return all(batch is not None for batch in pq.ParquetFile(path).iter_batches())
     return False

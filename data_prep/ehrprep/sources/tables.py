@@ -10,7 +10,7 @@ from pathlib import Path
 
 import duckdb
 
-from ehrprep.sources import files, near_misses
+from ehrprep.sources import files, near_misses, text
 from ehrprep.sources.columns import Column
 from ehrprep.sources.delimited import Header
 from ehrprep.sources.findings import Damaged, Findings, Problem
@@ -121,6 +121,8 @@ class Loaded:
             try:
                 header = files.read_header(path, self.columns, bare_tabs)
                 if self._accepts(header, label):
+                    if not (files.is_parquet(path) or text.is_workbook(path)):
+                        text.measure(path)  # It refuses a line that is too long.
                     self.headers[path] = header
                     self.scan.add(path, label, header, self._positions(header))
             except Damaged as error:
