@@ -121,7 +121,7 @@ def _in_lines(lines: list[str], expected: set[str], delimiters: str) -> Header:
 def _named(rows: list[Row], expected: set[str]) -> Iterator[_Candidate]:
     """The rows that name expected columns, ranked by how many. A comment yields to other rows."""
     widest_above = 0
-    for line, cells in rows:
+    for line, cells in rows[:HEADER_WITHIN]:
         matches = len(expected.intersection(map(column_name, cells)))
         # One match may be chance: a patient's cell, under a header that lacks the name.
         is_patient = matches == 1 and widest_above >= _span(cells)

@@ -36,6 +36,7 @@ _CELLS = 2_000_000  # fetched at a time
 _WORDS = 0.1  # of a column's cells, past which it says nothing of how numbers are spelled
 # A dash is kept as text, since beside a plus it is a negative result.
 _MISSING = tuple(word for word in cells.GAPS if word != "-")
+_NO_HEADER = "no header names the columns; is this a CSV, Parquet or .xlsx file?"
 _ENCODING_NAMES = {text.UTF_16: "UTF-16", text.WINDOWS_1252: "Windows-1252"}
 
 
@@ -145,6 +146,8 @@ def _require_columns(path: Path, header: Header, request: Request, private: bool
     )
     if not private:
         likely = files.read_header(path, ())
+        if not likely.names:
+            raise Damaged(_NO_HEADER)
         headings = dict(zip(likely.names, likely.headings, strict=True))
         for nearest in get_close_matches(column_name(missing[0]), headings, n=1):
             message += f" Did you mean {headings[nearest]}?"
@@ -153,7 +156,7 @@ def _require_columns(path: Path, header: Header, request: Request, private: bool
 
 def _check_header(path: Path, header: Header, request: Request, rows: int) -> None:
     if not any(header.names):
-        raise Damaged("no header names the columns; is this a CSV, Parquet or .xlsx file?")
+        raise Damaged(_NO_HEADER)
     if len(header.names) > MAX_COLUMNS:
         raise Damaged(f"the table is over the limit of {MAX_COLUMNS:,} columns")
     if rows * len(header.names) > MAX_CELLS:

@@ -18,6 +18,7 @@ _UNIT = (
     r"(?i)[(\[]?(years?|yrs?|months?|weeks?|days?|hours?|[cm]m|[km]?g|ml|mm ?hg|bpm|%|°[cf]"
     r"|([kmµμunpf]?(g|mol|eq|l)|i?u)/[\w/.²]+)[)\]]?"
 )
+_YES_OR_NO = ("yes", "no", "y", "n", "true", "false", "t", "f")
 # A larger status that the question does not name is a count of events, and no code.
 _LARGEST_STATUS_CODE = 9
 
@@ -30,14 +31,18 @@ def leave_out(scan: Scan, headings: Mapping[str, str], request: Request) -> list
     time = by_name.get(column_name(request.time or ""))
     status = by_name.get(column_name(request.status or ""))
 
-    numbers = [f"isfinite({key}) OR isfinite({key}_2)" for key in keys if scan.columns[key].parsed]
+    # A row with a number or a known status is neither a note nor a row of units.
+    signs = [f"isfinite({key}) OR isfinite({key}_2)" for key in keys if scan.columns[key].parsed]
+    if status:
+        signs.append(f"list_contains(getvariable('status_values'), lower({_words(scan, status)}))")
     words = ", ".join(_words(scan, key) for key in keys)
     is_unit = f"regexp_full_match(word, '{_UNIT}')"
     time_is_unit = f"regexp_full_match({_words(scan, time)}, '{_UNIT}')" if time else "false"
     # With one predictor, a row may well hold nothing else.
     may_be_note = not request.only_required or len(request.required) > 1
 
-    scan.db.execute("SET VARIABLE status_values = ?::VARCHAR[]", [list(request.status_values)])
+    known = [*_YES_OR_NO, *map(str.lower, request.status_values)]
+    scan.db.execute("SET VARIABLE status_values = ?", [known])
     scan.db.execute(
         f"""CREATE TABLE margins AS SELECT part, place, CASE
             WHEN totals THEN 'totals'
@@ -51,7 +56,7 @@ def leave_out(scan: Scan, headings: Mapping[str, str], request: Request) -> list
             END AS kind
         FROM (SELECT part, rowid AS place, {time_is_unit} AS time_is_unit,
                 {_is_totals(scan, headings, status, request)} AS totals,
-                CASE WHEN ({" OR ".join(numbers) or "false"}) IS NOT TRUE
+                CASE WHEN ({" OR ".join(signs) or "false"}) IS NOT TRUE
                     THEN list_filter([{words}], lambda word: word IS NOT NULL) END AS words
             FROM {scan.cells} WHERE NOT void)
         WHERE kind IS NOT NULL"""
