@@ -20,9 +20,24 @@ from ehrstudy.metrics.banded import NORM, Banded, Grid
 from ehrstudy.privacy.quantiles import Guess, locate
 from ehrstudy.privacy.survey import Survey, one_hot
 
-SHARES = {"rows": 0.01, "outcomes": 0.015, "risks": 0.05, "times": 0.03, "groups": 0.04}
+SHARES = {
+    "several rows": 0.01,
+    "rows": 0.1,
+    "outcomes": 0.015,
+    "risks": 0.05,
+    "times": 0.03,
+    "tied times": 0.03,
+    "tied events": 0.01,
+    "groups": 0.04,
+}
 OTHER, MOST_LEVELS = "(other)", 30
-_CAPS = np.array([1, 2, 3, 5, 8, 16, 32, 64])
+_CAPS = np.array([1, 2, 3, 5, 8, 16, 32, 64, 128, 256])
+# Tied times are sought in bins 0.2% wide, from 1/250 of the main horizon to 60 times it. The
+# horizon lies in the middle of a bin.
+_TIME_EDGES = 1.002 ** (np.arange(-2760, 2050) + 0.5)
+_LEAST_TIED_SHARE = 0.005  # of the patients; continuous times put fewer in one bin
+_LEAST_CENSORED_SHARE = 0.02  # under which the order of tied times moves no score by a horizon
+_MOST_TIED_STEPS = 20
 _FINE = (np.arange(1000) + 0.5) / 1000
 
 
@@ -47,6 +62,20 @@ class Rows(NamedTuple):
         return np.unique(self.patient, return_index=True)[1]
 
 
+class RowCounts(NamedTuple):
+    """How many rows the patients have, from counts with noise added.
+
+    Attributes:
+        most: The most rows that one patient counts for.
+        mean: The mean number of a patient's rows.
+        design_effect: The factor on the variance of sampling, if a patient's rows are all alike.
+    """
+
+    most: int
+    mean: float
+    design_effect: float
+
+
 class Grouping(NamedTuple):
     """The names of some disjoint groups, and each row's position among them."""
 
@@ -68,7 +97,7 @@ def counted(
     times `NORM`. The tables' weights have squares that sum to 1, which bounds what she adds to all.
     """
     assert survey.ledger is not None
-    most, together = _most_rows(rows, survey)
+    most, mean_rows, design_effect = _row_counts(rows, survey)
     weight = np.minimum(1, most / np.bincount(rows.patient)[rows.patient])
     everyone = Grouping(["all"], np.zeros(len(weight), int))
     blocks = [
@@ -81,7 +110,9 @@ def counted(
     rivals = np.zeros(len(weight), bool) if rows.competing is None else rows.competing
     planner, grids, records = _Planner(rows, targets, survey), [], []
     for (grouping, number, _), gain in zip(blocks, gains, strict=True):
-        grids.append(grid := planner.grid(number, gain / len(grouping.names)))
+        # The counts grow with the mean number of rows, and the noise with the largest.
+        grid = planner.grid(number, gain / len(grouping.names) * mean_rows / most)
+        grids.append(grid)
         cells, values = grid.cells(*targets[number][:2], rows.duration, rivals)
         places = np.tile(rows.patient, 2), (cells + grid.size * grouping.position).ravel()
         shape = survey.patients, grid.size * len(grouping.names)
@@ -93,21 +124,72 @@ def counted(
     rng, tables = np.random.default_rng([seed, 2]), {}
     for (grouping, number, _), gain, grid, part in zip(blocks, gains, grids, parts, strict=False):
         for group, own in zip(grouping.names, part.reshape(-1, grid.size) / gain, strict=True):
-            tables[group, number] = Banded(grid, own, clip * noise / gain, together, resamples, rng)
+            deviation = clip * noise / gain
+            tables[group, number] = Banded(grid, own, deviation, design_effect, resamples, rng)
     return tables, most
 
 
-def _most_rows(rows: Rows, survey: Survey) -> tuple[int, float]:
-    """A number of rows that few patients pass, and by how much rows that are alike within each
-    patient would multiply the variance."""
+def _row_counts(rows: Rows, survey: Survey) -> RowCounts:
+    """Choose a limit on a patient's rows that covers every group of patients clear of the noise.
+
+    Patients with many rows are often the sickest, so a limit that cuts their rows biases the
+    scores. A cheap first count spares the histogram where each patient has one row.
+    """
     sizes = np.bincount(rows.patient)
-    bins = _CAPS[:-1].searchsorted(sizes[sizes > 0])
-    counts, noise = survey.tally("rows of a patient", bins[None], len(_CAPS), SHARES["rows"])
-    beyond = np.cumsum(counts[0, ::-1])[::-1] / np.sqrt(np.arange(len(_CAPS), 0, -1))
-    last = np.argmin([*(beyond[1:] > 3 * noise), False])
-    having = np.append(counts[0, :last], counts[0, last:].sum()).clip(1)
-    sizes = _CAPS[: last + 1]
-    return int(sizes[-1]), float(having @ sizes**2 / (having @ sizes))
+    sizes = sizes[sizes > 0]
+    has_several = np.where(sizes > 1, 0, -1)
+    name = "patients with several rows"
+    several, noise = survey.tally(name, has_several[None], 1, SHARES["several rows"])
+    if several.item() < noise:
+        return RowCounts(1, 1.0, 1.0)
+    bins = _CAPS[:-1].searchsorted(sizes)
+    (counts,), noise = survey.tally("rows of a patient", bins[None], len(_CAPS), SHARES["rows"])
+    last = max(np.flatnonzero(counts > 3.2 * noise), default=0)
+    if last and counts[last + 1 : last + 2].sum() > noise:  # the tail goes on into the next bin
+        last += 1
+    patients, caps = counts[: last + 1].clip(1), _CAPS[: last + 1]
+    total_rows = patients @ caps
+    return RowCounts(int(caps[-1]), total_rows / patients.sum(), patients @ caps**2 / total_rows)
+
+
+def _tied_times(
+    duration: np.ndarray, event: np.ndarray, horizon: float, survey: Survey
+) -> np.ndarray:
+    """The narrow intervals (start, end] in which many patients' times are tied, shape (times, 2).
+
+    There are none unless most events by the ``horizon`` fall in them, as with times in whole years.
+    ``duration`` and ``event`` have one value for each patient.
+    """
+    edges = np.append(-np.inf, horizon * _TIME_EDGES)
+    bins = np.where(duration <= edges[-1], edges[1:].searchsorted(duration), -1)
+    name = "patients at each time"
+    (counts,), noise = survey.tally(name, bins[None], len(_TIME_EDGES), SHARES["tied times"])
+    tied = np.flatnonzero(counts > max(4.5 * noise, _LEAST_TIED_SHARE * survey.size))
+    if len(tied):
+        sides = np.where(event & (duration <= horizon), np.isin(bins, tied), -1)
+        name = "events at tied times"
+        ((elsewhere, at_ties),), _ = survey.tally(name, sides[None], 2, SHARES["tied events"])
+        if at_ties <= elsewhere:
+            tied = tied[:0]
+    return np.column_stack([edges[tied], edges[tied + 1]])
+
+
+def _steps_at_ties(ties: np.ndarray, horizon: float) -> tuple[np.ndarray, bool]:
+    """`Grid.times` for the `_tied_times`, and whether each of those has a step to itself.
+
+    A step's middle lies just before its tied time, so that a row censored then outlives the events,
+    as in the exact scores. Where the times are too many, a step takes an odd number of them, and
+    its middle lies just before the central one.
+    """
+    ties = ties[ties[:, 0] < horizon]
+    per_step = 2 * (int(np.ceil(len(ties) / _MOST_TIED_STEPS)) // 2) + 1
+    times = []
+    for first in range(0, len(ties), per_step):
+        step = ties[first : first + per_step]
+        times += [step[(len(step) - 1) // 2, 0], min(step[-1, 1], horizon)]
+    if times[-1] < horizon:
+        times += [min((times[-1] + horizon) / 2, 1.5 * times[-1]), horizon]
+    return np.array(times), per_step == 1
 
 
 class _Planner:
@@ -139,6 +221,7 @@ class _Planner:
             name, share = "times of events and losses", SHARES["times"]
             found = locate(survey, name, logs, guesses, counts[-1], share, 2)
             self.times = [np.exp(guess.at(_FINE)) for guess in found]
+            self.ties = _tied_times(duration, ends[0], targets[0].horizon or 1, survey)
 
     def grid(self, number: int, gain: float) -> Grid:
         """More cells where there are more events for the noise: each adds noise, and cuts bias."""
@@ -156,6 +239,11 @@ class _Planner:
         usual = usual.fillna(pd.Series(middles)).to_numpy().clip(1e-9, 1 - 1e-9)
         if horizon is None:
             return Grid(edges, usual)
+        rivals = self.rivals and horizon < np.inf
+        order_matters = horizon == np.inf or self.lost[number] > _LEAST_CENSORED_SHARE * self.size
+        if order_matters and (self.ties[:, 0] < horizon).any():
+            tied_times, simultaneous = _steps_at_ties(self.ties, horizon)
+            return Grid(edges, usual, tied_times, rivals, simultaneous)
         came, left = (
             np.append(each[each < horizon], min(horizon, each[-1])) for each in self.times
         )
@@ -173,7 +261,7 @@ class _Planner:
         within = ((came[(came > a) & (came <= b)], a, b) for a, b in bounds)
         middle = np.mean if horizon < np.inf else np.median
         times = [(middle(it) if len(it) else (a + b) / 2, b) for it, a, b in within]
-        return Grid(edges, usual, np.ravel(times), self.rivals and horizon < np.inf)
+        return Grid(edges, usual, np.ravel(times), rivals)
 
 
 def _logistic(centre: float, scale: float) -> Guess:

@@ -33,12 +33,14 @@ class Grid:
         usual: Each band's mean risk, as guessed beforehand.
         times: The middle and then the end of each step. None for a label.
         rivals: Whether there can be competing events.
+        simultaneous: Whether the events of a step are tied at one time.
     """
 
     edges: np.ndarray
     usual: np.ndarray
     times: np.ndarray | None = None
     rivals: bool = False
+    simultaneous: bool = False
 
     @property
     def steps(self) -> int:
@@ -186,9 +188,11 @@ class Banded:
 
     def _concordance(self) -> np.ndarray:
         """Harrell's. Events in one step are a third as far apart as those in neighbouring steps, so
-        they are taken to be ranked a third as well."""
+        they are taken to be ranked a third as well. Events at one time are not comparable."""
         lost, events = self._parts.lost, self._parts.events
         later = np.cumsum((lost[..., 1:] + events)[..., ::-1], axis=-1)[..., ::-1] - events / 2
+        if self.grid.simultaneous:
+            return _sharpened(events, later - events / 2)
         later[..., :-1] += np.diff(events) / 6 * self.grid.steps / (self.grid.steps - 1)
         return _sharpened(events, later)
 
