@@ -38,11 +38,11 @@ p = study.params
 # %%
 from pathlib import Path
 
-import numpy as np
 import seaborn as sns
 
 from ehrprep.sources import breast
 from ehrstudy import Cox, evaluate, load, plots, tables
+from ehrstudy.evaluation.scores import named_at
 from ehrstudy.privacy.page import page
 from ehrstudy.study import disclosure, display
 
@@ -55,24 +55,34 @@ else:
     by, times = ["menopause"], None
 result = evaluate(model, cohort, by, times, p.resamples, p.seed).to_share()
 study.note(getattr(cohort, "skipped", ()))
+study.note(result.remarks)
 rows = study.report(result.table)
 main, *others = list(result.horizons) or [""]
+
+# %% tags=["nbval-check-output"]
+privacy = f"**{result.privacy}** for the patients scored in it, and nor is `results.csv`."
+if not cohort.public:
+    privacy += (
+        " It names none of them, rounds counts, and withholds what rests on fewer than 11. For a "
+        "guarantee, evaluate with `--epsilon`."
+    )
+study.say(privacy)
 
 # %% [markdown]
 # ## The model and the patients
 
 # %% tags=["nbval-check-output"]
 everyone = result.row("auroc")
-events = (
-    f", of whom {study.count(everyone['events'], cohort)} had the event{' in time' * bool(main)}"
-    * ("events" in everyone)
-)
-study.say(
-    f"**{plots.spelled('model', model.name)}.** {display.text(model.about())} "
-    f"It is scored here on {study.count(everyone['patients'], cohort)} patients{events}."
-    + f" Risks are by {display.text(main)}, unless a table says otherwise."
-    * bool(main)
-)
+scored = f"It is scored here on {study.count(everyone['patients'], cohort)} patients"
+if "events" in everyone:
+    scored += f", of whom {study.count(everyone['events'], cohort)} had the event"
+if main:
+    ever = study.count(result.row("concordance")["events"], cohort)
+    scored += (
+        f" by {display.text(main)}, and {ever} at any time. Risks are by {display.text(main)}, "
+        "unless a table says otherwise"
+    )
+study.say(f"**{plots.spelled('model', model.name)}.** {display.text(model.about())} {scored}.")
 seen = model.has_seen(cohort)
 if seen:
     study.say(
@@ -97,25 +107,16 @@ study.table(
 # ## Predictors
 #
 # A model can fail in a new place because the patients differ, or because the records do. The
-# share is of those who have a value, a level or a code; the rest of a number's rows are gaps.
-# The shift is the difference of means, in standard deviations of the training patients.
+# share is of those who have a value, a level or a code; the rest of a number's rows have a
+# missing value. The shift is the difference of means, in standard deviations of the training
+# patients. A dash stands where a figure does not apply, or would single out a few patients.
 
 # %%
-inputs, few = result.predictors(), 0 if cohort.public else disclosure.SMALLEST
-common = inputs[~(inputs.patients < few)]
-listed = common.dropna(subset="patients").drop(columns=["patients", "input", "effect"])
-sizes = {"": inputs.patients.max() / inputs.share.max(), " in training": model.scope_.size}
+inputs = result.predictors()
+listed = disclosure.predictors(inputs, model.scope_.size, cohort.public)
 formats = {"shift": "+z.1f"}
-for where, size in sizes.items():
-    share, mean = f"share{where}", f"mean{where}"
-    having = (listed[share] * size).round()
-    # The mean of a column of 0 and 1, or of 1 and 2, is a share, and may stand for a few patients.
-    apart = (listed[mean] - listed[mean].round()).abs() * having
-    hidden = (having < few) | (listed[mean].between(0, 2) & (apart < few))
-    listed.loc[hidden, [mean, "shift"]] = np.nan
-    listed[mean] = listed[mean].map(lambda x: x // 1 if abs(x) > 100 else float(f"{x:.2g}"))
-    listed[share] = [1.0 if n == round(size) else study.share(n, size, cohort) for n in having]
-    formats |= {share: ".0%", mean: "g"}
+for side in ("", " in training"):
+    formats |= {f"share{side}": ".0%", f"mean{side}": ".10g"}
 caption = "The model's inputs, here and in training."
 study.table(listed.rename_axis("Predictor"), caption, data=cohort, counts=[], formats=formats)
 
@@ -129,25 +130,21 @@ study.table(listed.rename_axis("Predictor"), caption, data=cohort, counts=[], fo
 
 
 # %%
+def show(caption, headings):
+    table = tables.pivot(rows, ["group"], spec=tables.AS_REPORTED, headings=headings, counts=True)
+    study.table(table, caption, data=cohort)
+
+
 def scores(caption, headings):
-    for horizon in [main, *others]:
-        at = "" if horizon == main else f"_at_{horizon.removesuffix('y')}"
-        named = {
-            metric + at: name
-            for metric, name in headings.items()
-            if (rows.metric == metric + at).any()
-        }
-        table = tables.pivot(
-            rows.sort_values("metric", key=lambda m: m == "concordance", kind="stable"),
-            ["group"],
-            headings=named,
-            counts=True,
-        )
-        study.table(table, f"{caption}{f' by {horizon}' * bool(horizon)}.", data=cohort)
+    for position, horizon in enumerate([main, *others]):
+        named = {named_at(key, result.horizons, position): name for key, name in headings.items()}
+        reported = {metric: name for metric, name in named.items() if metric in set(rows.metric)}
+        show(f"{caption} by {horizon}." if horizon else f"{caption}.", reported)
 
 
-ranking = {"concordance": "Harrell's C", "uno_concordance": "Uno's C"}
-scores("Discrimination", ranking | {"auroc": "AUROC", "auprc": "AUPRC"})
+scores("Discrimination", {"uno_concordance": "Uno's C", "auroc": "AUROC", "auprc": "AUPRC"})
+if main:
+    show("Discrimination over all follow-up.", {"concordance": "Harrell's C"})
 
 # %% [markdown]
 # ## Accuracy and calibration
@@ -176,27 +173,27 @@ else:
 # %% [markdown]
 # ## What drives the risks
 #
-# Each bar is how far the risks move, on average, when the model is not told that input. It shows
-# what the model relies on, and not what causes the outcome.
+# Each bar is how far the risks move, on average, when each patient is given another patient's
+# value of that input (permutation importance). It shows what the model relies on, and not what
+# causes the outcome.
 
 # %%
-effects = 100 * common.groupby("input").effect.first().nlargest(15)
-figure, axes = plots.panels(height=1 + 0.2 * len(effects))
-sns.barplot(x=effects.to_numpy(), y=effects.index.str.replace("$", r"\$"), orient="y", ax=axes)
-axes.set(xlabel="Mean change in risk (percentage points)", ylabel="")
-alt = f"Horizontal bars, the longest for {', '.join(effects.index[:3])}."
-study.figure(figure, "The inputs that move the risks most.", alt=alt, data=cohort)
+effects = 100 * disclosure.effects(inputs, cohort.public).nlargest(15)
+if len(effects):
+    figure, axes = plots.panels(height=1 + 0.2 * len(effects))
+    sns.barplot(x=effects.to_numpy(), y=effects.index.str.replace("$", r"\$"), orient="y", ax=axes)
+    axes.set(xlabel="Mean change in risk (percentage points)", ylabel="")
+    alt = f"Horizontal bars, the longest for {', '.join(effects.index[:3])}."
+    study.figure(figure, "The inputs that move the risks most.", alt=alt, data=cohort)
+else:
+    study.say("Too few patients differ in any input to draw these bars.")
 
 # %% [markdown]
-# ## Privacy
+# ## The model's privacy
+#
+# This section is about the patients that the model was fitted to, and not those scored here.
 
 # %% tags=["nbval-check-output"]
 statement = Path(p.saved_model, "privacy.md").read_text("utf-8") if p.saved_model else page(None)
 study.say(statement.partition("\n")[2].replace("\n#", "\n##"))
-if not cohort.public:
-    study.say(
-        "This report has no formal guarantee for the patients scored in it. It names none of them, "
-        "rounds counts, and withholds what rests on fewer than 11. For a guarantee, evaluate with "
-        "`--epsilon`."
-    )
 study.close()

@@ -1,15 +1,23 @@
 """The book's figures: their style, the Okabe-Ito colours, and the names that a reader sees."""
 
+import html
+import io
 import re
+import warnings
+from base64 import b64encode
 from collections.abc import Mapping
 from itertools import cycle, product
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import seaborn as sns
 import seaborn.objects as so
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.lines import AxLine
+from matplotlib.text import Text
 from matplotlib.ticker import LogLocator
 
 BLUE, ORANGE, GREEN, VERMILION = "#0072B2", "#E69F00", "#009E73", "#D55E00"
@@ -110,6 +118,50 @@ def panels(
     sns.set_theme(palette=PALETTE, rc=STYLE)
     figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, **options)
+
+
+def as_png(figure: Figure) -> bytes | None:
+    """The figure as a PNG; or None if its font lacks some of its characters, such as Chinese."""
+    drawn = _saved(figure, "png")
+    font = font_manager.get_font(font_manager.findfont(STYLE["font.sans-serif"][0]))
+    characters = {each for text in figure.findobj(Text) for each in text.get_text()} - {"\n"}
+    return drawn if all(font.get_char_index(ord(each)) for each in characters) else None
+
+
+def as_html(figure: Figure, alt: str) -> str:
+    """An ``img`` element that holds the figure: a PNG, or else an SVG whose text stays text.
+
+    The reader's browser then finds a font for each character. The marks in an SVG are pixels, and
+    its axes end at round numbers, because exact coordinates could give counts of patients away.
+    """
+    kind, content = "png", as_png(figure)
+    if content is None:
+        for axes in figure.axes:
+            for mark in (*axes.lines, *axes.collections, *axes.patches):
+                mark.set_rasterized(not isinstance(mark, AxLine))  # which is only a guide
+            if axes.get_xscale() == "linear":
+                axes.set_xlim(_rounded_limits(axes.get_xlim()))
+            axes.set_ylim(_rounded_limits(axes.get_ylim()))
+        with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ehrstudy"}):
+            drawn = _saved(figure, "svg", metadata={"Date": None})
+        # XML allows no control characters but white space.
+        kind, content = "svg+xml", re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]", b"", drawn)
+    source = f"data:image/{kind};base64,{b64encode(content).decode()}"
+    return f'<img alt="{html.escape(alt)}" src="{source}">'
+
+
+def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
+    drawn = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        figure.savefig(drawn, format=kind, **options)
+    return drawn.getvalue()
+
+
+def _rounded_limits(limits: tuple[float, float]) -> tuple[float, float]:
+    """An axis's limits, to the second significant digit of the distance between them."""
+    digits = 1 - int(np.floor(np.log10(abs(limits[1] - limits[0]))))
+    return round(limits[0], digits), round(limits[1], digits)
 
 
 def intervals(

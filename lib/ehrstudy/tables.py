@@ -9,6 +9,8 @@ import pandas as pd
 
 from ehrstudy.plots import spelled
 
+AS_REPORTED = "#.3g"
+"""The format of a score with the digits that a report's results.csv keeps."""
 _EXTRA_DIGITS = 3
 
 

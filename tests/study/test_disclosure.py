@@ -72,7 +72,7 @@ def test_counts_and_shares_in_prose(open_study, shown):
     assert [study.count(n, OWN) for n in (10, 1003)] == ["fewer than 11", "about 1,000"]
     assert study.count(1003, PUBLIC) == "1,003"
     np.testing.assert_array_equal(
-        [study.share(n, 1003, OWN) for n in (3, 208, 1000)], [np.nan, 0.2, np.nan]
+        [study.share(n, 1003, OWN) for n in (3, 208, 1000)], [np.nan, 0.21, np.nan]
     )
     study.say("Only 3 deaths in 5 years, of 1,003 patients; it needs at least 2 events.")
     assert shown[0]["text/markdown"] == (

@@ -10,6 +10,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from ehrprep import sources, tasks
+from ehrprep.sources import breast
 from ehrstudy import Classifier, Cohort, Cox, DataError, cross_validate, evaluate
 
 HORIZON = 365
@@ -144,3 +145,59 @@ def test_cross_validation_tests_each_patient_once_on_a_model_that_never_saw_her(
     found = cross_validate(Cox(), cohort, resamples=0)
     assert (sum(fit.test for fit in found.fits) == 1).all()
     assert not any(fit.model.has_seen(cohort.subset(fit.test)) for fit in found.fits)
+
+
+@pytest.fixture(scope="module")
+def no_signal():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 3)), columns=["a", "b", "c"])
+    table = table.assign(days=rng.exponential(500, 300), died=rng.random(300) < 0.8)
+    cohort = Cohort.from_table(table, time="days", event="died", horizons=[HORIZON])
+    return cross_validate(Cox(), cohort, resamples=50)
+
+
+@pytest.mark.parametrize("metric", ["auroc", "auprc", "calibration_slope"])
+def test_cross_validation_compares_risks_within_a_fold_alone(no_signal, metric):
+    found = no_signal.score(metric)
+    folds = [no_signal.fold(name).score(metric).value for name in no_signal.folds]
+    assert found.value == pytest.approx(np.mean(folds))
+    assert not (found - no_signal.seed(0).score(metric)).draws.any()
+
+
+def test_a_small_group_of_folds_has_an_auroc_and_reasons_for_the_rest(no_signal):
+    small = no_signal.where(np.arange(300) < 50)
+    assert small.score("auroc").low < small.score("auroc").high
+    assert "in one fold, fewer than 11" in small.score("calibration_slope").reason
+    assert "fewer than 11" in no_signal.where(np.arange(300) < 12).score("auroc").reason
+    assert no_signal.where(np.arange(300) < 0).score("auroc").reason
+
+
+@pytest.mark.parametrize("longest_in_training", [120, np.inf])
+@pytest.mark.parametrize("unit", [30.4, 7, 1 / 24])
+def test_another_unit_of_time_is_warned_of(invented, asked, unit, longest_in_training):
+    training = followed_for(invented(3000)[0], longest_in_training)
+    model = Cox().fit(Cohort.from_table(training, **asked, horizons=[90]))
+    new = invented(2000, seed=1)[0]
+    with pytest.warns(UserWarning, match="Check its unit") as warned:
+        found = evaluate(model, new.assign(days=new.days / unit), resamples=0)
+    assert set(found.remarks) <= {str(each.message) for each in warned}
+
+
+def followed_for(table, days):
+    return table.assign(
+        days=table.days.clip(upper=days), status=table.status.where(table.days <= days, "alive")
+    )
+
+
+def test_a_shorter_or_longer_study_raises_no_remark(invented, asked):
+    long, short = invented(2000)[0], followed_for(invented(2000, seed=1)[0], 180)
+    for training, new in [(long, short), (short, long)]:
+        model = Cox().fit(Cohort.from_table(training, **asked, horizons=[90]))
+        assert "unit" not in " ".join(evaluate(model, new, resamples=0).remarks)
+    model = Cox().fit(breast.cohort("rotterdam"))
+    assert "unit" not in " ".join(evaluate(model, breast.cohort("german"), resamples=0).remarks)
+
+
+def test_scoring_the_training_patients_is_warned_of(invented, model):
+    with pytest.warns(UserWarning, match="was fitted to"):
+        evaluate(model, invented(1000)[0], resamples=0)

@@ -33,7 +33,8 @@ def bands(of: "Evaluation") -> pd.DataFrame:
 
     # An edge has two digits, so it is no patient's own risk.
     edges = {float(f"{edge:.2g}") for edge in np.quantile(risk, np.arange(1, _BANDS) / _BANDS)}
-    for high in [*sorted(edges), np.inf]:
+    # A threshold of 1 has infinite odds, and so no net benefit.
+    for high in [*sorted(edge for edge in edges if edge < 1), np.inf]:
         band = (risk >= low) & (risk < high)
         if enough(band) and (high == np.inf or enough(risk >= high)):
             seen = outcome.where(band).observed()

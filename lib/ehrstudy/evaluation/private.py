@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from ehrprep.table import Table
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation import releases
 from ehrstudy.evaluation.releases import Rows, Target
-from ehrstudy.evaluation.scores import Displayed, named_at
+from ehrstudy.evaluation.scores import PRIVATE, Displayed, named_at
 from ehrstudy.metrics import MIN_EVENTS, Estimate, average
 from ehrstudy.metrics.banded import Banded
 from ehrstudy.privacy import Ledger, Statement, screening
@@ -42,6 +42,8 @@ class PrivateEvaluation(Displayed):
         table: Every metric by group and horizon. Its counts are of rows, and are noised.
         remarks: What a reader should know of how it was made.
     """
+
+    privacy: ClassVar[str] = PRIVATE
 
     model: Estimator
     statement: Statement

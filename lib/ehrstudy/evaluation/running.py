@@ -1,7 +1,9 @@
 """The ways to an `Evaluation`: predict with a fitted model, or fit and predict on splits."""
 
 import uuid
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,11 +18,17 @@ from ehrprep.table import Table, require_follow_up
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation.private import PrivateEvaluation
 from ehrstudy.evaluation.scores import Evaluation, Fit
+from ehrstudy.metrics import MIN_EVENTS
 from ehrstudy.privacy import Statement
 from ehrstudy.privacy.budget import Budget, Plan
 from ehrstudy.workers import Workers
 
-_OTHER_UNIT = 6
+SEEN = (
+    "These are patients that the model was fitted to, all or many of them. The scores flatter it, "
+    "and are no validation."
+)
+_OTHER_UNIT = 5  # the nearest common units, days and weeks, differ by a factor of 7
+_CALIBRATED = 1.25  # observed cumulative hazard within this factor of the predicted one
 Key = TypeVar("Key", bound=Hashable)
 Splits = Sequence[Split] | Mapping[Any, Split]
 
@@ -50,6 +58,10 @@ def evaluate(
     Returns:
         An `Evaluation`, or given ``epsilon`` a `PrivateEvaluation`.
 
+    Warns:
+        UserWarning: Of each of an exact evaluation's ``remarks``, and if the model was fitted to
+            these patients.
+
     Raises:
         DataError: If the patients lack most of the model's inputs, have no events, or were
             not followed to the main horizon. No one patient decides an error of a private one.
@@ -60,28 +72,63 @@ def evaluate(
         return PrivateEvaluation.of(
             model, cohort, plan, groups, horizons, resamples, seed, competing
         )
-    cohort = model.cohort(cohort, getattr(model, "question_", None))
+    given, cohort = cohort, model.cohort(cohort, getattr(model, "question_", None))
     times, remarks = model.times(horizons, cohort), model.check(cohort)
     if not cohort.truth.label[cohort.scored].any():
         cohort.require_events()
     if isinstance(cohort, Table):
-        remarks += [*cohort.notes, *model.unusual(cohort), *_follow_up(model, cohort, times)]
+        _require_outcome(model, cohort, times)
+        remarks += [*cohort.notes, *model.unusual(cohort)]
     for name in groups:
         as_groups(cohort.column(name))
     fits = [Fit(model, np.ones(len(cohort.patients), bool), 0, 0)]
-    return Evaluation.of(cohort, fits, times, None, resamples, seed, competing, groups, remarks)
+    found = Evaluation.of(cohort, fits, times, None, resamples, seed, competing, groups)
+    warned: Sequence[str] = ()
+    if isinstance(cohort, Table):
+        remarks += _follow_up(found)
+        if cohort is not given:  # reading a table warns of its notes
+            warned = cohort.notes
+    for remark in remarks:
+        if remark not in warned:
+            warnings.warn(remark, stacklevel=2)
+    if model.has_seen(cohort):
+        warnings.warn(SEEN, stacklevel=2)
+    return replace(found, remarks=remarks)
 
 
-def _follow_up(model: Estimator, table: Table, times: dict[str, float]) -> list[str]:
-    """Refuse outcomes of another kind than the model's, and remark on times in another unit."""
-    duration, trained = table.truth.duration, model.scope_.follow_up
-    if duration is None or trained is None:
-        if duration is not trained:
-            raise DataError(f"{model.about()} Give the same kind of outcome: a time, or a label.")
+def _require_outcome(model: Estimator, table: Table, times: dict[str, float]) -> None:
+    """Refuse outcomes of another kind than the model's, and follow-up that ends too soon."""
+    duration = table.truth.duration
+    if (duration is None) != (model.scope_.follow_up is None):
+        raise DataError(f"{model.about()} Give the same kind of outcome: a time, or a label.")
+    if duration is not None:
+        require_follow_up(dict(list(times.items())[:1]), duration.max(), table.question.time)
+
+
+def _follow_up(found: Evaluation) -> list[str]:
+    """A remark if the times seem to be in another unit than the model's.
+
+    Another unit moves both the longest follow-up and the cumulative hazard by the horizon, whereas
+    a study that is only shorter or longer leaves that hazard as the model predicts it.
+    """
+    event, duration, _ = found.truth
+    trained = found.model.scope_.follow_up
+    if duration is None or trained is None or not event.any():
         return []
-    require_follow_up(dict(list(times.items())[:1]), duration.max(), table.question.time)
-    longer = duration.max() > _OTHER_UNIT * trained
-    return ["Follow-up here is many times as long as in training. Check its unit."] * int(longer)
+    horizon = next(iter(found.horizons.values()))
+    observed = np.mean(found.survival.weights(horizon) * (event & (duration <= horizon)))
+    risks = np.clip([observed, found.risk().mean()], 1e-9, 1 - 1e-9)
+    hazard_ratio = np.divide(*np.log1p(-risks))
+    length_ratio = duration.max() / trained
+    if length_ratio > _OTHER_UNIT and hazard_ratio < 1 / _CALIBRATED:
+        return ["Follow-up here is many times as long as in training. Check its unit."]
+    if length_ratio < 1 / _OTHER_UNIT and hazard_ratio > _CALIBRATED:
+        return ["Follow-up here is many times shorter than in training. Check its unit."]
+    enough_events = risks.max() * len(event) >= 2 * MIN_EVENTS
+    if enough_events and not 1 / _OTHER_UNIT < hazard_ratio < _OTHER_UNIT:
+        pace = "shorter" if hazard_ratio > 1 else "longer"
+        return [f"The time to an event is far {pace} than the model predicts. Check its unit."]
+    return []
 
 
 def cross_validate(
@@ -91,7 +138,7 @@ def cross_validate(
     seeds: Iterable[int] | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Refit on each split, by default three folds, and pool the predictions for its test patients.
+    """Refit on each split, by default three folds, and predict for its test patients.
 
     Each private fit spends its own epsilon. ``options`` are ``resamples``, ``seed`` and
     ``competing``, as for `evaluate`; and where to fit: in so many local ``workers``, or at the

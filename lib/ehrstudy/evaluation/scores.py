@@ -1,13 +1,11 @@
 """Evaluation: predictions beside outcomes, scored with intervals from resampling patients."""
 
 import html
-import io
 import math
-from base64 import b64encode
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -40,6 +38,11 @@ OF_LABELS = (
     "expected_over_observed",
     "calibration_slope",
 )
+# These compare one patient's risk with another's. Pooling folds would bias them, because a fold
+# with more events is predicted by a model that was fitted to fewer.
+WITHIN_FOLDS = (*OF_TIMES, "auroc", "auprc", "calibration_slope")
+NOT_PRIVATE = "This report is not differentially private"
+PRIVATE = "This whole report is differentially private"
 _MANY_ROWS, _FEWER_RESAMPLES = 50_000, 200
 
 
@@ -65,6 +68,8 @@ def named_at(metric: str, horizons: dict[str, float], position: int) -> str:
 class Displayed:
     """How an evaluation shows its ``table`` and its ``curves``, whether exact or private."""
 
+    privacy: ClassVar[str]
+
     if TYPE_CHECKING:
         model: Any
         table: Any
@@ -79,16 +84,17 @@ class Displayed:
         return curves.figure(self.curves())
 
     def __repr__(self) -> str:
-        return self._shown().to_string()
+        return f"{self.privacy}.\n{self._shown().to_string()}"
 
     def picture(self) -> str:
         """The `plot`, as an image in HTML."""
-        self.plot().savefig(drawn := io.BytesIO(), format="png")
-        source = f"data:image/png;base64,{b64encode(drawn.getvalue()).decode()}"
-        return f'<img alt="Calibration and decision curves" src="{source}">'
+        from ehrstudy import plots
+
+        return plots.as_html(self.plot(), "Calibration and decision curves")
 
     def _repr_html_(self) -> str:
-        remarks = "".join(f"<p>{html.escape(remark)}</p>" for remark in self.remarks)
+        lines = [f"{self.privacy}.", *self.remarks]
+        remarks = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
         return remarks + self._shown().to_html() + (self.picture() if len(self.curves()) else "")
 
     def _shown(self) -> pd.DataFrame:
@@ -118,6 +124,8 @@ class Evaluation(Displayed):
         risks: Shape (seeds, rows scored, horizons or classes).
         remarks: How the patients differ from the model's, if they do.
     """
+
+    privacy: ClassVar[str] = NOT_PRIVATE
 
     cohort: Cohort
     fits: list[Fit]
@@ -232,46 +240,82 @@ class Evaluation(Displayed):
         return self.of(cohort or self.cohort, self.fits, *drawn, competing).where(self.tested)
 
     def to_share(self) -> Self:
-        """The same, but where a column's rare levels have under 11 patients together, they count
-        with its commonest. Their scores would otherwise follow from the others' by subtraction."""
-        return replace(self, least=0 if self.cohort.public else MIN_EVENTS)
+        """The same, but with no group of under 11 patients, even by subtraction.
+
+        A column's rare levels are left out. Where they have under 11 patients together, their
+        scores would follow from the others', so they share a group with the next smallest level,
+        and its name says so. If that group would be everyone, the column has none.
+        """
+        shared = replace(self, least=0 if self.cohort.public else MIN_EVENTS)
+        withheld = [
+            f"There are no scores by {name}, because they would single out fewer than "
+            f"{MIN_EVENTS} patients."
+            for name in self.groups
+            if not shared._levels(name)
+        ]
+        return replace(shared, remarks=list(dict.fromkeys([*self.remarks, *withheld])))
 
     def by_group(self) -> Iterator[tuple[str, Self]]:
         """Everyone as ``all``, and then each level of the ``groups`` as ``column=level``."""
         yield "all", self
         for name in self.groups:
-            levels = as_groups(self.cohort.column(name).iloc[self.rows_scored])
-            sizes = pd.Series(self.bootstrap.patient).groupby(levels, observed=True).nunique()
-            if 0 < (rare := sizes[sizes < self.least]).sum() < self.least:
-                levels[levels.isin(rare.index)] = sizes.idxmax()
-            for level in levels.remove_unused_categories().categories:
-                yield f"{name}={level}", self._among(np.asarray(levels == level))
+            for label, rows in self._levels(name).items():
+                yield f"{name}={label}", self._among(rows)
+
+    def _levels(self, name: str) -> dict[str, np.ndarray]:
+        """A mask of the rows for each of a column's groups that may be shown, by its label."""
+        levels = as_groups(self.cohort.column(name).iloc[self.rows_scored])
+        masks = {level: np.asarray(levels == level) for level in levels.categories}
+        sizes = {level: self.bootstrap.count(rows) for level, rows in masks.items()}
+        shown = {level: masks[level] for level in masks if sizes[level] >= max(self.least, 1)}
+        rare = ~np.asarray(levels.isin(list(shown)))
+        if shown and 0 < self.bootstrap.count(rare) < self.least:
+            smallest = min(shown, key=sizes.__getitem__)
+            merged = shown.pop(smallest) | rare
+            if shown:
+                shown[f"{smallest} or a rarer level"] = merged
+        return shown
 
     def score(self, metric: str, horizon: Any = None) -> Estimate:
         """A metric at a horizon, by default the main one, averaged over seeds and classes.
 
-        Concordance compares patients within a split alone, and is averaged over the splits.
+        The concordances, AUROC, AUPRC and the calibration slope compare patients within a split
+        alone, and are averaged over the splits.
         """
         if metric not in OF_TIMES + OF_LABELS:
             raise DataError(f"There is no metric {metric}. {suggest(metric, OF_TIMES + OF_LABELS)}")
         if classes := self._classes():
             return average(each.score(metric) for each in classes.values())
-        if metric in OF_TIMES and len(self.folds) > 1:
-            parts = [part for part in map(self.fold, self.folds) if len(part.rows_scored)]
-            return average(
-                part.score(metric, horizon) for part in parts or [self.fold(self.folds[0])]
-            )
         risk, times = self.risk(horizon), list(self.horizons.values())
         if not self.truth.label.any():
             return Estimate.not_estimable("no events")
         try:
+            if metric in WITHIN_FOLDS and len(self.folds) > 1:
+                return self._within_folds(metric, horizon)
             if metric == "uno_concordance":
                 return self.survival.uno_concordance(risk, times[self._position(horizon)])
-            return getattr(self.survival if metric in OF_TIMES else self.outcome(horizon), metric)(
-                risk
-            )
+            outcomes = self.survival if metric in OF_TIMES else self.outcome(horizon)
+            return getattr(outcomes, metric)(risk)
         except Unsupported:
             return Estimate.not_estimable("no events by a horizon")
+
+    def _within_folds(self, metric: str, horizon: Any) -> Estimate:
+        """The mean of the folds' scores.
+
+        AUROC is unbiased however small a fold is, so it needs enough patients only in all the folds
+        together. Which folds count then depends on the outcomes alone, so models stay paired.
+        """
+        parts = [part for part in map(self.fold, self.folds) if len(part.rows_scored)]
+        if metric == "auroc":
+            outcome = self.outcome(horizon)
+            if outcome.obstacle:
+                return Estimate.not_estimable(outcome.obstacle)
+            folds = [outcome.where(np.isin(self.rows_scored, it.rows_scored), 1) for it in parts]
+            scores = [fold.auroc(self.risk(horizon)) for fold in folds]
+            mean = average([score for score in scores if not score.reason] or scores)
+        else:
+            mean = average(part.score(metric, horizon) for part in parts)
+        return Estimate.not_estimable(f"in one fold, {mean.reason}") if mean.reason else mean
 
     def sensitivity(self, threshold: float) -> Estimate:
         """The share of events whose risk is at least ``threshold``."""
@@ -351,7 +395,7 @@ class Evaluation(Displayed):
         return pd.concat([curves.bands(part).assign(group=name) for name, part in parts])
 
     def predictors(self) -> pd.DataFrame:
-        """Each input here and in training, and its ``effect``: how far risks move without it."""
+        """Each input here and in training, and its ``effect``: how far permuting it moves risks."""
         from ehrstudy.evaluation import predictors
 
         return predictors.table(self)

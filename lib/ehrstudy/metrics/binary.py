@@ -136,11 +136,11 @@ class Binary(Outcomes):
     def obstacle(self) -> str:
         """Why these rows cannot be scored, if they cannot."""
         others = ~self.event & ~self.lost
-        return (
-            self._too_few(self.event, "with the event")
-            or self._too_few(others, "without the event")
-            or self._too_few(self.followed >= 1, "followed to this horizon") * bool(self.lost.any())
-        )
+        too_few = self._too_few(self.event, "with the event")
+        too_few = too_few or self._too_few(others, "without the event")
+        if too_few or not self.lost.any():
+            return too_few
+        return self._too_few(self.followed >= 1, "followed to this horizon")
 
     def _ranked(self, risk: np.ndarray, area: Callable[..., np.ndarray]) -> Estimate:
         """Apply ``area`` to counts at each event's risk, highest first.

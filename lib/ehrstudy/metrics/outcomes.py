@@ -54,17 +54,22 @@ class Outcomes:
         self.event = flags("event", event, len(self.bootstrap.patient))
         self._rows = np.arange(len(self.event))
         self._cohort_rows = len(self.event)
+        self._least = MIN_EVENTS
         if not self.event.any():
             raise Unsupported(NO_EVENTS)
 
-    def where(self, mask: ArrayLike) -> Self:
-        """A subgroup. Both ``mask`` and the risks to score cover the whole cohort's rows."""
+    def where(self, mask: ArrayLike, least: int = MIN_EVENTS) -> Self:
+        """A subgroup. Both ``mask`` and the risks to score cover the whole cohort's rows.
+
+        Its scores need ``least`` patients with the event, and as many to compare them with.
+        """
         keep = flags("mask", mask, self._cohort_rows)[self._rows]
         part = copy.copy(self)
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
                 setattr(part, name, value[keep])
         part.bootstrap = self.bootstrap.where(keep)
+        part._least = least
         return part
 
     def row(self, metric: str, estimate: Estimate, **columns: Any) -> dict[str, Any]:
@@ -73,7 +78,7 @@ class Outcomes:
         return estimate.row(metric, **(counts | columns))
 
     def _too_few(self, mask: np.ndarray, what: str) -> str:
-        enough = self.bootstrap.count(mask) >= MIN_EVENTS
+        enough = self.bootstrap.count(mask) >= self._least
         return "" if enough else f"fewer than {MIN_EVENTS} patients {what}"
 
     def _seeds(self, risk: ArrayLike) -> list[np.ndarray]:

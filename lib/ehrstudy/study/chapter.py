@@ -150,7 +150,11 @@ class Study:
         return disclosure.SMALL if pd.isna(shown) else f"about {shown:,.0f}"
 
     def share(self, part: float, whole: float, data: Any) -> float:
-        """``part / whole`` for two counts, or NaN where that would give a small count away."""
+        """``part / whole`` for two counts.
+
+        For records that are not public it is rounded to a whole percent, and is NaN where it would
+        give a small count away.
+        """
         if self._protects(data):
             return disclosure.share(part, whole)
         return part / whole if whole else float("nan")

@@ -31,8 +31,57 @@ def rounded(count: float) -> float:
 
 
 def share(part: float, whole: float) -> float:
-    """``part / whole`` from rounded counts, or NaN if the part or the rest is small."""
-    return rounded(part) / rounded(whole) if whole - part >= SMALLEST else np.nan
+    """``part / whole`` to the nearest percent, or NaN if the part or the rest is small."""
+    return round(part / whole, 2) if min(part, whole - part) >= SMALLEST else np.nan
+
+
+def predictors(inputs: pd.DataFrame, trained: float, public: bool) -> pd.DataFrame:
+    """The shares, means and shifts of `Evaluation.predictors`, as they may be shown.
+
+    ``trained`` is the number of training rows. An input that fewer than 11 patients have is left
+    out. A mean is withheld, and the shift with it, where fewer than 11 differ from the most common
+    value, since it would give their values away.
+    """
+    least = 0 if public else SMALLEST
+    inputs = inputs.dropna(subset="patients")
+    listed = inputs.patients >= least
+    shown = inputs[["share", "share in training", "shift", "mean", "mean in training"]].copy()
+    rows_in_training = (inputs["share in training"] * trained).round()
+    sides = {
+        "": (inputs.patients, inputs.lacking, inputs.rows.max()),
+        " in training": (rows_in_training, round(trained) - rows_in_training, trained),
+    }
+    for side, (having, lacking, rows) in sides.items():
+        shares, means = f"share{side}", f"mean{side}"
+        safe = listed & (having >= least) & ((lacking == 0) | (lacking >= least))
+        shown[shares] = shown[shares].where(safe)
+        if not public:
+            for name, levels in shown[shares].groupby(inputs.input):
+                if name not in levels.index:
+                    shown.loc[_leaving_few(levels, rows), shares] = np.nan
+        shown[shares] = shown[shares].round(2)
+        shown.loc[inputs[f"differing{side}"] < least, [means, "shift"]] = np.nan
+        shown[means] = shown[means].map(_rounded_mean)
+    return shown[listed]
+
+
+def effects(inputs: pd.DataFrame, public: bool) -> pd.Series:
+    """The effects in `Evaluation.predictors` that rest on enough patients, by input."""
+    least = 0 if public else SMALLEST
+    # A number varies by its values or by being missing, and a level or a code by being present.
+    varying = np.fmax(inputs.differing, np.minimum(inputs.patients, inputs.lacking))
+    return inputs[~(varying < least)].groupby("input").effect.first().dropna()
+
+
+def _leaving_few(shares: pd.Series, rows: float) -> list[Hashable]:
+    """The level to withhold, if the ``shares`` shown of a column's levels leave a few rows over."""
+    left_over = round(rows * (1 - shares.sum()))
+    return [shares.idxmin()] if 0 < left_over < SMALLEST and shares.notna().any() else []
+
+
+def _rounded_mean(mean: float) -> float:
+    """To two significant digits, or to a whole number if that has more."""
+    return float(np.round(mean)) if abs(mean) >= 10 else float(f"{mean:.2g}")
 
 
 def cuts(events: np.ndarray, times: Iterable[float]) -> list[float]:

@@ -93,13 +93,20 @@ def _cell(value: Any, style: str | None, digits: int) -> str | Link:
 
 
 def show_figure(figure: "Figure", caption: str, alt: str) -> None:
-    """Display a figure as a 256-colour PNG, a third the size of a full-colour one."""
-    drawn, packed = io.BytesIO(), io.BytesIO()
-    figure.savefig(drawn, format="png")
-    image = Image.open(drawn).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
-    image.save(packed, format="png", optimize=True)
-    picture = {"image/png": base64.b64encode(packed.getvalue()).decode(), "text/plain": alt}
-    _show(picture, {"image/png": {"alt": alt}})
+    """Display a figure as a 256-colour PNG, a third the size of a full-colour one.
+
+    One with characters that the font lacks is shown as an SVG instead.
+    """
+    from ehrstudy import plots
+
+    if drawn := plots.as_png(figure):
+        packed = io.BytesIO()
+        image = Image.open(io.BytesIO(drawn)).convert("RGB")
+        image.quantize(256, Image.Quantize.MAXCOVERAGE).save(packed, format="png", optimize=True)
+        picture = {"image/png": base64.b64encode(packed.getvalue()).decode(), "text/plain": alt}
+        _show(picture, {"image/png": {"alt": alt}})
+    else:
+        _show({"text/html": plots.as_html(figure, alt), "text/plain": alt})
     _show({"text/html": _caption(caption, "figure"), "text/plain": caption})
 
 

@@ -1,6 +1,7 @@
 """``ehrstudy evaluate``: a page and its results, from the report chapter or from noised counts."""
 
 import html
+import math
 import re
 import tempfile
 import warnings
@@ -33,8 +34,10 @@ _HEAD = """<!DOCTYPE html>
 _OPENING = """\
 # Validation report
 
-**{model}.** {about} **This whole report is differentially private** for the patients scored in it,
-at epsilon {epsilon} and delta {delta:.2g}, and so is `results.csv`.
+**{privacy}** for the patients scored in it, at epsilon {epsilon} and delta {delta:.2g}, and so is
+`results.csv`.
+
+**{model}.** {about}
 
 Every figure comes from counts with noise added, and its 95% interval covers that noise as well as
 the sampling of patients. A group too small to tell from the noise is left out. {remarks}
@@ -101,7 +104,23 @@ def exact(params: Parameters, model: Path, data: Path) -> Report:
         warnings.warn(note, stacklevel=2)
     cells = pages.page(executed, {}, sensitive=True).cells
     shown = (cell for cell in cells if BOOK_ONLY not in chapters.tags(cell))
-    return [part for cell in shown for part in _cell_html(cell)], record.rows
+    parts = [part for cell in shown for part in _cell_html(cell)]
+    return parts, _with_guarantee(record.rows, {"epsilon": math.inf})
+
+
+def _with_guarantee(rows: pd.DataFrame, spent: dict[str, float]) -> pd.DataFrame:
+    """A report's results, headed by what the evaluation ``spent`` and by the model's epsilon.
+
+    The column ``epsilon`` becomes the evaluation's, so that no exact row looks private.
+    """
+    values = {f"evaluation_{name}": value for name, value in spent.items()}
+    values["model_epsilon"] = rows.epsilon.max()
+    heading = results.tidy(
+        [{"metric": metric, "value": value} for metric, value in values.items()],
+        chapter=CHAPTER,
+        dataset=next(iter(rows.dataset), ""),
+    )
+    return results.combine([heading, rows[results.COLUMNS]]).assign(epsilon=spent["epsilon"])
 
 
 def private(params: Parameters, model: Path, data: Path) -> Report:
@@ -121,27 +140,26 @@ def private(params: Parameters, model: Path, data: Path) -> Report:
     click.echo(f"The guarantee is for {found.unit}.")
     rows = disclosure.protect_results(results.tidy(found.table, chapter=CHAPTER))
     spent = {"epsilon": found.statement.epsilon, "delta": found.statement.delta}
-    guarantee = [{"metric": f"evaluation_{name}", "value": value} for name, value in spent.items()]
-    guaranteed = results.tidy(guarantee, chapter=CHAPTER, dataset=cohort.name)
-    return list(_private_html(found, rows)), results.combine([rows[results.COLUMNS], guaranteed])
+    return list(_private_html(found, rows)), _with_guarantee(rows, spent)
 
 
 def _private_html(found: "PrivateEvaluation", rows: pd.DataFrame) -> Iterator[str]:
-    from ehrstudy import plots, tables
+    from ehrstudy import plots
     from ehrstudy.evaluation.private import METRICS
     from ehrstudy.evaluation.scores import named_at
 
     spent = {"epsilon": rounded_up(found.statement.epsilon), "delta": found.statement.delta}
     model = {"model": plots.spelled("model", found.model.name), "about": text(found.model.about())}
-    yield _markdown(_OPENING.format(**model, **spent, remarks=" ".join(found.remarks)))
+    remarks = " ".join(found.remarks)
+    yield _markdown(_OPENING.format(**model, **spent, privacy=found.privacy, remarks=remarks))
     for position, horizon in enumerate(found.horizons or [""]):
         named = {named_at(each, found.horizons, position): each for each in METRICS}
-        named |= {"concordance": "concordance"} if horizon and not position else {}
-        headings = {key: plots.spelled("metric", metric) for key, metric in named.items()}
-        table = tables.pivot(rows, ["group"], headings=headings, counts=True).reset_index()
-        table = table.astype(object).where(table.notna(), "")
-        yield _markdown(f"### By {text(horizon)}") * bool(horizon)
-        yield f'<div class="study-table" tabindex="0">{table.to_html(index=False, border=0)}</div>'
+        if horizon:
+            yield _markdown(f"### By {text(horizon)}")
+        yield _table(rows, named)
+    if found.horizons:  # concordance counts the events after the horizons too
+        yield _markdown("### Over all follow-up")
+        yield _table(rows, {"concordance": "concordance"})
     if len(found.curves()):
         yield _markdown(f"## Curves\n\n{_CURVES}") + found.picture()
     yield _markdown(
@@ -149,9 +167,22 @@ def _private_html(found: "PrivateEvaluation", rows: pd.DataFrame) -> Iterator[st
     )
 
 
+def _table(rows: pd.DataFrame, metrics: dict[str, str]) -> str:
+    """The scores of each group. ``metrics`` maps their names in results.csv to the plain ones."""
+    from ehrstudy import plots, tables
+
+    headings = {name: plots.spelled("metric", metric) for name, metric in metrics.items()}
+    table = tables.pivot(rows, ["group"], spec=tables.AS_REPORTED, headings=headings, counts=True)
+    table = table.reset_index().astype(object)
+    cells = table.where(table.notna(), "").to_html(index=False, border=0)
+    return f'<div class="study-table" tabindex="0">{cells}</div>'
+
+
 def _cell_html(cell: Any) -> Iterator[str]:
-    prose = [{"text/markdown": cell.source}] * (cell.cell_type == "markdown")
-    for shown in prose or [output.data for output in cell.outputs]:
+    if cell.cell_type == "markdown":
+        yield _markdown(cell.source)
+        return
+    for shown in (output.data for output in cell.outputs):
         if "image/png" in shown:
             alt, png = html.escape(shown["text/plain"]), shown["image/png"]
             yield f'<img alt="{alt}" src="data:image/png;base64,{png}">'
