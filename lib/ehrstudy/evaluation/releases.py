@@ -23,6 +23,7 @@ from ehrstudy.privacy.survey import Survey, one_hot
 SHARES = {
     "several rows": 0.01,
     "rows": 0.1,
+    "events by rows": 0.02,
     "outcomes": 0.015,
     "risks": 0.05,
     "times": 0.03,
@@ -38,6 +39,7 @@ _TIME_EDGES = 1.002 ** (np.arange(-2760, 2050) + 0.5)
 _LEAST_TIED_SHARE = 0.005  # of the patients; continuous times put fewer in one bin
 _LEAST_CENSORED_SHARE = 0.02  # under which the order of tied times moves no score by a horizon
 _MOST_TIED_STEPS = 20
+_LATER_STEPS = np.array([1.15, 1.35, 1.6, 1.9, 2.5, np.inf])  # in multiples of the last tied time
 _FINE = (np.arange(1000) + 0.5) / 1000
 
 
@@ -97,7 +99,7 @@ def counted(
     times `NORM`. The tables' weights have squares that sum to 1, which bounds what she adds to all.
     """
     assert survey.ledger is not None
-    most, mean_rows, design_effect = _row_counts(rows, survey)
+    most, mean_rows, design_effect = _row_counts(rows, targets[0], survey)
     weight = np.minimum(1, most / np.bincount(rows.patient)[rows.patient])
     everyone = Grouping(["all"], np.zeros(len(weight), int))
     blocks = [
@@ -129,27 +131,32 @@ def counted(
     return tables, most
 
 
-def _row_counts(rows: Rows, survey: Survey) -> RowCounts:
+def _row_counts(rows: Rows, target: Target, survey: Survey) -> RowCounts:
     """Choose a limit on a patient's rows that covers every group of patients clear of the noise.
 
     Patients with many rows are often the sickest, so a limit that cuts their rows biases the
     scores. A cheap first count spares the histogram where each patient has one row.
     """
-    sizes = np.bincount(rows.patient)
-    sizes = sizes[sizes > 0]
+    _, patient, sizes = np.unique(rows.patient, return_inverse=True, return_counts=True)
     has_several = np.where(sizes > 1, 0, -1)
     name = "patients with several rows"
     several, noise = survey.tally(name, has_several[None], 1, SHARES["several rows"])
     if several.item() < noise:
         return RowCounts(1, 1.0, 1.0)
-    bins = _CAPS[:-1].searchsorted(sizes)
+    bins = np.digitize(sizes, _CAPS[:-1], right=True)
     (counts,), noise = survey.tally("rows of a patient", bins[None], len(_CAPS), SHARES["rows"])
     last = max(np.flatnonzero(counts > 3.2 * noise), default=0)
     if last and counts[last + 1 : last + 2].sum() > noise:  # the tail goes on into the next bin
         last += 1
     patients, caps = counts[: last + 1].clip(1), _CAPS[: last + 1]
-    total_rows = patients @ caps
-    return RowCounts(int(caps[-1]), total_rows / patients.sum(), patients @ caps**2 / total_rows)
+    # Where events gather in the patients with many rows, their own design effect is the larger.
+    event = target.event & (rows.duration <= (target.horizon or np.inf))
+    event_share = np.bincount(patient, event) / sizes
+    records = sparse.diags(event_share) @ one_hot(bins.clip(max=last)[None], last + 1)
+    name = "events by the rows of a patient"
+    with_event, _ = survey.total(name, records, 1.0, SHARES["events by rows"])
+    design_effect = max(each @ caps**2 / (each @ caps) for each in (patients, with_event.clip(1)))
+    return RowCounts(int(caps[-1]), patients @ caps / patients.sum(), design_effect)
 
 
 def _tied_times(
@@ -187,8 +194,10 @@ def _steps_at_ties(ties: np.ndarray, horizon: float) -> tuple[np.ndarray, bool]:
     for first in range(0, len(ties), per_step):
         step = ties[first : first + per_step]
         times += [step[(len(step) - 1) // 2, 0], min(step[-1, 1], horizon)]
-    if times[-1] < horizon:
-        times += [min((times[-1] + horizon) / 2, 1.5 * times[-1]), horizon]
+    if horizon == np.inf:  # later times have too few patients to be found, and still rank them
+        times += list(times[-1] * _LATER_STEPS)
+    elif times[-1] < horizon:
+        times += [(times[-1] + horizon) / 2, horizon]
     return np.array(times), per_step == 1
 
 
