@@ -58,6 +58,21 @@ def test_scores_are_unbiased_and_their_intervals_cover(draw):
     assert np.mean(list(coverage.values())) >= 0.9
 
 
+def with_a_few_frequent_visitors(size, rng):
+    """One patient in forty has 16 rows, and a far higher risk than the model knows."""
+    frequent, marker = rng.random(size) < 1 / 40, rng.normal(size=size)
+    patient = np.repeat(np.arange(size), np.where(frequent, 16, 1))
+    event = rng.random(len(patient)) < special.expit(-2 + marker + 3 * frequent)[patient]
+    target = Target(special.expit(-1 + marker[patient]), event, None, 1)
+    return Rows(patient, np.zeros(len(patient)), None), [target]
+
+
+def test_the_rows_of_a_few_frequent_visitors_count_in_full():
+    bias, coverage = simulate(with_a_few_frequent_visitors, size=5000, epsilon=1.0, cohorts=40)
+    assert abs(bias["expected_over_observed"]) < 0.1
+    assert np.mean(list(coverage.values())) >= 0.9
+
+
 def test_no_patients_record_is_longer_than_the_clip_norm(monkeypatch):
     """The ledger would clip such a record, which keeps the guarantee but biases the scores."""
     release, lengths = Ledger.release, []

@@ -143,9 +143,9 @@ def _row_counts(rows: Rows, target: Target, survey: Survey) -> RowCounts:
     several, noise = survey.tally(name, has_several[None], 1, SHARES["several rows"])
     if several.item() < noise:
         return RowCounts(1, 1.0, 1.0)
-    bins = np.digitize(sizes, _CAPS[:-1], right=True)
+    bins = np.asarray(_CAPS[:-1].searchsorted(sizes))
     (counts,), noise = survey.tally("rows of a patient", bins[None], len(_CAPS), SHARES["rows"])
-    last = max(np.flatnonzero(counts > 3.2 * noise), default=0)
+    last = int(np.flatnonzero(counts > 3.2 * noise).max(initial=0))
     if last and counts[last + 1 : last + 2].sum() > noise:  # the tail goes on into the next bin
         last += 1
     patients, caps = counts[: last + 1].clip(1), _CAPS[: last + 1]
