@@ -224,7 +224,7 @@ study.table(
     "Patients with at least one complete month, and months that are complete.",
     data=list(monthly.values()),
     counts=[],
-    formats=dict.fromkeys(complete, ".1%"),
+    formats=dict.fromkeys(complete, ".0%" if study.sensitive else ".1%"),
 )
 
 # %% [markdown]

@@ -54,8 +54,8 @@ else:
     model, cohort = Cox().fit(breast.cohort("rotterdam")), breast.cohort("german")
     by, times = ["menopause"], None
 result = evaluate(model, cohort, by, times, p.resamples, p.seed).to_share()
-study.note(getattr(cohort, "skipped", ()))
-study.note(result.remarks)
+study.note(result.reading.lines() if result.reading else ())
+study.note(f"Note: {note}" for note in [*getattr(cohort, "skipped", ()), *result.remarks])
 rows = study.report(result.table)
 main, *others = list(result.horizons) or [""]
 
@@ -94,7 +94,8 @@ elif seen is None:
         "This model keeps too little of its training patients to tell whether these are "
         "the same. If they are, the figures below flatter it."
     )
-for remark in result.remarks:
+understood = result.reading.lines(lambda n: study.count(n, cohort)) if result.reading else []
+for remark in [*understood, *result.remarks]:
     study.say(f"- {display.text(remark)}")
 steps = cohort.dropped.set_index("step").rename_axis("Step")
 study.table(

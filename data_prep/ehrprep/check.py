@@ -1,6 +1,5 @@
 """The report behind ``ehrstudy check``: what a folder holds, and which chapters it can support."""
 
-import tempfile
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from ehrprep.months import monthly_rows
 from ehrprep.predictors import Predictor
 from ehrprep.question import Question
 from ehrprep.records import Records
+from ehrprep.scratch import scratch_folder
 from ehrprep.sources import folder as folders
 from ehrprep.sources.findings import Problem, Unreadable
 from ehrprep.sources.options import Options
@@ -135,8 +135,8 @@ def check(
                 warnings.simplefilter("ignore", Skipped)  # the report lists them
                 return _describe_table(Table.of(folder, question, options=options))
         found = folders.detect(folder)
-        with tempfile.TemporaryDirectory(prefix="ehrstudy-") as work:
-            records = folders.read(folder, Path(work), options)
+        with scratch_folder() as work:
+            records = folders.read(folder, work, options)
             records = records if options and options.care else with_usual_care(records)
             return _describe(found, records, Task(**question.given()), folds, periods)
     except Unreadable as error:

@@ -116,6 +116,7 @@ def at_times(
         name=records.name,
         public=records.public,
         simulated=records.simulated,
+        source=records.source,
         patients=records.patients.iloc[members].assign(number=members).reset_index(drop=True),
         starts=starts,
         age=np.minimum(np.nan_to_num(age, nan=_USUAL_AGE), OLDEST).astype(np.float32),

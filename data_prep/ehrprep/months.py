@@ -240,6 +240,7 @@ def _assemble(
         name=records.name,
         public=records.public,
         simulated=records.simulated,
+        source=records.source,
         dropped=cohort.table(),
         patients=patients[cohort.kept].reset_index(drop=True),
         starts=starts,

@@ -111,10 +111,7 @@ def row_keys(frame: pd.DataFrame) -> np.ndarray:
 
 def _hashed(column: pd.Series) -> np.ndarray:
     """A hash of each cell that does not depend on the column's type."""
-    try:
-        numbers = as_numbers(column)
-    except TypeError:  # an ignored column may hold lists
-        return _hashed(column.map(str))
+    numbers = as_numbers(column)
     is_number = ~np.isnan(numbers)
     hashes = np.where(is_number, numbers + 0.0, np.inf).view(np.uint64)
     if not is_numeric(column):

@@ -1,8 +1,9 @@
 """Results kept on disk: a folder under a key, made whole or not at all."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from ehrprep.scratch import scratch_folder
 
 
 def stored(root: Path, key: str, make: Callable[[Path], object]) -> Path:
@@ -14,7 +15,7 @@ def stored(root: Path, key: str, make: Callable[[Path], object]) -> Path:
     entry = root / key
     if not entry.exists():
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="partial-", dir=root) as scratch:
+        with scratch_folder(root) as scratch:
             draft = Path(scratch, "draft")
             draft.mkdir(mode=0o700)
             make(draft)

@@ -1,5 +1,6 @@
 """A cohort that arrives as one table, with a row for each prediction."""
 
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -147,7 +148,9 @@ class Table(Cohort):
             task="outcome",
             public=False,
             simulated=False,
-            source=Path(table).expanduser().resolve() if isinstance(table, str | Path) else None,
+            source=Path(table).expanduser().resolve()
+            if isinstance(table, str | os.PathLike)
+            else None,
             dropped=attrition.table(),
             patients=patients,
             question=question.model_copy(update={"id": identifier}),
@@ -260,6 +263,11 @@ class Table(Cohort):
     def has_outcome(self) -> bool:
         """Whether its question names an outcome. Rows that are only to be predicted have none."""
         return bool(self.question.event or self.question.label)
+
+    def at_times(self, horizons: dict[str, float]) -> Self:
+        """The same rows, as if the question named a fitted model's ``horizons``."""
+        asked = self.question.model_copy(update={"horizons": list(horizons)})
+        return replace(self, question=asked, times=horizons)
 
     def naming_censored(self, values: Iterable[str]) -> Self:
         """The same rows, with these ``values`` as the question's ``censored``."""

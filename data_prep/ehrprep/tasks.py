@@ -297,6 +297,7 @@ def _from_stays(
         task=task,
         public=records.public,
         simulated=records.simulated,
+        source=records.source,
         dropped=cohort.table(),
         patients=patients,
         variables=tuple(variables),

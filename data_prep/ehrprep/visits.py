@@ -86,6 +86,7 @@ def _visits(
         task=months.task or "mortality",
         public=months.public,
         simulated=months.simulated,
+        source=months.source,
         dropped=months.dropped,
         patients=months.patients.drop(columns="origin", errors="ignore").assign(
             age=months.age[months.headline]

@@ -12,6 +12,7 @@ import click
 
 import ehrstudy
 from ehrprep.errors import DataError, Interpreted
+from ehrprep.interruptions import standard_interruptions
 from ehrprep.question import Question
 from ehrstudy.errors import StudyError
 from ehrstudy.startup import quicken
@@ -67,7 +68,7 @@ def _with_parameters(*names: str) -> Callable[[Command], Command]:
 def explained() -> Iterator[None]:
     """End with the message, and no traceback, on an error that the user can put right."""
     try:
-        with explain_full_disk(), warnings.catch_warnings():
+        with explain_full_disk(), standard_interruptions(), warnings.catch_warnings():
             warnings.showwarning = lambda note, *_, **__: click.echo(f"Note: {note}", err=True)
             warnings.simplefilter("ignore", Interpreted)  # each command prints these as its lines
             yield

@@ -45,11 +45,10 @@ def reported(axis):
 
 
 def rounded_shares(axes, shown, _):
-    """Each bar is a percentage of one rounded count in another."""
+    """Each bar is a whole percentage."""
     assert not len(points(axes))
-    shares = np.array([bar.get_width() / 100 for bar in axes.patches])
-    steps = np.outer(np.arange(1, shown.patients.max() // 10), shares)
-    assert np.isclose(steps, steps.round(), rtol=0, atol=1e-6).all(axis=1).any()
+    percentages = np.array([bar.get_width() for bar in axes.patches])
+    np.testing.assert_allclose(percentages, percentages.round(), atol=1e-6)
 
 
 def losses(axes, *_):

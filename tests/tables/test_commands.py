@@ -108,7 +108,7 @@ def test_the_report_is_one_safe_file(fitted, command, tmp_path, check_figures):
     assert "<b>" not in page
     check_figures("report", rows)
     assert rows.patients[rows.metric == "auroc"].iloc[1:].sum() == 900  # the rare level is pooled
-    assert set(rows.group) == {"all", "site==A1", "site=<b>"}
+    assert set(rows.group) == {"all", "site==A1", "site=<b> or a rarer level"}
     assert (rows[["patients", "events"]].dropna() % 20 == 0).all(axis=None)
     assert rows.set_index(["group", "metric"]).value["all", "concordance"] > 0.68
 

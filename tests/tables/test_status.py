@@ -138,7 +138,7 @@ def test_a_second_sites_new_status_is_refused_until_it_is_named(question, epsilo
         status=table.status.mask((table.status == "Dead") & (table.x > 0), "Deceased")
     )
     for data in (site, Cohort.from_table(site, **question, outcome="Dead")):
-        with pytest.raises(DataError, match="as outcome"):
+        with pytest.raises(DataError, match="not understood"):
             evaluate(model, data, epsilon=epsilon)
     named = Cohort.from_table(site, **question, outcome=["Dead", "Deceased"])
     ratio = evaluate(model, named, resamples=0).score("expected_over_observed").value

@@ -109,7 +109,8 @@ def read(folder: Path, work: Path, options: Options | None = None) -> Records:
     records = pickle.loads((entry / RECORDS_FILE).read_bytes())
     unread = [path.relative_to(folder).as_posix() for path in files.unread(folder, chosen.tables)]
     unused = (*(name for name in unread if name != options.true_years), *records.unused)
-    return replace(records, events=(entry / EVENTS_FILE).absolute(), unused=unused)
+    events = (entry / EVENTS_FILE).absolute()
+    return replace(records, events=events, unused=unused, source=folder.resolve())
 
 
 def _signature(folder: Path, chosen: Format, options: Options) -> str:

@@ -46,7 +46,7 @@ class Request:
             id=question.id or "patient_id",
             time=question.time,
             status=question.event or question.label,
-            status_values=(*(question.outcome or ()), *question.competing),
+            status_values=(*(question.outcome or ()), *question.competing, *question.censored),
             ignored=tuple(question.ignore) if predictors is None else (),
             only_required=predictors is not None,
         )

@@ -61,7 +61,8 @@ def descend(
         else:
             square = 1 + inputs.network.length * (lengths**2).mean()
             square *= len(cohort.label) / len(firsts) if cohort.task != "intervention" else 1
-            recipe = replace(recipe, learning_rate=_stable(recipe, square))
+            ridge = recipes.PRIOR / survey.size if recipe.ridge is None else recipe.ridge
+            recipe = replace(recipe, learning_rate=_stable(recipe, square, ridge))
     if recipe.ridge is None:
         recipe = replace(recipe, ridge=recipes.PRIOR / survey.size)
     recipe = replace(recipe, recalibrate=False) if cohort.task == "intervention" else recipe
@@ -126,9 +127,12 @@ def _length(lengths: np.ndarray, bound: float, survey: Survey) -> float:
     return float(np.clip(mean, bound / 8, bound))
 
 
-def _stable(recipe: Recipe, square: float) -> float:
-    """Curvature is at most square / 4, and steps are stable below 2 (1 + momentum) / curvature."""
-    return float(7.5 * (1 + recipe.momentum) / square)
+def _stable(recipe: Recipe, square: float, ridge: float = 0.0) -> float:
+    """Curvature is at most square / 4 + ridge, and steps are stable below 2 (1 + momentum) / that.
+
+    The ridge matters only in a cohort of a few dozen.
+    """
+    return float((1 + recipe.momentum) * min(7.5 / square, 1.98 / (square / 4 + ridge)))
 
 
 def _private_rules(recipe: Recipe, survey: Survey, norm: float, steps: int) -> Recipe:

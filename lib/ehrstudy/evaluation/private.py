@@ -14,13 +14,14 @@ from ehrprep.cohort import Cohort
 from ehrprep.errors import DataError, Skipped, suggest
 from ehrprep.moments import Moments
 from ehrprep.table import Table
+from ehrprep.understood import Reading
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation import releases
 from ehrstudy.evaluation.releases import Rows, Target
 from ehrstudy.evaluation.scores import PRIVATE, Displayed, named_at
 from ehrstudy.metrics import MIN_EVENTS, Estimate, average
 from ehrstudy.metrics.banded import Banded
-from ehrstudy.privacy import Ledger, Statement, screening
+from ehrstudy.privacy import Ledger, Statement, outcomes
 from ehrstudy.privacy.budget import Budget, Plan
 from ehrstudy.privacy.page import unit
 from ehrstudy.privacy.survey import SHARES, Survey
@@ -41,6 +42,7 @@ class PrivateEvaluation(Displayed):
         horizons: By name, with the main one first. A label has none.
         table: Every metric by group and horizon. Its counts are of rows, and are noised.
         remarks: What a reader should know of how it was made.
+        reading: What was understood of the table, if the patients came from one.
     """
 
     privacy: ClassVar[str] = PRIVATE
@@ -53,6 +55,7 @@ class PrivateEvaluation(Displayed):
     remarks: Sequence[str]
     _scores: dict[tuple[str, str], Estimate]
     _curves: pd.DataFrame
+    reading: Reading | None = None
 
     def score(self, metric: str, horizon: Any = None, group: str = "all") -> Estimate:
         """A metric at a horizon, by default the main one."""
@@ -95,7 +98,7 @@ class PrivateEvaluation(Displayed):
                 cohort.column(name)
             ledgers.append(ledger := Ledger(public, seed, plan.delta))
             survey = Survey(len(cohort.patients), ledger, plan.epsilon or 0)
-            cohort = _sound(cohort, times, survey)
+            cohort, reading = _sound(model, cohort, times, survey)
             scored, rows, targets = _predicted(model, cohort, times, competing)
             parts = releases.groupings(groups, cohort, scored, rows.firsts, model.columns_, survey)
             tables, most = releases.counted(rows, targets, list(parts), survey, resamples, seed)
@@ -105,20 +108,27 @@ class PrivateEvaluation(Displayed):
         remarks = [f"A patient's rows count for {most} at most, and the counts are of rows."]
         summary = _summary(tables, times, classes, known)
         stated = ledger.statement(), unit(cohort.question)
-        return cls(model, *stated, times, summary[0], remarks * (most > 1), *summary[1:])
+        return cls(model, *stated, times, summary[0], remarks * (most > 1), *summary[1:], reading)
 
 
-def _sound(cohort: Cohort, times: dict[str, float], survey: Survey) -> Cohort:
-    """The cohort, with whatever all its patients decide together found from noised counts."""
+def _sound(
+    model: Estimator, cohort: Cohort, times: dict[str, float], survey: Survey
+) -> tuple[Cohort, Reading | None]:
+    """The cohort, checked by counts with noise added; and what was understood of a table."""
+    reading = None
     if isinstance(cohort, Moments) and cohort.horizons:
         ledger = survey.ledger
         assert ledger is not None
         noise = survey.noise(SHARES[name := "end of records"])
-        return cohort.with_noised_end(lambda rows: ledger.release(name, rows, 1.0, noise), noise)
+        cohort = cohort.with_noised_end(lambda rows: ledger.release(name, rows, 1.0, noise), noise)
     if isinstance(cohort, Table):
-        main = replace(cohort, times=dict(list(times.items())[:1]))
-        screening.require_outcomes(main, np.unique(cohort.patient, return_index=True)[1], survey)
-    return cohort
+        cohort, reading = outcomes.read_outcomes(cohort.at_times(times), survey)
+        units = [column.about_unit() for column in model.columns_ if column.unit]
+        reading = replace(reading, remarks=(*reading.remarks, *units))
+        reading.warn()
+    if isinstance(cohort, Table | Moments) and times:
+        outcomes.require_follow_up(cohort, dict(list(times.items())[:1]), survey)
+    return cohort, reading
 
 
 def _predicted(

@@ -72,28 +72,26 @@ def evaluate(
         return PrivateEvaluation.of(
             model, cohort, plan, groups, horizons, resamples, seed, competing
         )
-    given, cohort = cohort, model.cohort(cohort, getattr(model, "question_", None))
-    times, remarks = model.times(horizons, cohort), model.check(cohort)
+    cohort = model.cohort(cohort, getattr(model, "question_", None))
+    times, remarks, reading = model.times(horizons, cohort), model.check(cohort), None
     if not cohort.truth.label[cohort.scored].any():
         cohort.require_events()
     if isinstance(cohort, Table):
         _require_outcome(model, cohort, times)
-        remarks += [*cohort.notes, *model.unusual(cohort)]
+        remarks = list(dict.fromkeys([*model.unusual(cohort), *remarks]))
+        reading = cohort.at_times(times).reading(model.columns_)
+        reading.warn()
     for name in groups:
         as_groups(cohort.column(name))
     fits = [Fit(model, np.ones(len(cohort.patients), bool), 0, 0)]
     found = Evaluation.of(cohort, fits, times, None, resamples, seed, competing, groups)
-    warned: Sequence[str] = ()
     if isinstance(cohort, Table):
         remarks += _follow_up(found)
-        if cohort is not given:  # reading a table warns of its notes
-            warned = cohort.notes
     for remark in remarks:
-        if remark not in warned:
-            warnings.warn(remark, stacklevel=2)
+        warnings.warn(remark, stacklevel=2)
     if model.has_seen(cohort):
         warnings.warn(SEEN, stacklevel=2)
-    return replace(found, remarks=remarks)
+    return replace(found, remarks=remarks, reading=reading)
 
 
 def _require_outcome(model: Estimator, table: Table, times: dict[str, float]) -> None:
@@ -176,7 +174,7 @@ def compare(
         sensitive = not all(cohort.public for _, cohort, *_ in plan.values())
         pool = Workers(workers, scheduler, sensitive, bool(scheduler) or workers != 1)
         named = {uuid.uuid4().hex: job for job in jobs}
-        finished = pool.map(held_out, named, Budget.current())
+        finished = pool.map(held_out, named, Budget.current(jobs[0]["cohort"]))
         results = dict(iter(tqdm(finished, "fits", len(jobs), disable=None, leave=False)))
         done = [results[name] for name in named]
     else:

@@ -14,6 +14,7 @@ from sklearn.base import is_classifier
 from ehrprep.cohort import Cohort, Truth
 from ehrprep.errors import DataError, Unsupported, suggest
 from ehrprep.predictors import as_groups
+from ehrprep.understood import Reading
 from ehrstudy.estimator import Estimator
 from ehrstudy.metrics import (
     MIN_EVENTS,
@@ -123,6 +124,7 @@ class Evaluation(Displayed):
         rows_scored: The cohort's rows that have a prediction.
         risks: Shape (seeds, rows scored, horizons or classes).
         remarks: How the patients differ from the model's, if they do.
+        reading: What was understood of the table, if the patients came from one.
     """
 
     privacy: ClassVar[str] = NOT_PRIVATE
@@ -138,6 +140,7 @@ class Evaluation(Displayed):
     remarks: Sequence[str] = ()
     event_class: int | None = None
     least: int = 0
+    reading: Reading | None = None
 
     @classmethod
     def of(

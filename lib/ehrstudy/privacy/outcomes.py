@@ -81,7 +81,7 @@ def require_follow_up(cohort: Cohort, horizons: dict[str, float], survey: Survey
         "dozen patients do reach it, a larger epsilon."
     )
     # A horizon that the fit chose itself is past follow-up only where the noise misled it.
-    was_asked = bool(cohort.question.horizons) or not getattr(cohort, "training", False)
+    was_asked = bool(cohort.question.horizons) or not isinstance(cohort, Table)
     _refuse_or_warn(message, is_clear=was_asked and survey.size > 10 * noise)
 
 

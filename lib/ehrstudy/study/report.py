@@ -3,7 +3,6 @@
 import html
 import math
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 from ehrprep.errors import Skipped
+from ehrprep.scratch import scratch_folder
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy.page import page, rounded_up, text
 from ehrstudy.study import disclosure, results
@@ -90,8 +90,8 @@ def exact(params: Parameters, model: Path, data: Path) -> Report:
     from ehrstudy.study.session import ChapterRecord, Session
 
     changed = params.model_dump(mode="json", exclude_unset=True) | _paths(params, model, data)
-    with tempfile.TemporaryDirectory(prefix="ehrstudy-") as work:
-        session = Session(run=work, results=str(Path(work, "results.csv")))
+    with scratch_folder() as work:
+        session = Session(run=str(work), results=str(Path(work, "results.csv")))
         session.folder.create()
         try:
             bars = Bars(session.folder)
@@ -101,7 +101,7 @@ def exact(params: Parameters, model: Path, data: Path) -> Report:
             raise StudyError(error.cause) from None
         record = ChapterRecord.load(session.folder.record(CHAPTER))
     for note in record.notes:
-        warnings.warn(note, stacklevel=2)
+        click.echo(note)
     cells = pages.page(executed, {}, sensitive=True).cells
     shown = (cell for cell in cells if BOOK_ONLY not in chapters.tags(cell))
     parts = [part for cell in shown for part in _cell_html(cell)]
@@ -137,6 +137,8 @@ def private(params: Parameters, model: Path, data: Path) -> Report:
         cohort = fitted.cohort(given, asked, options=options, exact=False)
     settings = params.model_dump(include={"groups", "resamples", "seed", "epsilon", "delta"})
     found = evaluate(fitted, cohort, horizons=params.horizons or None, **settings)
+    for line in found.reading.lines() if found.reading else ():
+        click.echo(line)
     click.echo(f"The guarantee is for {found.unit}.")
     rows = disclosure.protect_results(results.tidy(found.table, chapter=CHAPTER))
     spent = {"epsilon": found.statement.epsilon, "delta": found.statement.delta}
@@ -152,6 +154,8 @@ def _private_html(found: "PrivateEvaluation", rows: pd.DataFrame) -> Iterator[st
     model = {"model": plots.spelled("model", found.model.name), "about": text(found.model.about())}
     remarks = " ".join(found.remarks)
     yield _markdown(_OPENING.format(**model, **spent, privacy=found.privacy, remarks=remarks))
+    if found.reading:
+        yield _markdown("\n".join(f"- {text(line)}" for line in found.reading.lines()))
     for position, horizon in enumerate(found.horizons or [""]):
         named = {named_at(each, found.horizons, position): each for each in METRICS}
         if horizon:
