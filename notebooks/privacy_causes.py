@@ -44,7 +44,6 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
-from ehrprep import encoding
 from ehrprep.sources import breast
 from ehrprep.tasks import windows
 from ehrstudy import Classifier, Cohort, plots, tables
@@ -248,7 +247,7 @@ def as_claimed(file, **question):
 
 def with_an_uncharged_scaler(file, **question):
     model = as_claimed(file, **question)
-    model.columns_ = encoding.learn(Cohort.from_table(file, **question))
+    model.columns_ = Cohort.from_table(file, **question).learn_predictors()
     return model
 
 

@@ -11,9 +11,22 @@ from ehrprep.table import Table
 from ehrstudy import Classifier, Cohort, Cox, DataError
 from ehrstudy.cli import app
 
+NOT_0_AND_1 = "Numeric classes are 0 and 1: which other numbers occur is no public fact."
+TOO_FEW = "A private fit needs more patients than this check has, to name or to count its classes."
+NOISE = "It compares two fits, and each has noise of its own."
 EXEMPT = {
     None: {},
-    10.0: {},
+    10.0: {
+        "check_estimators_dtypes": NOT_0_AND_1,
+        "check_classifier_data_not_an_array": NOT_0_AND_1,
+        "check_classifiers_regression_target": NOT_0_AND_1,
+        "check_classifier_not_supporting_multiclass": NOT_0_AND_1,
+        "check_classifiers_classes": TOO_FEW,
+        "check_classifiers_train": TOO_FEW,
+        "check_classifiers_one_label": TOO_FEW,
+        "check_supervised_y_2d": NOISE,
+        "check_fit_idempotent": NOISE,
+    },
 }
 
 

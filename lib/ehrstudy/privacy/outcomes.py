@@ -23,7 +23,7 @@ _LOOKS = (0.005, 0.03, 0.15)  # shares of the budget
 _LENGTH_SHARE = 0.01
 _EVENT, _COMPETING, _CENSORED, _UNREADABLE, _NO_STATUS = range(5)
 _MULTIPLES = np.array([1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12, 15, 20, 30, 50, 100])
-_CLEAR = 4.0  # standard deviations of the noise
+_CLEAR = (5.5, 5.5, 4.5)  # standard deviations of the noise, at each look
 
 
 def read_outcomes(table: Table, survey: Survey) -> tuple[Table, Reading]:
@@ -38,15 +38,16 @@ def read_outcomes(table: Table, survey: Survey) -> tuple[Table, Reading]:
         table = table.naming_censored(_common_others(table, survey))
     # A label may have any number of values that mean no.
     kinds = _kinds(table, strict=not (must_name and asked.label))
-    for counts, noise in _looks("check of the outcomes", kinds, _NO_STATUS + 1, survey):
+    looks = _looks("check of the outcomes", kinds, _NO_STATUS + 1, survey)
+    for clear, (counts, noise) in zip(_CLEAR, looks, strict=False):
         events, competing, censored, unread, no_status = counts
-        if unread > _CLEAR * noise:
+        if unread > clear * noise:
             if must_name and asked.event:
                 raise DataError(f"{status.several_left_over(asked)} {unreadable(asked)}")
             raise unreadable(asked)
         # Few patients could not show that a count is next to nothing, even at the closest look.
         few_events = events < 2.5 * noise and survey.size > 30 * survey.noise(_LOOKS[-1])
-        few_others = censored < 3 * noise < events
+        few_others = censored < min(3 * noise, events / 8) and events > 6 * noise
         if not (few_events or few_others or unread > 2 * noise):
             break
     if few_others and no_status > 2.5 * noise:

@@ -31,7 +31,7 @@ from ehrstudy.privacy.survey import Survey, one_hot
 
 SHARES = {"events": 0.005, "kinds": 0.03, "numbers": 0.09, "names": 0.02, "buckets": 0.08}
 _CLEAR = 2.5  # deviations of the noise
-_SURE = 4.0  # the same, for a count that is reported
+_SURE = 5.0  # the same, for a count that is reported
 _EMPTY = 0.2  # the share of the kept buckets that may hold nobody
 _SHARES_BELOW = (np.arange(50) + 0.5) / 50
 _TAIL = 10  # standard deviations from the mean, within which no value is called extreme
@@ -123,7 +123,7 @@ def _numeric_columns(
             continue
         limits = counts.limits if counts.limits > _CLEAR * noise else 0
         others = counts.small + counts.others + counts.quantities + limits
-        if counts.zeros + counts.ones > max(others, filled[name] / 2) and others < _SURE * noise:
+        if counts.zeros + counts.ones > max(others, filled[name] / 2) and others < 4 * noise:
             share = (1 + (counts.ones - counts.zeros) / max(filled[name], noise)) / 2
             flags[name] = _flag(blank, float(np.clip(share, 0.1, 0.9)))
         else:
