@@ -53,17 +53,19 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
+from ehrprep.cohorts.scorable import scorable_splits
 from ehrprep.errors import DataError, Unsupported
-from ehrprep.tasks import windows
+from ehrprep.presets import windows
 from ehrstudy import Classifier, plots, tables
 from ehrstudy.classifiers import paper_level
 from ehrstudy.classifiers.censoring import loss_weights
 from ehrstudy.influence import Influence, Objective, Patients, controls
 from ehrstudy.metrics import MIN_EVENTS, Binary, Bootstrap, Estimate, average, verdict
 from ehrstudy.privacy import Ledger
-from ehrstudy.privacy.survey import Survey
-from ehrstudy.study import disclosure, display
-from ehrstudy.study.cohorts import labelled, labels_of, scorable_splits, sources
+from ehrstudy.privacy.sums import Sums
+from ehrstudy.report import disclosure
+from ehrstudy.study import display
+from ehrstudy.study.cohorts import labelled, sources
 
 # %% [markdown]
 # ## Helpfulness
@@ -109,7 +111,7 @@ def grouped(cohort, column, wanted):
     """A row a patient: her group, whether she died, and whether she is a test patient."""
     if column not in (columns := cohort.patients.columns.drop("patient_id")):
         raise DataError(f"influence_group must be a column of the patients: {', '.join(columns)}.")
-    test, died = scorable_splits(cohort, 0)["all"].test, labels_of(cohort).label == 1
+    test, died = scorable_splits(cohort, 0)["all"].test, cohort.labels.label == 1
     if not (enough(died[~test]) and enough(died[test])):
         raise Unsupported(
             f"Influence needs at least {MIN_EVENTS} deaths and as many survivors, among both the "
@@ -186,9 +188,10 @@ def influence_of(cohort, test, level, seed):
         model = Classifier(recipe=recipe, seed=seed)
         return model.fit(cohort.subset(~test), without=without, ledger=deepcopy(ledger))
 
-    model, known = fit(), labels_of(cohort)
-    design, weight = model.design(cohort).astype(float), loss_weights(known, Survey(len(test)))
-    train, held_out = (Patients(design[s], known.label[s], weight[s]) for s in (~test, test))
+    model, labels = fit(), cohort.labels
+    design = model.design(cohort).astype(float)
+    weight = loss_weights(labels, cohort.patient, Sums(len(test)))
+    train, held_out = (Patients(design[s], labels.label[s], weight[s]) for s in (~test, test))
     objective = Objective(train, model.ridge)
     theta = model.coefficients if recipe.private else objective.minimise(model.coefficients)
 
@@ -283,9 +286,9 @@ models = measured(cohorts, {"none": 1, "low": min(p.seeds, 2), "high": p.seeds})
 
 # %%
 def tested(c):
-    test, known = people[c].test.to_numpy(), labels_of(c)
-    followed = known.followed and known.followed.duration[test]
-    return Binary(known.label[test], Bootstrap(test.sum(), p.resamples, p.seed), followed)
+    test, labels = people[c].test.to_numpy(), c.labels
+    followed = None if labels.followed is None else labels.followed[test]
+    return Binary(labels.label[test], Bootstrap(test.sum(), p.resamples, p.seed), followed)
 
 
 def scored(c, level, group, scores, among=None, **columns):

@@ -37,6 +37,7 @@ resamples = 1000
 seed = 0
 
 # %%
+from ehrprep.cohorts.scorable import scorable_folds
 from ehrstudy.study import Study
 
 study = Study.open("own_question", globals())
@@ -48,9 +49,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ehrprep import splits
+from ehrprep.cohorts.cohort import Table
 from ehrprep.sources import breast
-from ehrprep.table import Table
 from ehrstudy import Boosting, Classifier, Cox, DeepSurvival, Task, plots, tables
 from ehrstudy.evaluation import compare
 from ehrstudy.study import display
@@ -102,7 +102,7 @@ if "lr" in private:
 if "dsa" in private and survival:
     models.append(DeepSurvival(epsilon=p.survival_epsilon, delta=p.delta))
 models = {(each.name, f"eps{each.epsilon:g}" if each.private else "none"): each for each in models}
-parts = splits.scorable_folds(cohort, p.folds)
+parts = scorable_folds(cohort, p.folds)
 plan = {key: (model, cohort, parts, [p.seed]) for key, model in models.items()}
 found = compare(plan, p.resamples, p.seed, study.grid)
 found = {key: replace(each, groups=p.groups * p.asks).to_share() for key, each in found.items()}

@@ -54,7 +54,7 @@ import pandas as pd
 import seaborn as sns
 
 from ehrprep import catalogue, check
-from ehrprep.sources import folder
+from ehrprep.formats import folder
 from ehrprep.sources.options import Options
 from ehrprep.sources.simulator import Simulation, write_tables
 from ehrstudy import plots

@@ -40,7 +40,8 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
-from ehrprep import splits, tasks
+from ehrprep import presets, splits
+from ehrprep.cohorts.visits import CLASSES
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
 from ehrstudy import plots, tables
@@ -99,9 +100,7 @@ if any(len(table) for table in discarded.values()):
 
 # %%
 builders = {"survival": lambda records: monthly_rows(records, p.outcome)}
-builders |= {
-    task: lambda records, task=task: tasks.windows(records, task) for task in tasks.CLASSES
-}
+builders |= {task: lambda records, task=task: presets.windows(records, task) for task in CLASSES}
 cohorts, refusals = {}, {}
 for records in datasets:
     for task, build in builders.items():
@@ -285,7 +284,7 @@ study.figure(
 
 # %%
 icu = study.records("simulated", patients=0, stays=300, seed=p.seed, prevalence=0.2)
-windows = tasks.windows(icu, "mortality")
+windows = presets.windows(icu, "mortality")
 lactate = windows.hours.reshape(len(windows.label), windows.length, 3, -1)
 lactate = lactate[..., windows.variables.index("lactate")]
 waits = lactate[:, :, 1].argmax(axis=1) * (lactate[:, :, 1].sum(axis=1) > 2)
@@ -317,7 +316,7 @@ study.figure(
 # %% tags=["nbval-check-output"]
 patient, time = icu.events["patient"].to_numpy(), icu.events["time"].to_numpy()
 kept = (patient % 2 == 0) & (time < icu.stays.start.to_numpy()[patient] + windows.length / 24)
-again = tasks.windows(replace(icu, events=icu.events.filter(kept)), "mortality")
+again = presets.windows(replace(icu, events=icu.events.filter(kept)), "mortality")
 remains = windows.patients.patient_id.isin(icu.patients.patient_id[::2]).to_numpy()
 declared = [name for name in windows.variables if name not in windows.local]
 before, after = (each.select(declared, ()).hours for each in (windows, again))

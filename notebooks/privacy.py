@@ -45,17 +45,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from ehrprep.cohorts.cohort import Table
+from ehrprep.cohorts.scorable import scorable_splits
 from ehrprep.errors import Unsupported
-from ehrprep.table import Table
-from ehrprep.tasks import windows
+from ehrprep.presets import windows
 from ehrstudy import Classifier, plots, tables
 from ehrstudy.backend import tf
 from ehrstudy.classifiers import LEVELS, default_recipe, paper_level
-from ehrstudy.classifiers.inputs import Inputs
+from ehrstudy.classifiers.layout import Layout
 from ehrstudy.evaluation import compare
 from ehrstudy.metrics import Estimate
-from ehrstudy.privacy import Charge, Ledger, Mechanism, accounting, queries
-from ehrstudy.study.cohorts import labelled, labels_of, scorable_splits, sources
+from ehrstudy.privacy import Charge, Ledger, Mechanism, accounting, tf_privacy
+from ehrstudy.study.cohorts import labelled, sources
 from ehrstudy.training import Layers, Poisson, Schedule, as_tensors, train
 
 # %% [markdown]
@@ -137,10 +138,10 @@ study.say("\n".join(left_out) or "Every task can be run on these records.")
 # %% tags=["nbval-check-output"]
 names, sizes = list(dict.fromkeys(name for name, _ in cohorts)), {}
 for key, cohort in cohorts.items():
-    test = labels_of(cohort).subset(np.any([each.test for each in splits[key].values()], axis=0))
+    test = cohort.subset(np.any([each.test for each in splits[key].values()], axis=0))
     sizes[key] = {
         "patients": len(test.patients),
-        "events": test.label[test.scored].sum() if len(test.classes) == 2 else None,
+        "events": test.labels.label[test.scored].sum() if len(test.classes) == 2 else None,
         "variables": str(len(cohort.predictors if isinstance(cohort, Table) else cohort.variables)),
         "test sets": str(len(splits[key])),
     }
@@ -359,7 +360,7 @@ def our_steps(network, data, start, count, recipe, seed):
 def stock_steps(network, data, start, count, recipe, seed):
     tf.random.set_seed(seed)
     weights = {name: tf.Variable(value, dtype=tf.float32) for name, value in start.items()}
-    optimiser = queries.stock_optimiser(recipe.clip, recipe.noise, recipe.learning_rate)
+    optimiser = tf_privacy.stock_optimiser(recipe.clip, recipe.noise, recipe.learning_rate)
 
     def losses():  # one for each patient, so that the optimiser clips each
         return network.loss(Layers(weights), data, tf.range(count)[:, None], None)[:, 0]
@@ -376,10 +377,10 @@ def stock_steps(network, data, start, count, recipe, seed):
 # %%
 def movement(steps, cohort, recipe, seed):
     """How far `steps` moves all the weights, as one flat vector."""
-    inputs = Inputs.of(cohort, recipe)
-    data = inputs.tensors() | as_tensors({"label": cohort.label, "ridge": 0.0})
-    start = inputs.network.initial_weights(np.random.default_rng(seed))
-    end = steps(inputs.network, data, start, len(cohort.label), recipe, seed)
+    layout = Layout.of(cohort.select(cohort.variables, cohort.static_names), recipe)
+    data = layout.tensors() | as_tensors({"label": cohort.label, "ridge": 0.0})
+    start = layout.network.initial_weights(np.random.default_rng(seed))
+    end = steps(layout.network, data, start, len(cohort.label), recipe, seed)
     return np.concatenate([np.ravel(end[name] - start[name].astype("f")) for name in start])
 
 

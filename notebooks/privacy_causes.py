@@ -44,13 +44,14 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
+from ehrprep.cohorts.scorable import scorable_splits
+from ehrprep.presets import windows
 from ehrprep.sources import breast
-from ehrprep.tasks import windows
 from ehrstudy import Classifier, Cohort, plots, tables
 from ehrstudy.classifiers import paper_level
 from ehrstudy.classifiers.audit import audit, audit_table
 from ehrstudy.evaluation import compare
-from ehrstudy.study.cohorts import labelled, labels_of, scorable_splits, sources
+from ehrstudy.study.cohorts import labelled, sources
 
 cohorts = {each.name: labelled(study, each) for each in sources(study, p.mortality_datasets)}
 splits = {name: scorable_splits(cohort, p.periods) for name, cohort in cohorts.items()}
@@ -109,12 +110,10 @@ norms = {}
 for name, cohort in cohorts.items():
     last = arms[name, "none"].seed(0).fits[-1]
     seen = cohort.subset(splits[name][last.fold].development).firsts()
-    known = labels_of(seen)
-    residual = last.model.predict_proba(seen)[:, 1] - known.label
+    label, censored, _ = seen.labels
+    residual = last.model.predict_proba(seen)[:, 1] - label
     norm = np.abs(residual) * np.linalg.norm(last.model.design(seen), axis=1)
-    norms[name] = pd.DataFrame({"outcome": np.take(known.classes, known.label), "norm": norm})[
-        ~known.lost
-    ]
+    norms[name] = pd.DataFrame({"outcome": np.take(seen.classes, label), "norm": norm})[~censored]
 
 # %%
 clip = models[names[0], "high"].recipe.clip
@@ -151,7 +150,7 @@ study.figure(figure, caption, alt=alt, data=names, per_patient=True)
 def with_prevalence(share, cohort, split):
     """The split, with training patients of whom `share` die."""
     pool = np.random.default_rng(0).permutation(np.flatnonzero(split.development))
-    label = labels_of(cohort).label
+    label = cohort.labels.label[cohort.headline]
     died, lived = pool[label[pool] == 1], pool[label[pool] == 0]
     size = int(min(len(died) / max(p.prevalences), len(lived) / (1 - min(p.prevalences))))
     deaths = max(1, int(share * size))

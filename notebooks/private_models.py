@@ -47,8 +47,8 @@ from importlib.resources import files
 import numpy as np
 import pandas as pd
 
+from ehrprep.cohorts.cohort import Table
 from ehrprep.errors import Unsupported
-from ehrprep.table import Table
 from ehrstudy import Classifier, plots, tables
 from ehrstudy.classifiers import default_recipe, paper_level
 from ehrstudy.evaluation import compare, fitted

@@ -45,10 +45,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from ehrprep.cohorts.cohort import Table
+from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
-from ehrprep.splits import scorable_folds
-from ehrprep.table import Table
 from ehrstudy import DeepSurvival, plots, tables
 from ehrstudy.evaluation import compare, fitted
 from ehrstudy.study.cohorts import sources

@@ -43,8 +43,9 @@ import seaborn as sns
 from ehrprep.sources import breast
 from ehrstudy import Cox, evaluate, load, plots, tables
 from ehrstudy.evaluation.scores import named_at
-from ehrstudy.privacy.page import page
-from ehrstudy.study import disclosure, display
+from ehrstudy.privacy.statement import page
+from ehrstudy.report import disclosure
+from ehrstudy.study import display
 
 if p.saved_model:
     model = load(p.saved_model)
@@ -114,7 +115,7 @@ study.table(
 
 # %%
 inputs = result.predictors()
-listed = disclosure.predictors(inputs, model.scope_.size, cohort.public)
+listed = disclosure.predictors(inputs, model.population_.size, cohort.public)
 formats = {"shift": "+z.1f"}
 for side in ("", " in training"):
     formats |= {f"share{side}": ".0%", f"mean{side}": ".10g"}

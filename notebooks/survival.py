@@ -53,10 +53,10 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
+from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
 from ehrprep.sources.simulator import true_risk
-from ehrprep.splits import scorable_folds
 from ehrstudy import DeepSurvival, plots, tables
 from ehrstudy.evaluation import compare, fitted
 from ehrstudy.survival import framingham

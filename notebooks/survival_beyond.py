@@ -45,15 +45,16 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
+from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
 from ehrprep.sources.simulator import true_risk
-from ehrprep.splits import scorable_folds, validating
+from ehrprep.splits import validating
 from ehrstudy import Boosting, Cox, DeepSurvival, plots, tables
 from ehrstudy.backend import tf
 from ehrstudy.evaluation import compare
 from ehrstudy.metrics import Survival
-from ehrstudy.study import disclosure
+from ehrstudy.report import disclosure
 from ehrstudy.survival import framingham
 from ehrstudy.survival.baselines import Proportional
 from ehrstudy.survival.config import DEFAULT, PAPER
@@ -133,10 +134,10 @@ class DeepSurv(Proportional):
     def _settings(self):
         return [3e-4, 1e-3, 3e-3, 1e-2]
 
-    def _tuned(self, months, later):
-        held = validating(months.patients)
-        sample = self._sample(months, ~held, months.event, later)
-        validation = self._sample(months, held, months.event, False)
+    def _tuned(self, design, later):
+        held = validating(design.patients)
+        sample = self._sample(design, ~held, cause=0, later=later)
+        validation = self._sample(design, held, cause=0, later=False)
         return min(self._trial(sample, validation, decay) for decay in self._settings())[1], later
 
     def _scorer(self, sample, decay):

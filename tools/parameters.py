@@ -2,8 +2,8 @@
 
 import json
 
+from ehrstudy.parameters import Parameters
 from ehrstudy.study.book.files import SOURCE
-from ehrstudy.study.parameters import Parameters
 
 HEADING = "## All parameters\n"
 

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from ehrstudy.study import results
+from ehrstudy.report import results
 from ehrstudy.study.book import headlines
 from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ehrprep.hours import Windows
-from ehrprep.sources import folder as folders
-from ehrprep.sources import mimic3
+from ehrprep.cohorts.windows import Windows
+from ehrprep.formats import folder as folders
+from ehrprep.formats import mimic3
+from ehrprep.presets import windows
 from ehrprep.sources.downloads import data_folder
-from ehrprep.tasks import windows
 
 IDENTIFIERS = ("subject_id", "hadm_id", "icustay_id")
 MARK = "\x01"  # stands in front of each identifier, for the number of the copy

@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks import inputs
 from benchmarks.worker import Job
 from ehrstudy.backend import tf
-from ehrstudy.classifiers.inputs import Inputs
-from ehrstudy.classifiers.models import NETWORKS
+from ehrstudy.classifiers.layout import Layout
+from ehrstudy.classifiers.networks import NETWORKS
 from ehrstudy.privacy import Ledger, Mechanism
 from ehrstudy.training import Layers, Poisson, Schedule, as_tensors, train
 
@@ -18,7 +18,7 @@ def job(model: str, batch: int, patients: int, examples: int) -> Job:
     length = hours[0].size // width
     first = np.arange(patients, dtype=np.int32) * length
     network = NETWORKS[model](length, width, 0, inputs.CLASSES[model])
-    laid_out = Inputs(network, hours.reshape(-1, width), first, np.zeros((patients, 0)))
+    laid_out = Layout(network, hours.reshape(-1, width), first, np.zeros((patients, 0)))
     data = laid_out.tensors() | as_tensors({"label": label, "ridge": 0.0})
 
     rng = np.random.default_rng(0)

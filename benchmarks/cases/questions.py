@@ -10,7 +10,7 @@ import pandas as pd
 
 from benchmarks.folders import in_new_folder
 from benchmarks.worker import Job
-from ehrprep.sources import folder
+from ehrprep.formats import folder
 from ehrstudy import Cohort, Cox, DeepSurvival, Task, evaluate
 
 _ASKED = {"time": "days", "event": "died", "horizons": 365}

@@ -6,8 +6,8 @@ import duckdb
 
 from benchmarks.folders import in_new_folder
 from benchmarks.worker import Job
-from ehrprep.sources import folder
-from ehrprep.sources.frames import read_frame
+from ehrprep.files.frames import read_frame
+from ehrprep.formats import folder
 
 _EACH = 60  # events a patient
 _EVENTS = f"""SELECT 'p' || i // {_EACH} AS patient_id,

@@ -9,10 +9,11 @@ from typing import Any
 
 from benchmarks.folders import in_new_folder, tables
 from benchmarks.worker import Job
+from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
-from ehrprep.sources import folder, simulator
-from ehrprep.summaries import summarise
-from ehrprep.tasks import windows
+from ehrprep.presets import windows
+from ehrprep.sources import simulator
+from ehrstudy.classifiers.summaries import summarise
 
 
 def write_files(patients: int, **_: object) -> None:

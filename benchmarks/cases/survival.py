@@ -8,8 +8,9 @@ import pandas as pd
 
 from benchmarks.folders import in_new_folder
 from benchmarks.worker import Job
+from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
-from ehrprep.sources import folder, simulator
+from ehrprep.sources import simulator
 from ehrstudy import DeepSurvival
 from ehrstudy.metrics import concordant_pairs
 from ehrstudy.survival.config import DEFAULT, PAPER

@@ -10,20 +10,21 @@ from typing import Any
 
 import pandas as pd
 
-from ehrprep import catalogue, splits, status
-from ehrprep.cohort import reasons
+from ehrprep import catalogue, splits
+from ehrprep.cohorts import status
+from ehrprep.cohorts.cohort import Table, reasons
+from ehrprep.cohorts.predictors import Predictor
+from ehrprep.cohorts.scorable import scorable_folds, scorable_splits
 from ehrprep.errors import DataError, Skipped, Unsupported
+from ehrprep.files.scratch import scratch_folder
+from ehrprep.formats import folder as folders
 from ehrprep.months import monthly_rows
-from ehrprep.predictors import Predictor
+from ehrprep.presets import windows, with_usual_care
+from ehrprep.problems import Problem, Unreadable
 from ehrprep.question import Question
 from ehrprep.records import Records
-from ehrprep.scratch import scratch_folder
-from ehrprep.sources import folder as folders
-from ehrprep.sources.findings import Problem, Unreadable
 from ehrprep.sources.options import Options
-from ehrprep.table import Table
 from ehrprep.task import Task
-from ehrprep.tasks import scorable_splits, windows, with_usual_care
 
 # An unmapped code is printed only if this many patients have it, lest it be a misplaced name.
 COMMON = 11
@@ -228,7 +229,7 @@ def support(
     cohort = cache(partial(windows, records))
 
     def survival() -> None:
-        splits.scorable_folds(monthly_rows(records, outcome), folds)
+        scorable_folds(monthly_rows(records, outcome), folds)
 
     def by_period() -> None:
         splits.by_period(cohort("mortality").patients)

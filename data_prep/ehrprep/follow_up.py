@@ -138,3 +138,15 @@ OVERRUN = (
     "not the end of follow-up. Give as last_contact the last day on which you would have heard of "
     "the outcome, or for death set the parameter deaths_linked_until."
 )
+
+
+def latest_times(records: Records, totals: pd.DataFrame | None = None) -> np.ndarray:
+    """The time of each patient's latest event, admission or discharge; NaN without any."""
+    if totals is None:
+        totals = records.query("SELECT patient, max(time) AS latest FROM events GROUP BY ALL")
+        totals = totals.set_index("patient").reindex(records.patients.index)
+    found = [totals.latest, records.patients.index_time]
+    for table in (records.admissions, records.stays):
+        if table is not None:
+            found.append(table[["start", "end"]].max(axis=1).groupby(table.patient).max())
+    return pd.concat(found, axis=1).max(axis=1).to_numpy(float)

@@ -7,14 +7,23 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ehrprep import catalogue, ragged, vocabulary
-from ehrprep.binning import EVENT_MONTH, bin_by_month
+from ehrprep import arrays, catalogue
+from ehrprep.catalogue import vocabulary
+from ehrprep.catalogue.vocabulary import CHD
+from ehrprep.cohorts.binning import EVENT_MONTH, bin_by_month
+from ehrprep.cohorts.features import feature_tables
+from ehrprep.cohorts.monthly import Months
 from ehrprep.errors import DataError
-from ehrprep.follow_up import FollowUp, day_start, follow_up, last_contact, observed_until
+from ehrprep.follow_up import (
+    FollowUp,
+    day_start,
+    follow_up,
+    last_contact,
+    latest_times,
+    observed_until,
+)
 from ehrprep.question import Question
 from ehrprep.records import MONTH, OLDEST, YEAR, Attrition, Records, maleness
-from ehrprep.rows import Months
-from ehrprep.vocabulary import CHD
 
 MINIMUM_MONTHS = 5
 ADULT = 18
@@ -67,21 +76,9 @@ def visits(records: Records) -> pd.DataFrame:
     return totals.assign(latest=latest_times(records, totals))
 
 
-def latest_times(records: Records, totals: pd.DataFrame | None = None) -> np.ndarray:
-    """The time of each patient's latest event, admission or discharge; NaN without any."""
-    if totals is None:
-        totals = records.query("SELECT patient, max(time) AS latest FROM events GROUP BY ALL")
-        totals = totals.set_index("patient").reindex(records.patients.index)
-    found = [totals.latest, records.patients.index_time]
-    for table in (records.admissions, records.stays):
-        if table is not None:
-            found.append(table[["start", "end"]].max(axis=1).groupby(table.patient).max())
-    return pd.concat(found, axis=1).max(axis=1).to_numpy(float)
-
-
 def _eligible(records: Records, rows: _Rows) -> _Rows:
     """The rows from the index time on, or without one from the fifth observed month."""
-    rank = ragged.ranges(1, np.bincount(rows.patient, minlength=len(records.patients)))
+    rank = arrays.ranges(1, np.bincount(rows.patient, minlength=len(records.patients)))
     indexed = records.patients.index_time.notna().to_numpy()[rows.patient]
     return rows.where(np.where(indexed, rows.month >= 0, rank >= MINIMUM_MONTHS))
 
@@ -116,7 +113,7 @@ def monthly_rows(
 
     Args:
         records: Any source's records.
-        outcome: Prefixes of diagnosis codes (see `ehrprep.vocabulary.diagnosed`), or "death". By
+        outcome: Prefixes of diagnosis codes (see `vocabulary.diagnosed`), or "death". By
             default, coronary heart disease.
         inputs: A fitted model's variables and codes, to keep instead of those in the records.
         min_age: When risk starts; by default 18.
@@ -188,29 +185,6 @@ def latest_rows(
     return _assemble(records, cohort, rows, start, totals, unknown, (variables, codes))
 
 
-def _named(seen: pd.DataFrame, names: Sequence[str], kinds: Sequence[str]) -> pd.DataFrame:
-    """A model's variables or codes, of the given ``kinds``, as `ehrprep.vocabulary.columns`."""
-    listed = catalogue.table().kind[lambda kind: kind.isin(kinds)]
-    local = vocabulary.features(seen, [], kinds).drop_duplicates("name")
-    table = pd.DataFrame({"name": list(names)}, dtype=object)
-    kind = table.name.map({**dict(zip(local.name, local.kind, strict=True)), **listed})
-    return table.assign(kind=kind.fillna(kinds[-1]), declared=table.name.isin(listed.index))
-
-
-def feature_tables(
-    records: Records, given: tuple[Sequence[str], Sequence[str]] | None
-) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
-    """For variables and then codes: the ``given`` columns or all, and the codes that feed them."""
-    seen, found = vocabulary.recorded(records), []
-    for index, kinds in enumerate((catalogue.MEASURED, catalogue.CODED)):
-        table = _named(seen, given[index], kinds) if given else None
-        declared = records.variables if table is None else list(table.name[table.declared])
-        fed = vocabulary.features(seen, declared, kinds)
-        table = vocabulary.columns(fed, declared, kinds) if table is None else table
-        found.append((table, vocabulary.numbered(fed, table.name)))
-    return found
-
-
 def _assemble(
     records: Records,
     cohort: Attrition,
@@ -222,7 +196,7 @@ def _assemble(
 ) -> Months:
     """Attach observations and follow-up to the rows. Risk starts in each patient's ``start``."""
     patients = records.patients.assign(origin=_origin(records))
-    starts = ragged.offsets(np.bincount(rows.patient, minlength=len(patients))[cohort.kept])
+    starts = arrays.offsets(np.bincount(rows.patient, minlength=len(patients))[cohort.kept])
     members = patients[["origin"]].assign(patient=patients.index, events=totals.events.astype(int))
     members = members[cohort.kept]
     tables: list[pd.DataFrame] = []

@@ -17,7 +17,7 @@ import pyarrow as pa
 from ehrprep.errors import DataError, Unsupported
 
 if TYPE_CHECKING:
-    from ehrprep.sources.findings import Problem
+    from ehrprep.problems import Problem
 
 Care = Literal["icu", "visits"]
 
@@ -90,7 +90,7 @@ class Records:
             year of a period that spans several. ``ineligible`` (categorical) gives a reason to
             keep a patient out of cohorts with a coded outcome. Other columns are groups.
         events: An Arrow table with the columns of `EVENTS`, or the Parquet file written by
-            `ehrprep.standardise.standardise`. Read it through `query` or `connect`.
+            `ehrprep.catalogue.standardise.standardise`. Read it through `query` or `connect`.
         variables: The declared catalogue names: variables, conditions and drug classes. They
             follow from the source's format or the parameters, never from a user's data, so a
             private fit may use them.

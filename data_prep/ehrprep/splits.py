@@ -6,15 +6,12 @@ or go, which a privacy guarantee relies on.
 """
 
 import hashlib
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ehrprep.errors import DataError, Unsupported
-
-if TYPE_CHECKING:
-    from ehrprep.cohort import Cohort
 
 PARTS = ("train", "validation", "test")
 MIN_EVENTS = 11
@@ -90,25 +87,6 @@ def folds(patients: pd.DataFrame, k: int = 3) -> list[Split]:
 def validating(patients: pd.DataFrame) -> np.ndarray:
     """The fifth of any patients on whom a model may choose its settings."""
     return _draws(patients)[1] < 0.2
-
-
-def scorable_folds(cohort: "Cohort", k: int) -> list[Split]:
-    """`folds` that each test enough patients with the event, or else `Unsupported`.
-
-    The defaults were tuned on the open cohorts' validating fifth, which is never tested there.
-    """
-    cohort.require_events()
-    found, rows = folds(cohort.patients, k), cohort.scored
-    event = np.bincount(cohort.patient[rows], cohort.truth.label[rows], len(cohort.patients)) > 0
-    if cohort.public and not cohort.simulated:
-        seen = validating(cohort.patients)
-        found = [split._replace(test=split.test & ~seen) for split in found]
-    if min(event[split.test].sum() for split in found) < MIN_EVENTS:
-        raise Unsupported(
-            f"Comparing models needs {MIN_EVENTS} patients with the outcome in each "
-            f"of {k} folds, and these records have too few."
-        )
-    return found
 
 
 def by_period(patients: pd.DataFrame) -> dict[int, Split]:

@@ -1,7 +1,6 @@
 """Task: a question asked of records, and the one way from records to a cohort."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -10,16 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ehrprep import follow_up, happenings, months, tasks
-from ehrprep.cohort import Cohort
+from ehrprep import follow_up, months, presets
+from ehrprep.cohorts import events
+from ehrprep.cohorts.at_index import REACH, IndexRows, at_times
+from ehrprep.cohorts.cohort import Cohort
+from ehrprep.cohorts.design import Names
+from ehrprep.cohorts.label_file import read_labels
 from ehrprep.errors import DataError
 from ehrprep.follow_up import day_start
-from ehrprep.moments import Moments, at_times
 from ehrprep.question import ENCOUNTERS, OF_TABLES, WORDS, Question, days, horizons
 from ehrprep.records import DAY_END, YEAR, Attrition, Records
 
-Inputs = tuple[Sequence[str], Sequence[str]]
-REACH = 3  # times the longest horizon, at which follow-up is cut
 _ICD = r"(?i)[A-Z]?\d[\d.]*"
 _NEED_INDEX = ("which", "offset", "competing", "recurrent", "gap", "lookback")
 
@@ -51,20 +51,20 @@ class Task(Question):
         if any(days(self.gap) >= YEAR * time for time in times.values()):
             raise DataError("Horizons count from the prediction time, so each must exceed the gap.")
 
-    def cohort(self, records: Records, inputs: Inputs | None = None) -> Cohort:
+    def cohort(self, records: Records, inputs: Names | None = None) -> Cohort:
         """The rows to predict for, what each knew, and what followed.
 
         ``inputs`` are a fitted model's variables and codes, to keep instead of the records' own.
         Without them, a code that matches nothing is refused.
         """
         if self.preset:
-            return tasks.windows(records, self.preset, inputs)
+            return presets.windows(records, self.preset, inputs)
         if not (self.index or self.label_file):
             if self.outcome and inputs is None:
                 # Not every code of a phenotype's ICD list need occur, so long as the outcome does.
-                occurs = len(happenings.of(records, self.outcome))
+                occurs = len(events.of(records, self.outcome))
                 names = [c for c in self.outcome if not (occurs and re.fullmatch(_ICD, c))]
-                happenings.of(records, ["death", *names], strict=True)
+                events.of(records, ["death", *names], strict=True)
             found = months.monthly_rows(records, self.outcome, inputs, self.min_age)
             asked = Question(**self.given() | {"outcome": found.question.outcome})
             return replace(found, question=asked)
@@ -77,26 +77,28 @@ class Task(Question):
             steps.drop(f"Under {self.min_age:g}, or of unknown age", ~(age >= self.min_age))
         if not self.label_file:
             rows = rows.assign(**self._follow(records, rows, steps, strict=inputs is None))
-        return self._moments(records, rows[steps.kept], steps, inputs)
+        return self._index_rows(records, rows[steps.kept], steps, inputs)
 
     def times(self, records: Records, at: str) -> np.ndarray:
         """Each patient's time ``at`` her ``latest`` record, her latest ``index``, or a date."""
         if at == "latest":
-            return months.latest_times(records)
+            return follow_up.latest_times(records)
         if at != "index" or self.label_file or self.preset:
             return np.full(len(records.patients), _day(at) + DAY_END)
         indexed = self.model_copy(update={"index": self.index or ["index_date"]})
         rows, _ = indexed._index_times(records, "last", strict=False)
         return rows.set_index("patient").time.reindex(records.patients.index).to_numpy()
 
-    def at(self, records: Records, times: np.ndarray, inputs: Inputs, latest: bool) -> Cohort:
+    def at(self, records: Records, times: np.ndarray, inputs: Names, latest: bool) -> Cohort:
         """A row with no outcome for each patient who has one of those `times`, and a record."""
         if not (self.index or self.label_file):
             return months.latest_rows(records, *inputs, None if latest else times)
         steps = Attrition(len(times))
-        steps.drop("No index event, or no record by then", np.isnan(months.latest_times(records)))
+        steps.drop(
+            "No index event, or no record by then", np.isnan(follow_up.latest_times(records))
+        )
         rows = pd.DataFrame({"patient": records.patients.index, "time": times})
-        return self._moments(records, rows[steps.kept], steps, inputs)
+        return self._index_rows(records, rows[steps.kept], steps, inputs)
 
     @property
     def youngest(self) -> float:
@@ -113,9 +115,9 @@ class Task(Question):
         when = f"{self.offset} after" if self.offset else "at"
         return f"patients{aged} {when} {which} {' or '.join(self.index or ())}"
 
-    def _moments(
-        self, records: Records, rows: pd.DataFrame, steps: Attrition, inputs: Inputs | None
-    ) -> Moments:
+    def _index_rows(
+        self, records: Records, rows: pd.DataFrame, steps: Attrition, inputs: Names | None
+    ) -> IndexRows:
         task = "label" if self.label_file else "outcome"
         # A path does not belong in a saved model.
         asked = Question(**self.given() | ({"label_file": GIVEN} if self.label_file else {}))
@@ -127,7 +129,7 @@ class Task(Question):
         self, records: Records, which: str, strict: bool
     ) -> tuple[pd.DataFrame, Attrition]:
         """Each ``patient`` and prediction ``time``: when the index was known, plus the offset."""
-        rows = happenings.of(records, self.index or (), strict)[["patient", "time"]]
+        rows = events.of(records, self.index or (), strict)[["patient", "time"]]
         rows = rows.drop_duplicates().sort_values(["patient", "time"], ignore_index=True)
         steps = Attrition(len(records.patients), records.dropped)
         steps.drop("No index event", ~records.patients.index.isin(rows.patient))
@@ -141,9 +143,9 @@ class Task(Question):
     ) -> dict[str, np.ndarray]:
         """Each row's follow-up. Those that are not at risk are dropped from ``steps``."""
         patient, time, outcome = rows.patient.to_numpy(), rows.time.to_numpy(), self.outcome or []
-        found = happenings.of(records, outcome, strict)
-        rivals = happenings.of(records, [*self.competing, "death"], strict)
-        onset, rival = (happenings.next_after(each, rows) for each in (found, rivals))
+        found = events.of(records, outcome, strict)
+        rivals = events.of(records, [*self.competing, "death"], strict)
+        onset, rival = (events.next_after(each, rows) for each in (found, rivals))
         longest = YEAR * max(horizons(self.horizons, in_years=True).values(), default=np.inf)
         opens, reach = time + days(self.gap), REACH * longest
         visits, of_death = months.visits(records), outcome == ["death"]
@@ -151,14 +153,14 @@ class Task(Question):
         limit, assumed = follow_up.limits(records, rows, visits, of_death, of_stays)
         limit = np.where(assumed, time + (reach if self.horizons else 10 * YEAR), limit)
 
-        dead = happenings.of(records, ["death"]).set_index("patient").start.reindex(patient)
+        dead = events.of(records, ["death"]).set_index("patient").start.reindex(patient)
         steps.drop("Not within a period of observation", np.isnan(limit))
         # Whoever has an index date lived to it, so time before it is free of deaths.
         entry = np.floor(records.patients.index_time.to_numpy()[patient])
         steps.drop("Before the patient's index_date", time < entry)
         steps.drop("Died before risk starts", dead.to_numpy() <= opens)
         if not self.recurrent:
-            steps.drop("Outcome before risk starts", happenings.had(records, outcome, rows))
+            steps.drop("Outcome before risk starts", events.had(records, outcome, rows))
         steps.drop("Outcome or competing event in the gap", np.fmin(onset, rival) <= opens)
         event = (np.floor(onset) <= limit) & ~(rival < day_start(onset))
         died = ~event & (np.floor(rival) <= limit)
@@ -198,8 +200,6 @@ def _day(text: str | date) -> float:
 
 def _labels(records: Records, file: str) -> tuple[pd.DataFrame, Attrition]:
     """A MEDS label table as each row's ``patient``, ``time`` and ``event``."""
-    from ehrprep.sources.labels import read_labels
-
     if file == GIVEN:
         raise DataError("This model was fitted to a label file. Give these patients' label_file.")
     labels = read_labels(Path(file).expanduser())

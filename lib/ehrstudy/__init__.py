@@ -11,11 +11,11 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "Cohort": "ehrprep.cohort",
+    "Cohort": "ehrprep.cohorts.cohort",
     "Task": "ehrprep.task",
     "DataError": "ehrprep.errors",
-    "read": "ehrprep.reading",
-    "DeepSurvival": "ehrstudy.survival.deep",
+    "read": "ehrprep.formats.reading",
+    "DeepSurvival": "ehrstudy.survival.deep.estimator",
     "Cox": "ehrstudy.survival.cox",
     "Boosting": "ehrstudy.survival.boosting",
     "Classifier": "ehrstudy.classifiers",

@@ -12,11 +12,11 @@ import click
 
 import ehrstudy
 from ehrprep.errors import DataError, Interpreted
-from ehrprep.interruptions import standard_interruptions
+from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.question import Question
 from ehrstudy.errors import StudyError
+from ehrstudy.parameters import Parameters
 from ehrstudy.startup import quicken
-from ehrstudy.study.parameters import Parameters
 from ehrstudy.writing import claimed, explain_full_disk
 
 Pairs = tuple[tuple[str, str], ...]
@@ -41,7 +41,7 @@ def _with_parameters(*names: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(params: str | None, overrides: Pairs, **given: Any) -> None:
-            from ehrstudy.study.parameters.reading import read
+            from ehrstudy.parameters.reading import read
 
             flags = {name: given.pop(name) for name in names}
             pairs = [
@@ -129,7 +129,7 @@ def run(
 
     PARAMS.yml is a file, or one of quick (the default), published, mimic and hospital.
     """
-    from ehrstudy.study.parameters.reading import read
+    from ehrstudy.parameters.reading import read
 
     with explained():
         flags = [(name, value) for name, value in spending.items() if value is not None]
@@ -170,10 +170,10 @@ def check(data: Path, as_json: bool, params: Parameters) -> None:
 @_with_parameters(*Question.model_fields, "epsilon", "ledger", "budget", "seed")
 def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
     """Fit one model to every patient in the table or folder DATA. With --epsilon it is private."""
-    from ehrprep.reading import read
+    from ehrprep.formats.reading import read
+    from ehrstudy.estimator.storage import require_new
     from ehrstudy.privacy.budget import Plan
-    from ehrstudy.privacy.page import unit
-    from ehrstudy.saved.folder import require_new
+    from ehrstudy.privacy.statement import unit
 
     if require_new(out).resolve().is_relative_to(data.resolve()):
         raise StudyError("Save the model outside the data.")
@@ -242,13 +242,13 @@ def evaluate(model: Path, data: Path, out: Path, params: Parameters) -> None:
     Other flags say where DATA names the outcome otherwise.
     """
     from ehrstudy.privacy.budget import Plan
-    from ehrstudy.study import report
+    from ehrstudy.report import page
 
     private = "epsilon" in params.model_fields_set
     plan = Plan("evaluation", params.epsilon, params.delta) if private else None
-    report.require_room(params, model, data, out)
+    page.require_room(params, model, data, out)
     with claimed(out, replaced=False):
         with _entered(plan, params, data, model, out):
-            made = (report.private if private else report.exact)(params, model, data)
-        report.write(made, out)
+            made = (page.private if private else page.exact)(params, model, data)
+        page.write(made, out)
     click.echo(f"Results: {out / 'results.csv'}\nReport: {out / 'report.html'}")

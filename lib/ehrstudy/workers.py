@@ -13,16 +13,16 @@ from urllib.parse import SplitResult, urlsplit
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from ehrprep.arrays import release
 from ehrprep.errors import DataError
-from ehrprep.memory import release
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy import budget
-from ehrstudy.privacy.budget import Budget, Outcome, Plan
+from ehrstudy.privacy.budget import Budget, Plan, Settlement
 
 Job = Mapping[str, Any]
 
 # What fits import only when they need it. Two threads that import at once can deadlock.
-_LAZY = ("ehrstudy.survival.distributions", "ehrstudy.privacy.queries", "sklearn.ensemble")
+_LAZY = ("ehrstudy.survival.deep.distributions", "ehrstudy.privacy.tf_privacy", "sklearn.ensemble")
 PATIENCE = 120  # seconds for a cluster to find a worker
 
 
@@ -110,12 +110,12 @@ def _call(
     one_thread: bool,
     /,
     **job: Any,
-) -> tuple[str, Any, Outcome]:
+) -> tuple[str, Any, Settlement]:
     with _threads(one_thread), budget.gathered() as ledgers:
         try:
-            return name, pack(name, function(**job)), Outcome.of(ledgers)
+            return name, pack(name, function(**job)), Settlement.of(ledgers)
         except DataError as refusal:
-            return name, refusal, Outcome.of(ledgers, refusal)
+            return name, refusal, Settlement.of(ledgers, refusal)
         finally:  # or each thread would keep the most memory that it ever needed
             release()
 

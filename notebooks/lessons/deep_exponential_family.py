@@ -37,8 +37,8 @@ softplus = tf.nn.softplus
 # for them, so that it can check our work.
 
 # %%
-from ehrstudy.survival import generative
 from ehrstudy.survival.config import PAPER
+from ehrstudy.survival.deep import generative
 
 K, MEASUREMENTS, CODES, PATIENTS = 3, 6, 4, 400
 config, rng = PAPER.but(latents=K, depth=2), np.random.default_rng(0)
@@ -196,14 +196,14 @@ def elbo(mean, scale, noise):
 # must equal ours.
 
 # %%
-from ehrstudy.survival.batches import Codes, Covariates
+from ehrstudy.survival.deep.batches import Batch, Codes
 from ehrstudy.training import Layers
 
 layers, (row, code) = Layers(w), np.int32(np.nonzero(codes))
 present = Codes(tf.constant(code), tf.constant(row), tf.constant([PATIENTS, 1]))
 terms = generative.code_terms(layers, {"code_weight": tf.ones(CODES)}, present)
 parts = values * observed, observed, 0 * observed, tf.cast(male, tf.float32)
-x = Covariates(*(part[:, None] for part in parts))
+x = Batch(*(part[:, None] for part in parts))
 
 # %%
 mean, noise = tf.random.normal((2, PATIENTS, 2 * K))

@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ehrstudy import plots, tables
-from ehrstudy.study import display, results
+from ehrstudy.report import results
+from ehrstudy.study import display
 from ehrstudy.study.book import chapters, headlines
 from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
 from tools import readme

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from ehrprep import catalogue, sources
+from ehrprep.catalogue.standardise import standardise
 from ehrprep.records import YEAR, Records, database
-from ehrprep.standardise import standardise
 
 RAW = ["patient", "time", "kind", "code", "value", "unit", "system"]
 

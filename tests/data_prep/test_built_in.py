@@ -12,8 +12,8 @@ import pytest
 from ehrprep import sources, splits
 from ehrprep.errors import DataError
 from ehrprep.months import monthly_rows
+from ehrprep.presets import windows
 from ehrprep.sources import downloads, physionet
-from ehrprep.tasks import windows
 
 
 @pytest.fixture

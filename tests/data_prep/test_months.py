@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from ehrprep import binning, rows
+from ehrprep.cohorts import binning, monthly
 from ehrprep.errors import DataError, Unsupported
 from ehrprep.months import latest_rows, monthly_rows
 from ehrprep.records import MONTH, YEAR
@@ -43,7 +43,7 @@ def outcome_of(months):
 @pytest.mark.parametrize("history", [True, False])
 def test_rows_equal_a_plain_pandas_computation(clinic, typical, monkeypatch, history):
     monkeypatch.setattr(binning, "BATCH", 700)
-    monkeypatch.setattr(rows, "PIECE", 300)
+    monkeypatch.setattr(monthly, "PIECE", 300)
     events = clinic.query("FROM events WHERE patient < 25 ORDER BY ALL")
     repeats = events.iloc[::3].assign(value=events.value * 1.1)
     events = pd.concat([events, repeats]).sample(frac=1, random_state=0)

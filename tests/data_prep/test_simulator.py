@@ -6,11 +6,12 @@ from lifelines import KaplanMeierFitter
 
 from ehrprep import sources
 from ehrprep.errors import DataError
+from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
-from ehrprep.sources import folder, simulator
+from ehrprep.presets import windows
+from ehrprep.sources import simulator
 from ehrprep.sources.simulated_icu import _admissions
 from ehrprep.sources.simulator import Simulation, true_risk, write_tables
-from ehrprep.tasks import windows
 
 
 def test_the_seed_decides_the_records():

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep import hours
+from ehrprep.cohorts.icu import latest_windows
+from ehrprep.cohorts.visits import windows_at
 from ehrprep.errors import DataError, Unsupported
 from ehrprep.months import latest_rows
+from ehrprep.presets import windows
 from ehrprep.records import YEAR
-from ehrprep.tasks import latest_windows, windows
-from ehrprep.visits import as_windows
 
 PULSE = (0, 0.1, "vital", "heart_rate", 80)
 
@@ -25,7 +25,7 @@ def stays_of(records, made):
 
 
 def test_hours_equal_a_plain_pandas_computation(icu, typical, monkeypatch):
-    monkeypatch.setattr(hours, "PIECE", 100)
+    monkeypatch.setattr("ehrprep.cohorts.windows.PIECE", 100)
     repeats = icu.query("SELECT * REPLACE (value * 1.1 AS value) FROM events")[::3]
     events = pd.concat([icu.query("FROM events"), repeats], ignore_index=True)
     made = windows(replace(icu, events=icu.events.from_pandas(events)), "mortality")
@@ -109,7 +109,7 @@ def test_without_stays_mortality_is_death_within_three_years(make_records):
     ends = {"death": [700, 1200, None, None], "last_contact": [700, 1200, 1100, 1000]}
     made = windows(make_records(4, events, index_time=0, **ends), "mortality")
     assert list(made.label) == [1, 0, 0, 0]
-    assert list(made.lost) == [False, False, False, True]
+    assert list(made.labels.censored) == [False, False, False, True]
     assert made.variables == ("hdl", "heart_rate", "glucose")
     assert inputs(made)[0, 0] == pytest.approx([0, 0, 0, 1, 0, 0, 1, 0, 0])
 
@@ -144,7 +144,7 @@ def test_a_visit_for_prediction_equals_the_one_for_training(clinic):
     past = replace(clinic, events=clinic.events.filter(clinic.events["time"].to_numpy() <= start))
     names = made.variables, made.static_names[made.coded]
     rows = latest_rows(past, *names)
-    latest = as_windows(rows, rows.headline, None, *names)
+    latest = windows_at(rows, rows.headline, None, *names)
     latest = latest.subset(latest.patients.patient_id.isin(made.patients.patient_id))
     assert np.array_equal(inputs(latest), inputs(made), equal_nan=True)
     assert np.array_equal(latest.static, made.static)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep.sources import folder
+from ehrprep.formats import folder
 from ehrprep.sources.options import Options
 
 YEAR, START = 365.25, pd.Timestamp("2005-01-01")

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep import catalogue, vocabulary
-from ehrprep.sources import folder
+from ehrprep import catalogue
+from ehrprep.catalogue import vocabulary
+from ehrprep.formats import folder
+from ehrprep.problems import Unreadable
 from ehrprep.sources.downloads import data_folder
-from ehrprep.sources.findings import Unreadable
 from ehrprep.sources.options import Options
 
 CONCEPTS = [

@@ -15,7 +15,7 @@ from matplotlib.container import BarContainer
 
 from ehrstudy import plots
 from ehrstudy.metrics import Survival
-from ehrstudy.study import disclosure, results
+from ehrstudy.report import disclosure, results
 from ehrstudy.study.book import chapters
 from tests.influence.chapter import definitions
 

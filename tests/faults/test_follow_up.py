@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from lifelines import KaplanMeierFitter
 
-from ehrprep import tasks
+from ehrprep import presets
 from ehrprep.errors import Unsupported
+from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
-from ehrprep.sources import folder
 from ehrstudy import Boosting, Classifier, Cox, DeepSurvival, evaluate
 
 
@@ -158,7 +158,7 @@ def test_a_patient_of_unknown_sex_is_kept(invent, as_records):
 
 @pytest.mark.parametrize("model", [Classifier(), Classifier(epsilon=1), Classifier("boosting")])
 def test_a_classifiers_mean_risk_is_true_at_first_and_later_visits(town, records, model):
-    windows = tasks.windows(records, "mortality")
+    windows = presets.windows(records, "mortality")
     risk = model.fit(windows).predict_proba(windows.at(np.arange(len(windows.label))))[:, 1]
     true = truth(town[0], windows.patients.patient_id[windows.patient], 3)
     first = np.diff(windows.patient, prepend=-1) != 0
@@ -179,7 +179,7 @@ def test_a_survival_models_mean_risk_is_true_at_first_and_later_visits(town, rec
 
 
 def test_calibration_is_judged_against_kaplan_meier_on_everyone(records):
-    windows = tasks.windows(records, "mortality")
+    windows = presets.windows(records, "mortality")
     model = Classifier().fit(windows)
     ratio = evaluate(model, windows, resamples=20).score("expected_over_observed").value
     expected = model.predict_proba(windows)[:, 1].mean()
@@ -198,6 +198,6 @@ def test_nafld_is_calibrated_at_the_times_that_predict_reads():
     for rows in (months.month == 0, months.month >= 60):
         assert 0.9 < outcome.where(rows).expected_over_observed(risk, 5).value < 1.1
 
-    windows, deaths = tasks.windows(records, "mortality"), monthly_rows(records, "death")
+    windows, deaths = presets.windows(records, "mortality"), monthly_rows(records, "death")
     risk = Classifier().fit(windows).predict_proba(windows)[:, 1]
     assert risk.mean() == pytest.approx(observed(deaths, 3), rel=0.05)

@@ -14,18 +14,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep import tasks
+from ehrprep import presets
+from ehrprep.cohorts.predictors import Predictor
+from ehrprep.cohorts.table_columns import patients_of
+from ehrprep.cohorts.values import as_numbers, as_words, worded
 from ehrprep.errors import DataError
+from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
-from ehrprep.predictors import Predictor
-from ehrprep.roles import patients_of
-from ehrprep.sources import folder, simulator
+from ehrprep.sources import simulator
 from ehrprep.sources.options import Options
-from ehrprep.values import as_numbers, as_words, worded
 from ehrstudy import Classifier, Cohort, DeepSurvival, cross_validate, saved, training
 from ehrstudy.classifiers import default_recipe, fitting
 from ehrstudy.privacy import Ledger, tables
-from ehrstudy.survival import fitting as deep
+from ehrstudy.survival.deep import fitting as deep
 
 OPTIONS = Options(variables=("systolic_bp", "hdl", "heart_rate", "lactate"))
 ADULT = {"birth_date": "1950-01-01", "sex": "F", "last_contact": "2012-01-01"}
@@ -69,7 +70,7 @@ ICU = {
 def classifier(model, task):
     def fitted(records):
         estimator = Classifier(recipe=default_recipe(model, 2.0).but(epochs=1))
-        return estimator.fit(records if task == "mortality" else tasks.windows(records, task))
+        return estimator.fit(records if task == "mortality" else presets.windows(records, task))
 
     return fitted
 
@@ -334,7 +335,7 @@ def test_the_comparison_notices_an_exact_statistic(neighbours, replayed, tmp_pat
 
 def test_repeated_patients_are_refused_with_the_reason(neighbours):
     records = neighbours["clinic"]["base"]
-    windows, months = tasks.windows(records, "mortality"), monthly_rows(records)
+    windows, months = presets.windows(records, "mortality"), monthly_rows(records)
     repeated = np.r_[np.arange(500), np.arange(50)]
     with pytest.raises(DataError, match=r"repeated.*epsilon.*mask"):
         windows.subset(repeated)

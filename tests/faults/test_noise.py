@@ -7,10 +7,10 @@ import pytest
 from randomgen import AESCounter
 
 from ehrprep import sources
-from ehrprep.tasks import windows
+from ehrprep.presets import windows
 from ehrstudy import Classifier
 from ehrstudy.privacy import Ledger, Mechanism
-from ehrstudy.privacy.page import page
+from ehrstudy.privacy.statement import page
 from ehrstudy.training import loop
 from ehrstudy.training.sampling import Poisson
 

@@ -10,10 +10,12 @@ import pytest
 from click.testing import CliRunner
 from sklearn.metrics import roc_auc_score
 
-from ehrprep import sources, splits, tasks
+from ehrprep import presets, sources
+from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import DataError, Unsupported
+from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
-from ehrprep.sources import folder, simulator
+from ehrprep.sources import simulator
 from ehrstudy import Classifier, DeepSurvival, saved
 from ehrstudy.cli import app
 from ehrstudy.errors import StudyError
@@ -37,7 +39,7 @@ def models(invent, as_records):
     weight = pressure.assign(code="weight", value=pressure.value * 0.6)
     variables = ("systolic_bp", "weight", "hdl")
     records = as_records(patients, pd.concat([events, weight]), variables=variables)
-    windows, months = tasks.windows(records, "mortality"), monthly_rows(records)
+    windows, months = presets.windows(records, "mortality"), monthly_rows(records)
     return {
         "lr": Classifier("lr").fit(windows),
         "private lr": Classifier("lr", 1.0).fit(windows),
@@ -112,7 +114,7 @@ def local(invent, as_records):
 
 def test_a_predictor_outside_the_catalogue_is_used(local):
     patients, records = local
-    windows, months = tasks.windows(records, "mortality"), monthly_rows(records, "death")
+    windows, months = presets.windows(records, "mortality"), monthly_rows(records, "death")
     high = patients.hazard > patients.hazard.median()
     classifier = Classifier("lr").fit(windows)
     assert classifier.variables_ == ("ferritin",)
@@ -127,7 +129,7 @@ def test_a_predictor_outside_the_catalogue_is_used(local):
 def test_a_private_fit_finds_a_predictor_outside_the_catalogue(local):
     patients, records = local
     high = patients.hazard > patients.hazard.median()
-    for given in (tasks.windows(records, "mortality"), monthly_rows(records, "death")):
+    for given in (presets.windows(records, "mortality"), monthly_rows(records, "death")):
         model = Classifier("lr", 3.0).fit(given)
         assert model.variables_[-1] == "ferritin"
         assert roc_auc_score(high, model.predict_proba(given)[:, 1]) > 0.85
@@ -219,7 +221,7 @@ def test_predict_overwrites_no_input_and_hides_the_risks(models, site, as_folder
 
 
 def test_a_model_says_whom_it_was_fitted_to(tmp_path):
-    windows = tasks.windows(sources.load("simulated", patients=0, stays=300), "mortality")
+    windows = presets.windows(sources.load("simulated", patients=0, stays=300), "mortality")
     saved.save(Classifier("lr").fit(windows), tmp_path / "model")
     simulator.write_tables(tmp_path / "data", simulator.Simulation(0, 200, seed=1), "csv")
     done = command("predict", tmp_path / "model", tmp_path / "data", "--out", tmp_path / "r.csv")
@@ -240,7 +242,7 @@ def test_check_shows_the_cohort_and_agrees_with_the_chapters(invent, as_folder, 
     assert cohort["patients"] == len(months.patients) == 150 - sum(cohort["dropped"].values())
     assert 0 < cohort["events"] == months.event[months.headline].sum()
     with pytest.raises(Unsupported) as refusal:
-        splits.scorable_folds(months, 3)
+        scorable_folds(months, 3)
     assert report["chapters"][0]["reason"] == str(refusal.value)
 
 
@@ -257,7 +259,7 @@ def test_check_on_gibleed():
 
 
 def test_targets_are_judged_on_patients_that_no_choice_saw():
-    folds = splits.scorable_folds(monthly_rows(sources.load("nafld")), 3)
+    folds = scorable_folds(monthly_rows(sources.load("nafld")), 3)
     tested, tuned = (np.any(part, axis=0) for part in zip(*(s[:0:-1] for s in folds), strict=True))
     assert tested.mean() > 0.75
     assert not (tested & tuned).any()

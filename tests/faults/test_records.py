@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep.sources import folder
+from ehrprep.formats import folder
+from ehrprep.presets import windows
+from ehrprep.problems import Unreadable
 from ehrprep.sources.downloads import data_folder
-from ehrprep.sources.findings import Unreadable
 from ehrprep.sources.options import Options
-from ehrprep.tasks import windows
 
 LATE = 86_399.75 / 86_400
 PATIENTS = "patient_id,birth_date,sex,death_date"

@@ -10,9 +10,10 @@ from click.testing import CliRunner
 
 from ehrstudy.cli import app
 from ehrstudy.errors import StudyError
+from ehrstudy.parameters import Parameters
 from ehrstudy.privacy import Charge, accounting
-from ehrstudy.study import Study, results
-from ehrstudy.study.parameters import Parameters
+from ehrstudy.report import results
+from ehrstudy.study import Study
 from ehrstudy.study.runner.run import Run
 from ehrstudy.study.session import ChapterRecord, Session
 from tests.notebooks.conftest import toy  # noqa: F401

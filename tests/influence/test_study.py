@@ -7,7 +7,7 @@ import pytest
 
 from ehrprep import sources
 from ehrprep.errors import DataError, Unsupported
-from ehrprep.tasks import windows
+from ehrprep.presets import windows
 from ehrstudy.influence import agreement
 from ehrstudy.metrics import Bootstrap
 from tests.influence.chapter import definitions

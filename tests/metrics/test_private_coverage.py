@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import special
 
-from ehrstudy.evaluation import releases
-from ehrstudy.evaluation.releases import Rows, Target
+from ehrstudy.evaluation import private_counts
+from ehrstudy.evaluation.private_counts import Rows, Target
 from ehrstudy.privacy import Ledger
-from ehrstudy.privacy.survey import Survey
+from ehrstudy.privacy.sums import Sums
 from tests.metrics.test_private_evaluation import exact, private
 
 
@@ -85,5 +85,5 @@ def test_no_patients_record_is_longer_than_the_clip_norm(monkeypatch):
     monkeypatch.setattr(Ledger, "release", measured)
     rows, targets = in_whole_units(9000, np.random.default_rng(0))
     rows = rows._replace(patient=np.minimum(rows.patient // 3, 2800))
-    releases.counted(rows, targets, [], Survey(2801, Ledger(True, 0), 2.0), 0, 0)
+    private_counts.counted(rows, targets, [], Sums(2801, Ledger(True, 0), 2.0), 0, 0)
     assert lengths and max(lengths) <= 1 + 1e-9

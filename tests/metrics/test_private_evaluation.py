@@ -8,15 +8,15 @@ import pytest
 from click.testing import CliRunner
 from scipy import special
 
-from ehrprep import sources, tasks
+from ehrprep import presets, sources
 from ehrstudy import Classifier, Cohort, Cox, DataError, DeepSurvival, Task, evaluate
 from ehrstudy.cli import app
-from ehrstudy.evaluation import releases
+from ehrstudy.evaluation import private_counts
 from ehrstudy.evaluation.private import METRICS
-from ehrstudy.evaluation.releases import Rows, Target
+from ehrstudy.evaluation.private_counts import Rows, Target
 from ehrstudy.metrics import Binary, Survival
 from ehrstudy.privacy import Ledger
-from ehrstudy.privacy.survey import Survey
+from ehrstudy.privacy.sums import Sums
 from ehrstudy.survival.config import DEFAULT
 
 ASKED = {"time": "days", "event": "status", "outcome": "relapse", "competing": "death"}
@@ -52,9 +52,9 @@ def exact(rows, targets):
 
 
 def private(rows, targets, epsilon, seed):
-    survey = Survey(rows.patient.max() + 1, Ledger(True, seed), epsilon)
-    tables, _ = releases.counted(rows, targets, [], survey, 400, seed)
-    assert 0.99 * epsilon < survey.ledger.statement().epsilon <= epsilon
+    sums = Sums(rows.patient.max() + 1, Ledger(True, seed), epsilon)
+    tables, _ = private_counts.counted(rows, targets, [], sums, 400, seed)
+    assert 0.99 * epsilon < sums.ledger.statement().epsilon <= epsilon
     found = {metric: tables["all", 0].score(metric) for metric in METRICS}
     return found | ({"concordance": tables["all", 1].score("concordance")} if targets[1:] else {})
 
@@ -197,7 +197,7 @@ def test_it_agrees_with_the_exact_evaluation_by_group_and_horizon(frame, cox):
 
 
 def test_each_of_several_classes_is_scored():
-    windows = tasks.windows(sources.load("simulated", patients=0, stays=300), "intervention")
+    windows = presets.windows(sources.load("simulated", patients=0, stays=300), "intervention")
     found = evaluate(Classifier("lr").fit(windows), windows, epsilon=100)
     assert set(found.table.group) == {"all", *windows.classes} and found.remarks
     assert found.statement.seeded and found.score("auroc", group=windows.classes[0]).draws.size

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from ehrstudy.metrics import Binary, Bootstrap, Survival, pairs
+from ehrstudy.metrics import Binary, Bootstrap, Survival, concordance
 
 HORIZON = 1.0
 
@@ -94,7 +94,7 @@ def test_concordance_of_a_subgroup():
 
 @pytest.mark.parametrize("decimals", [1, 12])
 def test_first_order_resamples_of_concordance_agree_with_exact_ones(decimals, monkeypatch):
-    c = cohort(decimals, size=4 * pairs.EXACT_PATIENTS, resamples=300)
+    c = cohort(decimals, size=4 * concordance.EXACT_PATIENTS, resamples=300)
     outcome = Survival(c.duration, c.event, c.bootstrap).where(c.subgroup)
     rival = c.risk + np.random.default_rng(0).normal(0, 0.05, len(c.risk))
 
@@ -103,7 +103,7 @@ def test_first_order_resamples_of_concordance_agree_with_exact_ones(decimals, mo
         return own, own - outcome.concordance(rival)
 
     found = scores()
-    monkeypatch.setattr(pairs, "EXACT_PATIENTS", len(c.risk))
+    monkeypatch.setattr(concordance, "EXACT_PATIENTS", len(c.risk))
     for estimate, exact in zip(found, scores(), strict=True):
         assert estimate.value == pytest.approx(exact.value, abs=1e-12)
         assert (
@@ -113,7 +113,7 @@ def test_first_order_resamples_of_concordance_agree_with_exact_ones(decimals, mo
 
 
 def test_a_perfect_ranking_of_many_patients_is_perfect_in_every_resample():
-    times = np.arange(2.0 * pairs.EXACT_PATIENTS)
+    times = np.arange(2.0 * concordance.EXACT_PATIENTS)
     outcome = Survival(times, times % 3 == 0, Bootstrap(len(times), 20))
     assert set(values(outcome.concordance(-times))) == {1}
 

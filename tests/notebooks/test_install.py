@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ehrstudy.study import results
+from ehrstudy.report import results
 from ehrstudy.study.book import chapters
 
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]

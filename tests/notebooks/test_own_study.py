@@ -10,7 +10,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from ehrprep.sources.simulator import Simulation, write_tables
-from ehrstudy.study import disclosure, results
+from ehrstudy.report import disclosure, results
 from ehrstudy.study.book import chapters
 from tests.faults.test_figures import CHECKS
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from ehrstudy.study import results
+from ehrstudy.report import results
 from ehrstudy.study.book import chapters
 from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
 

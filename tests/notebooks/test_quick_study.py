@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from ehrstudy.study import results
+from ehrstudy.report import results
 from ehrstudy.study.book import chapters
 from ehrstudy.study.layout import MARKER
 

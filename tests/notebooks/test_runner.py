@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from ehrstudy.cli import app
+from ehrstudy.parameters import Parameters
 from ehrstudy.privacy import Charge, accounting
-from ehrstudy.study import results
-from ehrstudy.study.parameters import Parameters
+from ehrstudy.report import results
 from ehrstudy.study.runner.run import Run
 
 pytestmark = pytest.mark.usefixtures("toy")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ehrprep import sources, tasks
-from ehrstudy.classifiers.models import CNN, GRUD, Logistic
+from ehrprep import presets, sources
+from ehrstudy.classifiers.networks import CNN, GRUD, Logistic
 from ehrstudy.training import as_tensors
 
 NETWORKS = {
@@ -35,4 +35,4 @@ def stays():
 
 @pytest.fixture(scope="session")
 def cohort(stays):
-    return tasks.windows(stays, "mortality")
+    return presets.windows(stays, "mortality")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ehrstudy.backend import tf
 from ehrstudy.classifiers import Recipe
-from ehrstudy.classifiers.inputs import Inputs
+from ehrstudy.classifiers.layout import Layout
 from ehrstudy.privacy import Ledger, Mechanism
 from ehrstudy.training import Layers, Model, Poisson, Schedule, as_tensors, loop, train
 from ehrstudy.training.layers import clipped_sum
@@ -138,7 +138,9 @@ def test_agrees_with_the_stock_optimiser(cohort, model):
 @pytest.mark.parametrize("summary", [False, True])
 def test_cached_row_lengths_give_the_same_sum(cohort, summary):
     few = cohort.subset(np.arange(len(cohort.label)) % 100 == 3)
-    inputs = Inputs.of(few, Recipe("lr", 1, 1.0, summary=summary))
+    inputs = Layout.of(
+        few.select(few.variables, few.static_names), Recipe("lr", 1, 1.0, summary=summary)
+    )
     data = inputs.tensors() | as_tensors({"label": few.label, "ridge": 0.0})
     weights = as_tensors(inputs.network.initial_weights(None))
     assert "square" in data

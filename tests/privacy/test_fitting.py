@@ -1,23 +1,24 @@
 """Classifiers through the public `fit`, and the audit of it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import special
 from sklearn.linear_model import LogisticRegression
 
-from ehrprep import tasks
+from ehrprep import presets
+from ehrprep.cohorts.scorable import scorable_splits
 from ehrprep.errors import DataError, Unsupported
-from ehrprep.summaries import summarise
 from ehrstudy.classifiers import Classifier, Recipe, default_recipe, paper_level
 from ehrstudy.classifiers.audit import audit, lower_bound
-from ehrstudy.classifiers.calibration import recalibrated
-from ehrstudy.classifiers.models import GRUD
+from ehrstudy.classifiers.calibration import Line, Predicted
+from ehrstudy.classifiers.networks import GRUD
+from ehrstudy.classifiers.summaries import summarise
 from ehrstudy.evaluation import cross_validate
-from ehrstudy.privacy import Ledger, queries
-from ehrstudy.privacy.survey import Survey
+from ehrstudy.privacy import Ledger, tf_privacy
+from ehrstudy.privacy.sums import Sums
 from ehrstudy.training import Layers, as_tensors, loop, step
 
 
@@ -52,7 +53,8 @@ def test_grud_follows_its_equations():
 
 def test_summaries_depend_on_one_window_alone(cohort):
     some = np.arange(len(cohort.label)) % 7 == 0
-    np.testing.assert_array_equal(summarise(cohort.subset(some)), summarise(cohort)[some])
+    part, whole = (c.select(c.variables, c.static_names) for c in (cohort.subset(some), cohort))
+    np.testing.assert_array_equal(summarise(part), summarise(whole)[some])
 
 
 def test_measured_noise_is_the_accounted_noise(cohort):
@@ -71,11 +73,11 @@ def test_a_private_model_depends_on_patients_only_through_its_queries(cohort, mo
     def deaf(total, clip, noise, draws):
         answer = [800, 0, 0] if total.shape == (3,) else 800  # three votes on the records
         return noised_sum(
-            queries.tf.nest.map_structure(lambda x: 0 * x + answer, total), clip, noise, draws
+            tf_privacy.tf.nest.map_structure(lambda x: 0 * x + answer, total), clip, noise, draws
         )
 
-    noised_sum = queries.noised_sum
-    monkeypatch.setattr(queries, "noised_sum", deaf)
+    noised_sum = tf_privacy.noised_sum
+    monkeypatch.setattr(tf_privacy, "noised_sum", deaf)
     monkeypatch.setattr(step, "_graph", step._graph.__wrapped__)  # keep it out of the cache
     other = replace(cohort, hours=5 * cohort.hours[::-1], label=1 - cohort.label)
     recipe = default_recipe("lr", 1.0)
@@ -97,18 +99,13 @@ def test_a_users_fits_differ_and_test_outcomes_are_never_read(cohort):
     assert not np.allclose(first.predict_proba(own), second.predict_proba(own), atol=1e-3)
 
 
-def test_recalibration_undoes_a_known_distortion(cohort):
+def test_recalibration_undoes_a_known_distortion():
     rng, size = np.random.default_rng(0), 100_000
     logit = rng.normal(-2.5, 1.5, size)
-    windows = replace(
-        cohort,
-        patients=pd.DataFrame(index=range(size)),
-        starts=np.arange(size + 1),
-        label=rng.random(size) < special.expit(logit),
-    )
-    weights = {"output": np.ones(1), "static": np.ones(1), "intercept": np.zeros(1)}
-    survey = Survey(size, Ledger(True, 0))
-    found = recalibrated(weights, (logit - 1) / 1.4, windows, np.ones(size), survey, 0.5)
+    rows = Predicted((logit - 1) / 1.4, rng.random(size) < special.expit(logit), np.ones(size))
+    design = SimpleNamespace(patients=range(size), patient=np.arange(size), rows=size, row_cap=1)
+    line = Line.of(rows, design, Sums(size, Ledger(True, 0)), 0.5, None, False, False)
+    found = line.applied({"output": np.ones(1), "intercept": np.zeros(1)}, ())
     assert (*found["intercept"], *found["output"]) == pytest.approx((1.0, 1.4), abs=0.1)
 
 
@@ -125,14 +122,14 @@ def test_bad_requests_name_their_cause(cohort):
 
 
 def test_the_default_recipe_takes_several_windows_a_patient(stays):
-    windows = tasks.windows(stays, "intervention")
+    windows = presets.windows(stays, "intervention")
     model = fit(windows.subset(np.arange(40)), default_recipe("lr", 8.0).but(epochs=1))
     assert model.statement.epsilon <= 8.0
     assert model.predict_proba(windows.subset(np.arange(len(windows.patients)) < 3)).shape[1] == 4
 
 
 def test_pooled_predictions_line_up_with_their_patients(cohort):
-    periods, told = tasks.scorable_splits(cohort, 4), cohort.static.copy()
+    periods, told = scorable_splits(cohort, 4), cohort.static.copy()
     told[:, 0] = 5 * cohort.label
     found = cross_validate(Classifier(), replace(cohort, static=told), periods, range(2))
     assert found.folds == list(periods) and found.risks.shape[0] == 2
@@ -161,7 +158,7 @@ def test_the_audit_catches_a_broken_mechanism_and_no_other(cohort, monkeypatch, 
 
 
 def test_a_selection_keeps_each_windows_hours_and_no_others(stays):
-    windows = tasks.windows(stays, "intervention")
+    windows = presets.windows(stays, "intervention")
     windows = windows.subset(np.arange(len(windows.patients)) % 50 == 0)
     names, width = windows.variables[::-2], len(windows.variables)
     columns = [block * width + windows.variables.index(n) for block in range(3) for n in names]

@@ -12,7 +12,7 @@ from scipy import stats
 
 from ehrstudy.backend import tf
 from ehrstudy.privacy import Charge, Ledger, Mechanism, accounting, total
-from ehrstudy.privacy.page import page
+from ehrstudy.privacy.statement import page
 from ehrstudy.training import Layers, Model, Poisson, Rows, Schedule, train
 from ehrstudy.training.sampling import plan, standard_normal
 

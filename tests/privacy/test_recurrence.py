@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ehrstudy.backend import tf
-from ehrstudy.classifiers.models import GRUD
+from ehrstudy.classifiers.networks import GRUD
 from ehrstudy.training import Layers, as_tensors
 
 

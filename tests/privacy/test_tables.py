@@ -11,14 +11,13 @@ import pytest
 from pydantic import TypeAdapter
 from scipy import optimize, sparse, stats
 
+from ehrprep.cohorts.predictors import PLAIN
 from ehrprep.errors import DataError
-from ehrprep.predictors import PLAIN
 from ehrstudy import Classifier, Cohort, DeepSurvival, evaluate
-from ehrstudy.classifiers import classifier
 from ehrstudy.classifiers.audit import audit_table
 from ehrstudy.privacy import Charge, Ledger, Statement, accounting, ledger, tables, total
-from ehrstudy.privacy.page import page
-from ehrstudy.privacy.survey import Survey
+from ehrstudy.privacy.statement import page
+from ehrstudy.privacy.sums import Sums
 
 SIZE = 5000
 TIMED = {"time": "days", "event": "died"}
@@ -42,7 +41,7 @@ def frame():
 
 def learned(frame, seed=0, epsilon=1.0, **question):
     table, book = Cohort.from_table(frame, **question).by_patient(), Ledger(True, seed)
-    table, columns, _ = tables.learn(table, Survey(len(table.patients), book, epsilon))
+    table, columns, _ = tables.learn(table, Sums(len(table.patients), book, epsilon))
     return table, {each.name: each for each in columns}, book
 
 
@@ -144,7 +143,7 @@ def test_thresholds_compose_as_the_closed_form_says():
 
 def with_exact_scaler(file, **question):
     model = Classifier(epsilon=1.0).fit(file, **question)
-    model.columns_ = Cohort.from_table(file, **question).learn_predictors()
+    model.encoder_.columns = Cohort.from_table(file, **question).learn_predictors()
     return model
 
 
@@ -160,7 +159,7 @@ def test_the_audit_passes_our_fit_and_catches_an_uncharged_scaler(frame):
 def test_patients_with_many_rows_are_one_unit_and_keep_their_risk(frame):
     rows = frame[:3000].assign(patient_id=range(3000)).sample(12_000, replace=True, random_state=0)
     model = Classifier(epsilon=3).fit(rows, **TIMED, horizons=365, ledger=Ledger(True, 0))
-    assert model.scope_.size == pytest.approx(rows.patient_id.nunique(), rel=0.05)
+    assert model.population_.size == pytest.approx(rows.patient_id.nunique(), rel=0.05)
     exact = Classifier().fit(rows, **TIMED, horizons=365).predict_risk(frame)[365]
     assert abs(model.predict_risk(frame)[365] - exact).mean() < 0.03
 
@@ -180,9 +179,11 @@ def test_a_kind_that_noise_mistook_does_not_stop_predictions(frame):
 
 
 def test_a_long_table_is_sampled_unless_its_events_are_few(frame, monkeypatch):
-    monkeypatch.setattr(classifier, "_PLENTY", 2000)
+    monkeypatch.setattr(tables, "_PLENTY", 2000)
     common, rare = (Classifier(epsilon=5).fit(frame, **TIMED, horizons=h) for h in (900, 60))
-    assert common.scope_.size == 2000 and rare.scope_.size == pytest.approx(SIZE, rel=0.05)
+    assert common.population_.size == 2000 and rare.population_.size == pytest.approx(
+        SIZE, rel=0.05
+    )
     exact = Classifier().fit(frame, **TIMED, horizons=900).predict_risk(frame)[900]
     assert abs(common.predict_risk(frame)[900] - exact).mean() < 0.04
 

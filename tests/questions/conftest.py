@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ehrprep.catalogue.standardise import standardise_frame
 from ehrprep.records import Records
-from ehrprep.standardise import standardise_frame
 from tests.tables.conftest import command  # noqa: F401
 
 OPENED, CLOSED = 14_000, 14_000 + 4 * 365  # days since 1970

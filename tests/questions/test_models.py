@@ -11,7 +11,7 @@ from sklearn.base import clone
 from ehrstudy import Boosting, Classifier, Cox, DeepSurvival, Task, evaluate, load, saved, training
 from ehrstudy.classifiers import default_recipe, fitting
 from ehrstudy.privacy import Ledger
-from ehrstudy.survival import fitting as deep
+from ehrstudy.survival.deep import fitting as deep
 
 TASK = Task(index="discharge", which="every", outcome="admission", horizons="30d")
 PRIVATE = [DeepSurvival(epsilon=3), Classifier(epsilon=3)]

@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from ehrprep import catalogue, months, tasks
-from ehrprep.sources import folder, simulator
+from ehrprep import catalogue, months, presets
+from ehrprep.formats import folder
+from ehrprep.sources import simulator
 from ehrstudy import Classifier, DeepSurvival, saved
 from ehrstudy.cli import app
 from ehrstudy.errors import StudyError
@@ -29,7 +30,7 @@ def export(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def classifier(export):
-    windows = tasks.windows(export[1], "mortality")
+    windows = presets.windows(export[1], "mortality")
     return Classifier("lr", 2.0).fit(windows), windows
 
 

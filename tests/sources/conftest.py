@@ -7,8 +7,8 @@ import json
 import pandas as pd
 import pytest
 
-from ehrprep.sources import folder
-from ehrprep.sources.findings import Unreadable
+from ehrprep.formats import folder
+from ehrprep.problems import Unreadable
 from ehrprep.sources.options import Options
 
 PLAIN = {

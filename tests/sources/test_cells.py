@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ehrprep.sources import cells
-from ehrprep.sources.columns import NUMBER, RESULT, TIME
+from ehrprep.files import cells
+from ehrprep.files.columns import NUMBER, RESULT, TIME
 
 DB = duckdb.connect()
 cells.install(DB)

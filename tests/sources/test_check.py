@@ -8,8 +8,8 @@ import pytest
 from pydantic import ValidationError
 
 from ehrprep.check import check
-from ehrstudy.study.parameters import reading
-from ehrstudy.study.parameters.own import Own
+from ehrstudy.parameters import reading
+from ehrstudy.parameters.own import Own
 
 
 def test_a_usable_folder(mimic3, write):

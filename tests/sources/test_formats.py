@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep import catalogue, splits, vocabulary
+from ehrprep import catalogue, splits
+from ehrprep.catalogue import vocabulary
+from ehrprep.cohorts.windows import switched_on
 from ehrprep.errors import Unsupported
-from ehrprep.hours import switched_on
+from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
-from ehrprep.sources import folder
-from ehrprep.tasks import windows
+from ehrprep.presets import windows
 
 
 def values(records, code):

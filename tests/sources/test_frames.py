@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ehrprep.errors import DataError
-from ehrprep.sources.frames import read_frame
+from ehrprep.files.frames import read_frame
 from ehrprep.sources.options import Options
 from tests.sources.workbooks import workbook
 
@@ -63,7 +63,7 @@ def test_the_way_it_is_saved_changes_only_the_lines(read, name):
 
 @pytest.mark.parametrize("cells", [1, 9])
 def test_columns_fetched_a_few_at_a_time_keep_their_places(read, monkeypatch, cells):
-    monkeypatch.setattr("ehrprep.sources.frames._CELLS", cells)
+    monkeypatch.setattr("ehrprep.files.frames._CELLS", cells)
     pd.testing.assert_frame_equal(read(TEXT), CLEAN.set_axis([2, 3, 4, 5]))
 
 

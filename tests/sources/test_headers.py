@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 from ehrprep.errors import DataError
+from ehrprep.files import given
 from ehrprep.question import Question
-from ehrprep.sources import given
 from tests.sources.workbooks import workbook
 
 CLEAN = pd.DataFrame(

@@ -8,7 +8,7 @@ import sys
 import pyarrow as pa
 import pytest
 
-from ehrprep.sources.frames import read_frame
+from ehrprep.files.frames import read_frame
 
 TABLE = "Title\ntime,event\n1,0\n2,1\n"  # The title makes the reader copy the file.
 # Once the data are in the scratch folder, the reader runs a query that does not end.
@@ -86,7 +86,7 @@ def test_duckdb_without_memory_raises_a_memory_error(table, monkeypatch):
     def exhaust(scan):
         scan.db.execute("SET memory_limit = '20MB'; SELECT list(i) FROM range(100000000) AS t(i)")
 
-    monkeypatch.setattr("ehrprep.sources.scans.Scan.finish", exhaust)
+    monkeypatch.setattr("ehrprep.files.scans.Scan.finish", exhaust)
     with pytest.raises(MemoryError):
         read_frame(table)
 

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from ehrprep import months
+from ehrprep.catalogue.vocabulary import first_diagnosis, occurrences
 from ehrprep.errors import DataError
 from ehrprep.records import DAY_END
-from ehrprep.vocabulary import first_diagnosis, occurrences
 
 PERSON = "9007199254740993"
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from ehrprep import months
+from ehrprep.catalogue.vocabulary import occurrences
 from ehrprep.check import check
 from ehrprep.task import Task
-from ehrprep.vocabulary import occurrences
 
 INFARCTION, HISTORY_OF_EVENT, FAMILY_HISTORY = 4329847, 1340204, 4167217
 LOCAL = 2_000_000_001  # the first of the numbers that a site may give to its own concepts

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep import catalogue, units, vocabulary
+from ehrprep import catalogue
+from ehrprep.catalogue import units, vocabulary
 from ehrprep.errors import DataError
+from ehrprep.formats import folder, omop_concepts
+from ehrprep.presets import windows
 from ehrprep.records import MONTH, YEAR, database
-from ehrprep.sources import folder, omop_concepts
 from ehrprep.sources.downloads import data_folder
 from ehrprep.task import Task
-from ehrprep.tasks import windows
 
 pytestmark = pytest.mark.open_data
 

@@ -7,8 +7,9 @@ import re
 import pandas as pd
 import pytest
 
-from ehrprep.sources import delimited, extract, folder, tables
-from ehrprep.sources.findings import Unreadable
+from ehrprep.files import delimited, tables
+from ehrprep.formats import extract, folder
+from ehrprep.problems import Unreadable
 from tests.sources.workbooks import workbook
 
 ISO = r"(\d{4})-(\d\d)-(\d\d)"

@@ -9,8 +9,8 @@ import dask
 import pytest
 from distributed import Client, Security
 
+from ehrstudy.parameters import Parameters
 from ehrstudy.study import Study
-from ehrstudy.study.parameters import Parameters
 from ehrstudy.study.session import Session
 
 FITS = """

@@ -25,7 +25,7 @@ from ehrstudy.errors import StudyError
 from ehrstudy.evaluation import fitted
 from ehrstudy.privacy import Charge, Ledger
 from ehrstudy.privacy.budget import Budget, OverBudget, Plan
-from ehrstudy.privacy.page import text
+from ehrstudy.privacy.statement import text
 from ehrstudy.writing import claimed
 
 ONE = Plan("test", 1.0)
@@ -45,7 +45,7 @@ except OverBudget:
 """
 KILLED = """
 import os, signal
-from ehrprep.table import Table
+from ehrprep.cohorts.cohort import Table
 from ehrstudy.cli import app
 Table.as_given = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 app()

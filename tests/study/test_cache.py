@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 from ehrstudy.errors import StudyError
-from ehrstudy.study import digest
+from ehrstudy.study import code_hash
 
 
 @pytest.fixture
@@ -50,12 +50,12 @@ def test_only_an_edit_to_the_code_that_runs_refits(fits, toy, name, old, new, ca
 
 
 def test_a_result_of_stale_loaded_code_is_not_filed_under_the_new_code(fits, toy):
-    digest._first_seen.cache_clear()
+    code_hash._first_seen.cache_clear()
     fits()
     path = Path(toy.__file__)
     path.write_text(path.read_text().replace("np.sum(x)", "-np.sum(x)"))
     fits()
-    digest._first_seen.cache_clear()  # as in a new process
+    code_hash._first_seen.cache_clear()  # as in a new process
     assert fits()[1] == 3
 
 
@@ -118,12 +118,12 @@ def test_different_values_have_different_digests_and_copies_the_same():
         ),
         *(pd.DataFrame(index=range(2)), Rows(frame), Rows(np.zeros(4))),
     ]
-    digests = list(map(digest.Digester(), values))
+    digests = list(map(code_hash.Digester(), values))
     assert len(set(digests)) == len(values)
     copies = [
         Rows(v.values.copy()) if type(v) is Rows else pickle.loads(pickle.dumps(v)) for v in values
     ]
-    assert list(map(digest.Digester(), copies)) == digests
+    assert list(map(code_hash.Digester(), copies)) == digests
 
 
 def test_an_argument_that_jobs_share_is_hashed_once():
@@ -136,6 +136,6 @@ def test_an_argument_that_jobs_share_is_hashed_once():
             return "content"
 
     Counted.__qualname__ = "Counted"
-    digester, shared = digest.Digester(), Counted()
+    digester, shared = code_hash.Digester(), Counted()
     assert len({digester({"data": shared, "seed": seed}) for seed in range(5)}) == 5
     assert Counted.reads == 1

@@ -12,7 +12,8 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from ehrstudy import plots
-from ehrstudy.study import disclosure, display
+from ehrstudy.report import disclosure
+from ehrstudy.study import display
 
 OWN = SimpleNamespace(name="own", public=False)
 PUBLIC = SimpleNamespace(name="nafld", public=True)

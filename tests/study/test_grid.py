@@ -7,7 +7,7 @@ import pytest
 from distributed import Client
 from threadpoolctl import threadpool_info
 
-from ehrprep import months, sources, tasks
+from ehrprep import months, presets, sources
 from ehrprep.sources import breast
 from ehrstudy import Classifier, Cohort, Cox, DeepSurvival, cross_validate
 from ehrstudy.classifiers import paper_level
@@ -46,7 +46,7 @@ def test_local_jobs_run_side_by_side_with_one_thread_each():
 @pytest.mark.parametrize("scheduler", ["tls"], indirect=True)
 def test_seeded_fits_are_the_same_here_in_workers_and_over_tls(open_study, scheduler):
     records = sources.load("simulated", patients=300, stays=200, prevalence=0.2)
-    windows, rows = tasks.windows(records, "mortality"), months.monthly_rows(records)
+    windows, rows = presets.windows(records, "mortality"), months.monthly_rows(records)
     classifiers = Classifier("lr", epsilon=1.0), Classifier(recipe=paper_level("grud", "high"))
     jobs = [{"model": model, "cohort": windows} for model in classifiers]
     jobs += [{"model": DeepSurvival(DEFAULT.but(steps=20), seed=n), "cohort": rows} for n in (0, 1)]

@@ -6,7 +6,7 @@ import sys
 import pytest
 from sklearn.linear_model import Ridge
 
-from ehrstudy.study.digest import Digester
+from ehrstudy.study.code_hash import Digester
 
 CELL = """
 import os

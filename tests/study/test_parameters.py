@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from ehrstudy.errors import StudyError
+from ehrstudy.parameters import Parameters
+from ehrstudy.parameters.reading import read
 from ehrstudy.study import Study
-from ehrstudy.study.parameters import Parameters
-from ehrstudy.study.parameters.reading import read
 from tools.parameters import tables
 
 

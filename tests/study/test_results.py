@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ehrstudy.errors import StudyError
-from ehrstudy.study import results
+from ehrstudy.report import results
 
 ROW = {"dataset": "nafld", "metric": "auroc", "value": 0.8, "epsilon": 1.0, "patients": 100}
 

@@ -5,7 +5,8 @@ import pandas as pd
 from bs4 import BeautifulSoup
 
 from ehrstudy import plots, tables
-from ehrstudy.study import display, results
+from ehrstudy.report import results
+from ehrstudy.study import display
 
 SHARED = {"dataset": "nhanes", "patients": 100, "events": 20}
 ROWS = results.tidy(

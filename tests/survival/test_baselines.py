@@ -34,7 +34,7 @@ def test_each_baseline_recovers_known_risks(months, split, model, least, monkeyp
 
 
 def test_framingham_reads_clinical_units(months):
-    people = framingham._people(months, months.headline)
+    people = framingham._people(framingham.Framingham().fit(months).encode(months), months.headline)
     assert 100 < people.systolic.median() < 150
     assert 35 < people.hdl.median() < 70
     assert set(people.diabetes) == {0, 1}

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import integrate, optimize
 
-from ehrstudy.survival import evidence, inputs
-from ehrstudy.survival.evidence import FollowUp, Prior
-from ehrstudy.survival.stepped import Stepped
+from ehrstudy.survival import covariates
+from ehrstudy.survival.hazards import Stepped
+from ehrstudy.survival.spline import solver
+from ehrstudy.survival.spline.solver import FollowUp, Prior
 
 EDGES, CLOCK = np.array([0, 0.3, 0.8]), np.array([-1.0, 0.2, 1.0])
 
@@ -26,7 +27,7 @@ def test_the_mode_and_its_covariance_are_those_of_the_full_posterior():
     x = rng.normal(size=(400, 3))
     follow = followed(x @ [0.7, -0.4, 0], rng)
     prior = Prior(np.array([0, 0, 1, 2]), np.array([0, 0, 1]), np.array([0.3, 0.3, 0.1]))
-    found = evidence.solve(x, x[:, :1], follow, prior)
+    found = solver.solve(x, x[:, :1], follow, prior)
     # Every interval of every row is a Poisson count, and the base has a weight for each interval.
     design = np.vstack(
         [np.c_[x, c * x[:, 0], np.tile(np.eye(3)[k], (400, 1))] for k, c in enumerate(CLOCK)]
@@ -51,7 +52,7 @@ def test_the_data_set_the_penalties():
     rng = np.random.default_rng(1)
     x, truth = rng.normal(size=(3000, 80)), np.r_[rng.normal(0, 0.15, 40), np.zeros(40)]
     prior = Prior(np.repeat([0, 1], 40), np.array([0, 1]), np.array([0.05, 0.05]))
-    found = evidence.solve(x, x[:, :0], followed(x @ truth, rng), prior)
+    found = solver.solve(x, x[:, :0], followed(x @ truth, rng), prior)
     real, none = np.sqrt(found.variances)
     assert real == pytest.approx(truth[:40].std(), rel=0.15)
     assert none < 0.025
@@ -90,7 +91,7 @@ def test_incidences_equal_their_integrals_and_never_sum_past_one(logs, horizon):
 def test_thinned_rows_stand_for_all_and_keep_the_rare():
     rng = np.random.default_rng(0)
     happened = rng.random((50_000, 2)) < [0.005, 0.3]
-    kept, weight = inputs.thinned(np.ones(50_000), 5000, rng, inputs.worth(happened))
+    kept, weight = covariates.thinned(np.ones(50_000), 5000, rng, covariates.worth(happened))
     assert len(kept) == pytest.approx(5000, rel=0.05)
     assert happened[kept, 0].sum() == happened[:, 0].sum()
     assert [weight.sum(), weight @ happened[kept, 1]] == pytest.approx([50_000, 15_000], rel=0.06)

@@ -11,8 +11,8 @@ from ehrprep.records import MONTH
 from ehrprep.sources.simulator import true_risk
 from ehrstudy import DeepSurvival
 from ehrstudy.survival.config import PAPER, Config
-from ehrstudy.survival.generative import Posterior
-from ehrstudy.survival.inferred import Inferred
+from ehrstudy.survival.deep.generative import Posterior
+from ehrstudy.survival.deep.predictive import Inferred
 
 
 @pytest.fixture(scope="module")

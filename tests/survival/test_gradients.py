@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ehrstudy.backend import tf
-from ehrstudy.survival import batches, inference
-from ehrstudy.survival.inputs import Seen
-from ehrstudy.survival.model import Bound, settings
+from ehrstudy.survival.covariates import Covariates
+from ehrstudy.survival.deep import batches, encoder
+from ehrstudy.survival.deep.bound import Bound, settings
 from ehrstudy.training import Layers, as_tensors
 from ehrstudy.training.layers import clipped_sum, gradient_sum
 
@@ -14,7 +14,7 @@ SEED = tf.constant([1, 2])
 
 
 def batch(months, rows, config, names, shape=(-1, 1)):
-    data = as_tensors(Seen.of(months, rows, config, names).arrays())
+    data = as_tensors(Covariates.of(months, rows, config, names).arrays())
     return batches.gather(data, tf.reshape(tf.range(len(rows)), shape))
 
 
@@ -53,7 +53,7 @@ def problem(months, model):
     long = months.headline[np.diff(months.starts) > 1]
     first = np.append(long[months.event[long]][:3], long[~months.event[long]][:3])
     rows, config = np.column_stack([first, first + 1]).ravel(), model.config_.but(members=1)
-    data = Seen.of(months, rows, config, (model.variables_, model.codes_)).arrays()
+    data = Covariates.of(months, rows, config, (model.variables_, model.codes_)).arrays()
     data |= {"time": months.duration[rows] / 10, "code_centre": np.full(len(model.codes_), 0.1)}
     data["happened"] = np.column_stack([months.event, months.died])[rows]
     data |= {name: model.weights_[name] for name in ("input_centre", "input_gain", "code_weight")}
@@ -101,15 +101,15 @@ def test_each_gradient_is_a_constant_times_that_of_the_weighted_bound(problem):
 
 def test_hidden_measurements_reach_no_feature(months, small):
     x, _ = batch(months, months.headline[:5], small, (months.variables.name, []))
-    features = inference.features(x.hiding(np.ones((5, 1, len(months.variables)), bool))).numpy()
+    features = encoder.features(x.hiding(np.ones((5, 1, len(months.variables)), bool))).numpy()
     assert x.observed.numpy()[..., 1:].any()
     assert features.any(axis=(0, 1)).sum() == 3  # sex, age, and the flag that age is known
 
 
 def test_variables_that_nobody_has_do_not_dilute_the_others(months, small):
     def gains(names):
-        seen = Seen.of(months, months.headline[:500], small, (names, []))
-        centre = inference.feature_table(seen).mean(axis=0)
-        return inference.in_use(centre), inference.feature_gains(small.gap_gain, centre)[2]
+        seen = Covariates.of(months, months.headline[:500], small, (names, []))
+        centre = encoder.feature_table(seen).mean(axis=0)
+        return encoder.in_use(centre), encoder.feature_gains(small.gap_gain, centre)[2]
 
     assert gains(["hdl", *(f"unused {number}" for number in range(50))]) == gains(["hdl"]) == (1, 1)

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ehrstudy.backend import tf
-from ehrstudy.survival import generative
-from ehrstudy.survival.batches import Codes
 from ehrstudy.survival.config import DEFAULT, PAPER
-from ehrstudy.survival.distributions import Weibull
-from ehrstudy.survival.generative import Outcome, Posterior
-from ehrstudy.survival.likelihoods import code_log_prob, measurement_log_prob
+from ehrstudy.survival.deep import generative
+from ehrstudy.survival.deep.batches import Codes
+from ehrstudy.survival.deep.distributions import Weibull
+from ehrstudy.survival.deep.generative import Outcome, Posterior
+from ehrstudy.survival.deep.likelihoods import code_log_prob, measurement_log_prob
 from ehrstudy.training import Layers, as_tensors
 
 

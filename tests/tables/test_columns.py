@@ -136,7 +136,7 @@ def test_a_second_sites_code_is_a_missing_value(clean):
 
 @given(st.floats(-1e6, 1e6), st.sampled_from(["{:.2f}%", "${:,.2f}", "{:.2f} mg/dL", "{:,.2f}kg"]))
 def test_a_number_with_a_unit_is_that_number(number, form):
-    from ehrprep.values import quantities
+    from ehrprep.cohorts.values import quantities
 
     (found,), (unit,) = quantities(pd.Series([form.format(number)]))
     assert found == pytest.approx(number, abs=0.0051)

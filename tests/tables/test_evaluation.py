@@ -9,7 +9,7 @@ from scipy.special import logit
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
-from ehrprep import sources, tasks
+from ehrprep import presets, sources
 from ehrprep.sources import breast
 from ehrstudy import Classifier, Cohort, Cox, DataError, cross_validate, evaluate
 
@@ -130,7 +130,7 @@ def test_it_displays_labels_as_text(model, new):
 
 
 def test_several_classes_have_a_row_each_and_their_mean():
-    windows = tasks.windows(sources.load("simulated", patients=0, stays=250), "intervention")
+    windows = presets.windows(sources.load("simulated", patients=0, stays=250), "intervention")
     model = Classifier().fit(windows.subset(np.arange(60)))
     rows = pd.DataFrame(evaluate(model, windows, resamples=0).rows(["auroc"])).set_index("group")
     each = metrics.roc_auc_score(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep import sources, tasks
+from ehrprep import presets, sources
 from ehrstudy import Classifier, Cohort, Cox, Task, evaluate
 
 
@@ -50,15 +50,17 @@ def test_an_input_is_taken_from_the_donor_and_nothing_else_is(records, kind):
     from ehrstudy.evaluation import importance
 
     if kind == "hours":
-        cohort = tasks.windows(records, "mortality")
+        cohort = presets.windows(records, "mortality")
     else:
         cohort = Task(outcome="death").cohort(records)
     model = (Cox() if kind == "months" else Classifier("lr")).fit(cohort)
-    inputs = model.inputs(cohort)
-    known, rows = model.known(inputs), inputs.scored
+    inputs = model.encoder_.as_read(cohort, next(iter(model.horizons_.values()), None))
+    known, rows = model.encode(inputs).known(), inputs.scored
     cells = np.hstack([known.values, known.codes.toarray()])
     for column in (0, len(known.names) - 1):
-        mixed = model.known(importance._with_donors(inputs, known.names[column], rows, rows[::-1]))
+        mixed = model.encode(
+            importance._with_donors(inputs, known.names[column], rows, rows[::-1])
+        ).known()
         expected = cells.copy()
         expected[:, column] = cells[::-1, column]
         np.testing.assert_array_equal(np.hstack([mixed.values, mixed.codes.toarray()]), expected)

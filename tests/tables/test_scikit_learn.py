@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
-from ehrprep.table import Table
+from ehrprep.cohorts.cohort import Table
 from ehrstudy import Classifier, Cohort, Cox, DataError
 from ehrstudy.cli import app
 

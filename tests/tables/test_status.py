@@ -85,7 +85,7 @@ def test_a_private_fit_refuses_a_horizon_past_follow_up(kind, size):
 def test_a_private_model_predicts_within_the_follow_up_that_its_counts_show():
     table = two_valued(follow_up=3)
     model = fit(table, 1.0, DeepSurvival, **TIMED | {"horizons": [1.5]})
-    assert 1.5 < model.scope_.follow_up <= 3
+    assert 1.5 < model.population_.follow_up <= 3
     with pytest.raises(DataError, match="horizon 4 is past"):
         model.predict_risk(table, [4])
 

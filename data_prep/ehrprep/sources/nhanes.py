@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from ehrprep import catalogue
+from ehrprep.catalogue.standardise import standardise_frame
 from ehrprep.records import MONTH, YEAR, Attrition, Records, known_content
 from ehrprep.sources.downloads import fetch, parsed
 from ehrprep.sources.rtables import read_table
-from ehrprep.standardise import standardise_frame
 
 GITHUB = "https://raw.githubusercontent.com/"
 BIOAGE = (

@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from ehrprep import catalogue
+from ehrprep.catalogue.standardise import standardise_frame
 from ehrprep.errors import DataError
 from ehrprep.records import YEAR, Protocol, Records, known_content
 from ehrprep.sources.downloads import fetch, parsed
-from ehrprep.standardise import standardise_frame
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
 CHECKSUMS = {

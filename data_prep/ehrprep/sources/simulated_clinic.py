@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from ehrprep import ragged
+from ehrprep import arrays
 from ehrprep.months import MINIMUM_MONTHS
 from ehrprep.records import MONTH, YEAR
 from ehrprep.sources.simulated_parts import (
@@ -114,7 +114,7 @@ def _codes(
         for index in range(len(TRAITS)):
             choices = np.arange(first + named + index, first + total, len(TRAITS))
             weights = 1 / np.arange(1, len(choices) + 1)
-            visit = ragged.owners(rng.poisson(rate * np.exp(0.6 * traits[who, index])))
+            visit = arrays.owners(rng.poisson(rate * np.exp(0.6 * traits[who, index])))
             code = rng.choice(choices, len(visit), p=weights / weights.sum())
             draws.append(Draws(who[visit], day[visit], code))
     return draws

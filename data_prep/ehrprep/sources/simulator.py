@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from ehrprep.cohorts.monthly import Months
 from ehrprep.errors import DataError, Unsupported
 from ehrprep.records import MONTH, YEAR, Records
-from ehrprep.rows import Months
 from ehrprep.sources.simulated_clinic import outpatients
 from ehrprep.sources.simulated_icu import intensive_care
 from ehrprep.sources.simulated_parts import DECLARED, Piece, Simulation

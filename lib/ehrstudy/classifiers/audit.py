@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, stats
 
-from ehrprep.hours import Windows
+from ehrprep.cohorts.windows import Windows
 from ehrprep.question import Question
 from ehrstudy.classifiers.classifier import Classifier
 from ehrstudy.classifiers.recipes import Recipe
@@ -96,7 +96,9 @@ def audit_table(
         "word": np.roll(columns.levels.notna(), 1),
     }
     if asked.time:
-        scores["follow-up"] = -abs(added[asked.time].to_numpy() - described["scope"]["follow_up"])
+        scores["follow-up"] = -abs(
+            added[asked.time].to_numpy() - described["population"]["follow_up"]
+        )
     confidence = 1 - 0.05 / len(scores)
     return {name: _guessed(score, planted, model, confidence) for name, score in scores.items()}
 

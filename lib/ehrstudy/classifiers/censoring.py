@@ -1,45 +1,48 @@
-"""Learning a risk by a horizon from patients of whom some are lost before it."""
+"""Learning a risk by a horizon from patients of whom some are censored before it."""
 
 import numpy as np
 
-from ehrprep.hours import Windows
-from ehrstudy.privacy.survey import Survey, shrunk_ratio
+from ehrprep.cohorts.outcomes import Labels
+from ehrstudy.privacy import shares
+from ehrstudy.privacy.sums import Sums, shrunk_ratio
 
 _EDGES = np.array([0, 1 / 12, 1 / 6, 1 / 3, 2 / 3, 1])  # in horizons; the hazard is flat between
 
 
-def loss_weights(windows: Windows, survey: Survey) -> np.ndarray:
-    """Each window's weight in the loss: 1, or less for a patient who was lost before the horizon.
+def loss_weights(labels: Labels, patient: np.ndarray, sums: Sums) -> np.ndarray:
+    """Each row's weight in the loss: 1, or less for a row that was censored before the horizon.
 
-    Such a patient counts as a survivor, weighted by the cohort's odds of the event until then over
-    its odds until the horizon. Without covariates that gives Kaplan-Meier's risk; with them it is
-    exact under proportional odds, whoever is likelier to be lost. No weight exceeds 1, so none
-    strains a clip norm. First and later windows each have their own curve, from one release.
+    Such a row counts as a survivor, weighted by the cohort's odds of the event until then over its
+    odds until the horizon. Without covariates that gives Kaplan-Meier's risk; with them it is exact
+    under proportional odds, whoever is likelier to be censored. No weight exceeds 1, so none
+    strains a clip norm. First and later rows each have their own curve, from one sum.
+
+    ``patient`` numbers each row's patient, and must not fall.
     """
-    weights = np.ones(len(windows.label), np.float32)
-    if windows.followed is None:
+    weights = np.ones(len(labels.label), np.float32)
+    if labels.followed is None:
         return weights
-    duration, lost, steps = windows.followed.duration, windows.lost, len(_EDGES) - 1
-    turn = np.arange(len(weights)) - windows.headline[windows.patient]
-    step = np.searchsorted(_EDGES, duration).clip(1, steps) - 1
-    ending = np.select([windows.label == 1, lost], [step, steps + step], 2 * steps)
-    endings = np.zeros((len(windows.patients), 2, 2 * steps + 1))
-    endings[windows.patient[turn < 2], turn[turn < 2], ending[turn < 2]] = 1
-    counts, noise = survey.total("follow-up", endings.reshape(len(endings), -1), np.sqrt(2))
-    for later, each in enumerate(counts.reshape(2, -1)):
-        hazard, chosen = _cumulative_hazard(each, noise), lost & ((turn > 0) == later)
-        odds = np.expm1(np.interp(duration[chosen], _EDGES, hazard))
-        weights[chosen] = odds / np.expm1(hazard[-1])
+    followed, censored, steps = labels.followed, labels.censored, len(_EDGES) - 1
+    turn = np.arange(len(patient)) - patient.searchsorted(patient)  # 0 for a patient's first row
+    step = np.searchsorted(_EDGES, followed).clip(1, steps) - 1
+    ending = np.select([labels.label == 1, censored], [step, steps + step], 2 * steps)
+    endings, counted = np.zeros((patient[-1] + 1, 2, 2 * steps + 1)), turn < 2
+    endings[patient[counted], turn[counted], ending[counted]] = 1
+    records = endings.reshape(len(endings), -1)
+    counts, noise = sums.total("follow-up", records, np.sqrt(2), shares.CENSORING)
+    for is_later, life_table in enumerate(counts.reshape(2, -1)):
+        hazard, rows = _cumulative_hazard(life_table, noise), censored & ((turn > 0) == is_later)
+        weights[rows] = np.expm1(np.interp(followed[rows], _EDGES, hazard)) / np.expm1(hazard[-1])
     return weights
 
 
 def _cumulative_hazard(counts: np.ndarray, noise: float) -> np.ndarray:
-    """At each edge, given the events in each step, the losses in each, and those who remain.
+    """At each edge, given the events in each step, the censored in each, and those who remain.
 
-    Each step's rate is drawn toward the overall one as far as chance and noise could explain it.
+    Each step's rate is shrunk toward the overall one as far as chance and noise could explain it.
     """
-    events, losses = counts[:-1].reshape(2, -1)
-    leaving, widths = events + losses, np.diff(_EDGES)
+    events, censored = counts[:-1].reshape(2, -1)
+    leaving, widths = events + censored, np.diff(_EDGES)
     exposure = np.maximum(counts.sum() - np.cumsum(leaving) + leaving / 2, 1) * widths
     rate = max(events.sum(), 1) / exposure.sum()
     relative = shrunk_ratio(events, rate * exposure, noise, prior=1.0)

@@ -34,7 +34,7 @@ class Recipe:
         noise: The noise multiplier, which needs a `clip` and a `learning_rate`.
         epsilon: A target that sets the noise instead.
         delta: That of the guarantee; by default it follows the cohort's noised size.
-        summary: Whether logistic regression reads `ehrprep.summaries` and not every hour. It
+        summary: Whether logistic regression reads `summaries` and not every hour. It
             always does for windows of a single visit.
         batch: Expected patients in a step. Infinity means all of them.
         most_steps: If set, a large cohort gets fewer epochs rather than more steps than this.
@@ -47,7 +47,7 @@ class Recipe:
         quantile: If set, the clip norm starts at `clip` and tracks this quantile of the norms.
         centre: Whether to subtract the inputs' mean, start the intercept from the outcome's
             frequency, and spare it the ridge.
-        emphasis: Whether a private fit weighs a table's inputs by `inputs.emphasis`.
+        emphasis: Whether a private fit weighs a table's inputs by `fitting.FeatureScale.emphasis`.
         recalibrate: Whether to correct the level and slope of the predicted risk afterwards.
             Without privacy only the levels at first and later visits need it.
         local: Whether to read the inputs that the patients have, in the catalogue or not, and not
@@ -126,8 +126,6 @@ LOGIT_VARIANCE = 2.0  # that the ridge of a private fit to a table expects, howe
 CLIP_SHARE = 0.55  # about the gradient of a patient whose event came at a predicted risk of 45%
 WINDOWS_PER_PATIENT = 40.0  # a patient's summed loss is divided by this, never by their own count
 
-CENTRING_SHARE, CALIBRATION_SHARE = 0.04, 0.06  # of a target epsilon, beside `survey.SHARES`
-
 
 def reach(size: float, noise: float, norm: float) -> float:
     """How far the weights may travel: the sum of learning rate * clip norm / (1 - momentum).
@@ -138,6 +136,32 @@ def reach(size: float, noise: float, norm: float) -> float:
     """
     signal = size / noise
     return 6000 / norm * signal / (signal + 8000)
+
+
+def stable_rate(recipe: Recipe, square: float) -> float:
+    """A learning rate at which logistic regression with momentum cannot diverge.
+
+    ``square`` is the mean squared norm of the features, a quarter of which bounds the curvature.
+    """
+    curvature = square / 4 + (recipe.ridge or 0)
+    return float((1 + recipe.momentum) * min(7.5 / square, 1.98 / curvature))
+
+
+def with_private_rules(
+    recipe: Recipe, size: float, noise: float, norm: float, steps: int
+) -> Recipe:
+    """The recipe with the clip norm, learning rate and ridge that it left to the rules.
+
+    The arguments are those of `reach`, and the number of steps.
+    """
+    clip = recipe.clip or CLIP_SHARE * norm
+    travel = steps * clip * (1 - recipe.decay / 2) / (1 - recipe.momentum)
+    rate = reach(size, noise, norm) / travel
+    if recipe.emphasis:
+        rate = min(rate, stable_rate(recipe.but(ridge=0.0), 1 + norm**2))
+    if recipe.emphasis and recipe.ridge is None:
+        recipe = recipe.but(ridge=norm**2 / LOGIT_VARIANCE / size)
+    return recipe.but(clip=clip, learning_rate=recipe.learning_rate or rate)
 
 
 _SGD = Recipe("lr", 20, 0.1, momentum=0.0, decay=1.0, ridge=1e-3)

@@ -9,11 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ehrprep import ragged
-from ehrprep.cohort import Cohort
-from ehrprep.hours import Windows
-from ehrprep.rows import PER_ROW, Entries, Months
-from ehrprep.table import Table
+from ehrprep import arrays
+from ehrprep.cohorts.cohort import Cohort, Table
+from ehrprep.cohorts.monthly import PER_ROW, Entries, Months
+from ehrprep.cohorts.windows import Windows
 
 _CANDIDATE_PAIRS = 100_000
 _PAIRS_IN_ALL = 15_000  # that are predicted, over all the inputs
@@ -129,9 +128,11 @@ def _entries(
     """Each row's history, with the columns in the mask ``donated`` from its donor's history."""
     parts = []
     for sources, columns in ((rows, ~donated), (donors, donated)):
-        begin = entries.start[sources] if months.alone else entries.first[months.patient[sources]]
+        begin = entries.start[sources]
+        if months.has_history:
+            begin = entries.first[months.patient[sources]]
         lengths = entries.end[sources] - begin
-        entry, row = ragged.ranges(begin, lengths), ragged.owners(lengths)
+        entry, row = arrays.ranges(begin, lengths), arrays.owners(lengths)
         wanted = columns[entries.column[entry]]
         entry, row = entry[wanted], row[wanted]
         # An observation is as old for its new row as it was for its own.
@@ -140,7 +141,7 @@ def _entries(
     entry, row, month, in_own_month = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((entries.column[entry], month, row))
     entry = entry[order]
-    ends = ragged.offsets(np.bincount(row, minlength=len(rows))).astype(np.int32)
+    ends = arrays.offsets(np.bincount(row, minlength=len(rows))).astype(np.int32)
     start = ends[1:] - np.bincount(row[in_own_month], minlength=len(rows)).astype(np.int32)
     value = None if entries.value is None else entries.value[entry]
     return Entries(entries.column[entry], month[order], value, ends[:-1], start, ends[1:])

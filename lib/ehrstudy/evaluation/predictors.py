@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import special
 
 from ehrprep import catalogue
-from ehrprep.cohort import Cohort, Known
-from ehrprep.encoding import Predictor
-from ehrprep.table import Table
+from ehrprep.cohorts.cohort import Cohort, Table
+from ehrprep.cohorts.design import Known
+from ehrprep.cohorts.predictors import Predictor
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation import importance
 
@@ -30,11 +30,13 @@ def table(of: "Evaluation") -> pd.DataFrame:
     ``effect`` is the mean absolute change in the main risk when the input is permuted among the
     rows. Levels share their column's.
     """
-    model, scope = of.model, of.model.scope_
+    model, population = of.model, of.model.population_
     cohort = of.cohort.subset(of.tested & of.fits[0].test)
-    known = model.known(cohort)
+    known = model.encode(cohort).known()
     width, (mean, _) = known.values.shape[1], known.scale()
-    numbers = pd.DataFrame({"shift": (mean - scope.mean) / scope.spread}, known.names[:width])
+    numbers = pd.DataFrame(
+        {"shift": (mean - population.mean) / population.spread}, known.names[:width]
+    )
     means: Any
     if isinstance(cohort, Table):
         columns = [each for each in model.columns_ if each.name in numbers.index]
@@ -46,7 +48,7 @@ def table(of: "Evaluation") -> pd.DataFrame:
     else:
         values = list(known.values.T)
         scaling = catalogue.Scaling.of(numbers.index, icu=cohort.protocol is not None)
-        means = scaling.unscale(np.array([mean, scope.mean])).T
+        means = scaling.unscale(np.array([mean, population.mean])).T
     numbers[["mean", "mean in training"]] = np.reshape(means, (width, 2))
     patient = cohort.patient[cohort.scored]
     if len(patient) != len(known.values):  # only each patient's first window is described
@@ -56,7 +58,7 @@ def table(of: "Evaluation") -> pd.DataFrame:
 
     found = _patients(known, patient).assign(rows=len(patient))
     found["share"] = known.counts() / len(patient)
-    found["share in training"] = scope.share
+    found["share in training"] = population.share
     found = found.join(numbers)
     found.loc[found.patients == 0, ["mean", "shift"]] = np.nan
     if not model.columns_:
@@ -68,9 +70,7 @@ def table(of: "Evaluation") -> pd.DataFrame:
     def risks(rows: Cohort) -> np.ndarray:
         return model.risks(rows, dict(list(of.horizons.items())[:1]), of.competing)
 
-    read = cohort if isinstance(cohort, Table) else model.inputs(cohort)
-    if not isinstance(cohort, Table) and len(read.patient) == len(cohort.scored):
-        read = read.at(np.arange(len(read.patient)))
+    read = model.encoder_.as_read(cohort, next(iter(model.horizons_.values()), None))
     effects = importance.effects(risks, read, list(commonest.index))
     return found.assign(input=inputs, effect=inputs.map(effects))
 
@@ -97,7 +97,9 @@ def _differing(values: np.ndarray, patient: np.ndarray) -> int:
 
 def _differing_in_training(model: Estimator, means: pd.Series) -> pd.Series:
     """For each number, at least how many training rows differed from its most common value."""
-    having = model.scope_.size * pd.Series(model.scope_.share[: len(means)], means.index, float)
+    having = model.population_.size * pd.Series(
+        model.population_.share[: len(means)], means.index, float
+    )
     if model.statement and model.statement.guarantees:  # its means have noise added
         return having
     # Where only the mean is kept: that of 0 and 1, or of 1 and 2, stands for a count.

@@ -10,21 +10,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from ehrprep.cohort import Cohort
+from ehrprep.cohorts.at_index import IndexRows
+from ehrprep.cohorts.cohort import Cohort, Table
+from ehrprep.cohorts.reading import Reading
 from ehrprep.errors import DataError, Skipped, suggest
-from ehrprep.moments import Moments
-from ehrprep.table import Table
-from ehrprep.understood import Reading
 from ehrstudy.estimator import Estimator
-from ehrstudy.evaluation import releases
-from ehrstudy.evaluation.releases import Rows, Target
+from ehrstudy.evaluation import private_counts
+from ehrstudy.evaluation.private_counts import Rows, Target
 from ehrstudy.evaluation.scores import PRIVATE, Displayed, named_at
 from ehrstudy.metrics import MIN_EVENTS, Estimate, average
-from ehrstudy.metrics.banded import Banded
-from ehrstudy.privacy import Ledger, Statement, outcomes
+from ehrstudy.metrics.private_scores import Banded
+from ehrstudy.privacy import Ledger, Statement, local, outcomes
 from ehrstudy.privacy.budget import Budget, Plan
-from ehrstudy.privacy.page import unit
-from ehrstudy.privacy.survey import SHARES, Survey
+from ehrstudy.privacy.statement import unit
+from ehrstudy.privacy.sums import Sums
 
 METRICS = ("auroc", "brier", "scaled_brier", "expected_over_observed", "calibration_slope")
 _MAIN, _RANKING = 3.0, 1.5  # the precision of the main horizon and of concordance, to another's 1
@@ -97,11 +96,13 @@ class PrivateEvaluation(Displayed):
             for name in groups:
                 cohort.column(name)
             ledgers.append(ledger := Ledger(public, seed, plan.delta))
-            survey = Survey(len(cohort.patients), ledger, plan.epsilon or 0)
-            cohort, reading = _sound(model, cohort, times, survey)
+            sums = Sums(len(cohort.patients), ledger, plan.epsilon or 0)
+            cohort, reading = _sound(model, cohort, times, sums)
             scored, rows, targets = _predicted(model, cohort, times, competing)
-            parts = releases.groupings(groups, cohort, scored, rows.firsts, model.columns_, survey)
-            tables, most = releases.counted(rows, targets, list(parts), survey, resamples, seed)
+            parts = private_counts.groupings(
+                groups, cohort, scored, rows.firsts, model.columns_, sums
+            )
+            tables, most = private_counts.counted(rows, targets, list(parts), sums, resamples, seed)
         classes = cohort.classes if len(cohort.classes) > 2 else ()
         spent = model.statement.epsilon if model.statement else math.inf
         known = {"dataset": cohort.name, "task": cohort.task, "model": model.name, "epsilon": spent}
@@ -112,22 +113,19 @@ class PrivateEvaluation(Displayed):
 
 
 def _sound(
-    model: Estimator, cohort: Cohort, times: dict[str, float], survey: Survey
+    model: Estimator, cohort: Cohort, times: dict[str, float], sums: Sums
 ) -> tuple[Cohort, Reading | None]:
     """The cohort, checked by counts with noise added; and what was understood of a table."""
     reading = None
-    if isinstance(cohort, Moments) and cohort.horizons:
-        ledger = survey.ledger
-        assert ledger is not None
-        noise = survey.noise(SHARES[name := "end of records"])
-        cohort = cohort.with_noised_end(lambda rows: ledger.release(name, rows, 1.0, noise), noise)
+    if isinstance(cohort, IndexRows) and cohort.horizons:
+        cohort = local.with_private_end(cohort, sums)
     if isinstance(cohort, Table):
-        cohort, reading = outcomes.read_outcomes(cohort.at_times(times), survey)
+        cohort, reading = outcomes.read_outcomes(cohort.at_times(times), sums)
         units = [column.about_unit() for column in model.columns_ if column.unit]
         reading = replace(reading, remarks=(*reading.remarks, *units))
         reading.warn()
-    if isinstance(cohort, Table | Moments) and times:
-        outcomes.require_follow_up(cohort, dict(list(times.items())[:1]), survey)
+    if cohort.limits_horizons and times:
+        outcomes.require_follow_up(cohort, dict(list(times.items())[:1]), sums)
     return cohort, reading
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.base import clone
 from tqdm import tqdm
 
-from ehrprep.cohort import Cohort
+from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
+from ehrprep.cohorts.predictors import as_groups
+from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import DataError
-from ehrprep.predictors import as_groups
-from ehrprep.splits import Split, scorable_folds
-from ehrprep.table import Table, require_follow_up
+from ehrprep.splits import Split
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation.private import PrivateEvaluation
 from ehrstudy.evaluation.scores import Evaluation, Fit
@@ -78,7 +78,6 @@ def evaluate(
         cohort.require_events()
     if isinstance(cohort, Table):
         _require_outcome(model, cohort, times)
-        remarks = list(dict.fromkeys([*model.unusual(cohort), *remarks]))
         reading = cohort.at_times(times).reading(model.columns_)
         reading.warn()
     for name in groups:
@@ -97,7 +96,7 @@ def evaluate(
 def _require_outcome(model: Estimator, table: Table, times: dict[str, float]) -> None:
     """Refuse outcomes of another kind than the model's, and follow-up that ends too soon."""
     duration = table.truth.duration
-    if (duration is None) != (model.scope_.follow_up is None):
+    if (duration is None) != (model.population_.follow_up is None):
         raise DataError(f"{model.about()} Give the same kind of outcome: a time, or a label.")
     if duration is not None:
         require_follow_up(dict(list(times.items())[:1]), duration.max(), table.question.time)
@@ -110,7 +109,7 @@ def _follow_up(found: Evaluation) -> list[str]:
     a study that is only shorter or longer leaves that hazard as the model predicts it.
     """
     event, duration, _ = found.truth
-    trained = found.model.scope_.follow_up
+    trained = found.model.population_.follow_up
     if duration is None or trained is None or not event.any():
         return []
     horizon = next(iter(found.horizons.values()))

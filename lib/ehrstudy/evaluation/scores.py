@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from ehrprep.cohort import Cohort, Truth
+from ehrprep.cohorts.cohort import Cohort
+from ehrprep.cohorts.outcomes import Truth
+from ehrprep.cohorts.predictors import as_groups
+from ehrprep.cohorts.reading import Reading
 from ehrprep.errors import DataError, Unsupported, suggest
-from ehrprep.predictors import as_groups
-from ehrprep.understood import Reading
 from ehrstudy.estimator import Estimator
 from ehrstudy.metrics import (
     MIN_EVENTS,

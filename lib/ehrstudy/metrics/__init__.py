@@ -2,9 +2,9 @@
 
 from ehrstudy.metrics.binary import Binary
 from ehrstudy.metrics.bootstrap import Bootstrap
+from ehrstudy.metrics.concordance import Pairs, concordant_pairs
 from ehrstudy.metrics.estimate import Estimate, average, claim_verdict, verdict
 from ehrstudy.metrics.outcomes import MIN_EVENTS
-from ehrstudy.metrics.pairs import Pairs, concordant_pairs
 from ehrstudy.metrics.survival import Survival
 
 __all__ = [

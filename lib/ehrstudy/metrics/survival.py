@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ehrstudy.metrics.bootstrap import Bootstrap
+from ehrstudy.metrics.concordance import weighted_concordance
 from ehrstudy.metrics.estimate import Estimate
 from ehrstudy.metrics.outcomes import Outcomes, flags, numbers, probabilities
-from ehrstudy.metrics.pairs import weighted_concordance
 
 
 class Survival(Outcomes):

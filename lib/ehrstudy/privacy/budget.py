@@ -1,7 +1,6 @@
 """What a data set has spent, in a ledger file that outlives every run."""
 
 import contextlib
-import functools
 import hashlib
 import math
 import os
@@ -12,23 +11,22 @@ from contextvars import ContextVar, Token
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self
 
 import click
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ehrprep.cohort import Cohort
+from ehrprep.cohorts.cohort import Cohort
 from ehrprep.errors import DataError
 from ehrprep.records import Records
 from ehrstudy.errors import StudyError
 from ehrstudy.privacy import accounting
 from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 from ehrstudy.privacy.ledger import Ledger
-from ehrstudy.privacy.page import rounded_up
+from ehrstudy.privacy.statement import rounded_up
 from ehrstudy.writing import write_atomically
 
-Fit = TypeVar("Fit", bound=Callable[..., Any])
 FOLDER = "EHRSTUDY_LEDGERS"  # the variable that moves the default ledgers
 
 _BLANK: dict[str, Any] = {"name": "", "clip": 1.0, "threshold": None}  # no total needs them
@@ -56,7 +54,7 @@ class Plan(NamedTuple):
         level = (asked.noise, asked.epochs) if asked.epsilon is None else ()
         return cls(f"fit of {model.name}", asked.epsilon, asked.delta, *level)
 
-    def reserved(self) -> "Entry":
+    def reserved(self) -> "LedgerEntry":
         """One Gaussian release of the whole target; without one, every epoch as a full batch."""
         epsilon, delta = 1.0 if self.epsilon is None else self.epsilon, self.delta or DELTA
         if not 0 < epsilon < math.inf:
@@ -64,12 +62,12 @@ class Plan(NamedTuple):
         whole = accounting.gaussian_noise(epsilon, delta)
         training = [Charge("", self.noise, steps=math.ceil(self.epochs))] * (self.epsilon is None)
         charges = (Charge("", whole), *training)
-        return Entry(
+        return LedgerEntry(
             what=self.what, day=date.today(), state="reserved", delta=delta, charges=charges
         )
 
 
-class Entry(BaseModel):
+class LedgerEntry(BaseModel):
     """One fit or evaluation. Its charges have no names, which might be those of columns."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -85,7 +83,7 @@ class _File(BaseModel):
     """A ledger's content. Format 1 is the same, but never has a ``budget``."""
 
     ehrstudy_ledger: Literal[1, 2]
-    entries: dict[str, Entry]
+    entries: dict[str, LedgerEntry]
     checksum: str
     budget: float | None = None
 
@@ -143,7 +141,7 @@ class Budget:
             path = data.source
         return _CHOSEN.get() or cls(data=path)
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, LedgerEntry]:
         """All that was entered, oldest first. A file that is not a sound ledger is an error."""
         return self._read().entries
 
@@ -193,9 +191,9 @@ class Budget:
             try:
                 yield ledgers
             except Exception as error:
-                self.settle(key, Outcome.of(ledgers, error))
+                self.settle(key, Settlement.of(ledgers, error))
                 raise
-        self.settle(key, Outcome.of(ledgers))
+        self.settle(key, Settlement.of(ledgers))
         self.say(str(self))
 
     def announce(self) -> None:
@@ -242,7 +240,7 @@ class Budget:
             if all(charge.noise for charge in reserved.charges):
                 entries[key] = reserved
 
-    def settle(self, key: str, outcome: "Outcome") -> None:
+    def settle(self, key: str, outcome: "Settlement") -> None:
         """Replace a reservation with what was charged. After a crash it stays as it is."""
         with self._held() as entries:
             if key in entries and not outcome.charges:
@@ -255,11 +253,11 @@ class Budget:
         if new := {key: each for key, each in statements.items() if each.guarantees}:
             with self._held() as entries:
                 for key in sorted(new.keys() - entries.keys()):
-                    made = Outcome.of([new[key]])._asdict()
-                    entries[key] = Entry(what="earlier fit", day=date.today(), **made)
+                    made = Settlement.of([new[key]])._asdict()
+                    entries[key] = LedgerEntry(what="earlier fit", day=date.today(), **made)
 
     @contextlib.contextmanager
-    def _held(self) -> Iterator[dict[str, Entry]]:
+    def _held(self) -> Iterator[dict[str, LedgerEntry]]:
         self.entries()  # so that no lock is left beside a file that is not ours
         try:
             self.ledger.parent.mkdir(parents=True, exist_ok=True)
@@ -278,7 +276,7 @@ class Budget:
             ) from error
 
 
-class Outcome(NamedTuple):
+class Settlement(NamedTuple):
     """How a fit or an evaluation ended, and what it had been charged by then."""
 
     state: Literal["reserved", "finished", "stopped"]
@@ -287,7 +285,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, ledgers: list[Any], error: Exception | None = None) -> Self:
-        """A refusal on noised values has spent those alone. Any other ``error`` is a crash."""
+        """A refusal on noisy counts has spent those alone. Any other ``error`` is a crash."""
         state = "stopped" if isinstance(error, DataError) else "reserved" if error else "finished"
         charges = (replace(it, **_BLANK) for each in ledgers for it in each.charges)
         return cls(state, min((each.delta for each in ledgers), default=DELTA), tuple(charges))  # type: ignore[arg-type]
@@ -308,22 +306,6 @@ def spends(model: Any, data: Any) -> bool:
     return getattr(model, "private", False) is True and getattr(data, "public", False) is not True
 
 
-def entered(fit: Fit) -> Fit:
-    """`Estimator.fit`, entered in the current budget if it is private."""
-
-    @functools.wraps(fit)
-    def entering(self: Any, X: Any, y: Any = None, **options: Any) -> Any:
-        if isinstance(options.get("ledger"), str | Path):
-            raise DataError("To name a ledger's file, fit inside `with Budget(FILE):`.")
-        if not spends(self, X):
-            return fit(self, X, y, **options)
-        with Budget.current(X).entry(plan := Plan.of(self)) as ledgers:
-            ledgers.append(options.get("ledger") or Ledger(False, delta=plan.delta))
-            return fit(self, X, y, **options | {"ledger": ledgers[-1]})
-
-    return entering  # type: ignore[return-value]
-
-
-def _total(entries: Iterable[Entry]) -> Statement:
+def _total(entries: Iterable[LedgerEntry]) -> Statement:
     """At one delta, whatever each entry chose, so that no later entry reprices an earlier one."""
     return accounting.beside_slips([charge for entry in entries for charge in entry.charges])

@@ -11,7 +11,7 @@ import pandas as pd
 from randomgen import AESCounter
 from scipy import sparse, special
 
-from ehrprep.cohort import Outside
+from ehrprep.cohorts.design import Outside
 from ehrstudy.privacy import accounting
 from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 
@@ -99,12 +99,12 @@ class Ledger:
         Rows are clipped to norm `clip`, and those that are not finite count as zero. An iterator
         gives them some at a time.
         """
-        from ehrstudy.privacy import queries
+        from ehrstudy.privacy import tf_privacy
 
         pieces = records if isinstance(records, Iterator) else [records]
         total = np.sum([_clipped_sum(piece, clip) for piece in pieces], axis=0)
         draws = self._rng.standard_normal(total.shape)
-        noised, event = queries.noised_sum(queries.tf.constant(total), clip, noise, draws)
+        noised, event = tf_privacy.noised_sum(tf_privacy.tf.constant(total), clip, noise, draws)
         self.charges.append(Charge(name, _multiplier(event), clip=clip))
         return np.asarray(noised)
 
@@ -139,10 +139,10 @@ class Ledger:
 
     def charge_training(self, mechanism: Mechanism, rate: float, steps: int) -> np.random.Generator:
         """Charge a run of DP-SGD, and return the generator for its batches and its noise."""
-        from ehrstudy.privacy import queries
+        from ehrstudy.privacy import tf_privacy
 
-        zero = queries.tf.zeros(())
-        _, event = queries.noised_sum(zero, mechanism.clip, mechanism.noise, zero)
+        zero = tf_privacy.tf.zeros(())
+        _, event = tf_privacy.noised_sum(zero, mechanism.clip, mechanism.noise, zero)
         name = _TRAINING if mechanism.quantile is None else f"{_TRAINING}, adaptive clip"
         charge = Charge(name, _multiplier(event), rate, steps, mechanism.clip)
         self.charges.append(self._bounded(charge) if self._aimed else charge)

@@ -11,22 +11,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ehrprep import status
-from ehrprep.cohort import Cohort
+from ehrprep.cohorts import status
+from ehrprep.cohorts.cohort import Cohort, Table
+from ehrprep.cohorts.reading import Reading
+from ehrprep.cohorts.table_columns import unreadable
 from ehrprep.errors import DataError, Unsupported
-from ehrprep.roles import unreadable
-from ehrprep.table import Table
-from ehrprep.understood import Reading
-from ehrstudy.privacy.survey import Survey
+from ehrstudy.privacy import shares
+from ehrstudy.privacy.sums import Sums
 
-_LOOKS = (0.005, 0.03, 0.15)  # shares of the budget
-_LENGTH_SHARE = 0.01
 _EVENT, _COMPETING, _CENSORED, _UNREADABLE, _NO_STATUS = range(5)
 _MULTIPLES = np.array([1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12, 15, 20, 30, 50, 100])
 _CLEAR = (5.5, 5.5, 4.5)  # standard deviations of the noise, at each look
 
 
-def read_outcomes(table: Table, survey: Survey) -> tuple[Table, Reading]:
+def read_outcomes(table: Table, sums: Sums) -> tuple[Table, Reading]:
     """The table with its ``censored`` values named, where many patients have them; and its reading.
 
     Raises:
@@ -35,10 +33,10 @@ def read_outcomes(table: Table, survey: Survey) -> tuple[Table, Reading]:
     asked = table.question
     must_name = bool(asked.outcome and not asked.censored)
     if must_name:
-        table = table.naming_censored(_common_others(table, survey))
+        table = table.naming_censored(_common_others(table, sums))
     # A label may have any number of values that mean no.
     kinds = _kinds(table, strict=not (must_name and asked.label))
-    looks = _looks("check of the outcomes", kinds, _NO_STATUS + 1, survey)
+    looks = _looks("check of the outcomes", kinds, _NO_STATUS + 1, sums)
     for clear, (counts, noise) in zip(_CLEAR, looks, strict=False):
         events, competing, censored, unread, no_status = counts
         if unread > clear * noise:
@@ -46,7 +44,7 @@ def read_outcomes(table: Table, survey: Survey) -> tuple[Table, Reading]:
                 raise DataError(f"{status.several_left_over(asked)} {unreadable(asked)}")
             raise unreadable(asked)
         # Few patients could not show that a count is next to nothing, even at the closest look.
-        few_events = events < 2.5 * noise and survey.size > 30 * survey.noise(_LOOKS[-1])
+        few_events = events < 2.5 * noise and sums.size > 30 * sums.noise(shares.OUTCOME_LOOKS[-1])
         few_others = censored < min(3 * noise, events / 8) and events > 6 * noise
         if not (few_events or few_others or unread > 2 * noise):
             break
@@ -55,7 +53,7 @@ def read_outcomes(table: Table, survey: Survey) -> tuple[Table, Reading]:
     if few_others and censored + competing < 3 * noise and (asked.label or not asked.outcome):
         raise Unsupported(_next_to_all(table))
     if few_events:
-        _refuse_or_warn(_next_to_none(table), is_clear=survey.size > 80 * noise)
+        _refuse_or_warn(_next_to_none(table), is_clear=sums.size > 80 * noise)
 
     # A label's other values are not listed: those that a model names may be rare words.
     others = [] if asked.label else table.question.censored or ([] if asked.outcome else ["0"])
@@ -63,17 +61,17 @@ def read_outcomes(table: Table, survey: Survey) -> tuple[Table, Reading]:
     left_out = {}
     if no_status > 3 * noise:
         left_out[f"No value of {asked.event or asked.label}"] = int(float(f"{no_status:.2g}"))
-    reading = Reading(int(survey.size), left_out=left_out, noisy=True)
+    reading = Reading(int(sums.size), left_out=left_out, noisy=True)
     return table, replace(reading, statements=tuple(statements), remarks=table.layout)
 
 
-def require_follow_up(cohort: Cohort, horizons: dict[str, float], survey: Survey) -> None:
+def require_follow_up(cohort: Cohort, horizons: dict[str, float], sums: Sums) -> None:
     """Refuse ``horizons`` unless clearly some patients were followed to the longest of them."""
     name = max(horizons, key=horizons.__getitem__)
     reached = _longest_times(cohort) >= horizons[name] * (1 - 1e-6)
-    looks = _looks("patients followed to the horizon", np.where(reached, 0, -1), 1, survey)
+    looks = _looks("patients followed to the horizon", np.where(reached, 0, -1), 1, sums)
     for turn, ((count,), noise) in enumerate(looks, 1):
-        if count > (3 if turn == len(_LOOKS) else 3.5) * noise:
+        if count > (3 if turn == len(shares.OUTCOME_LOOKS) else 3.5) * noise:
             return
     column = cohort.question.time
     unit = f" in the column {column}. Horizons are in that column's unit" if column else ""
@@ -83,14 +81,16 @@ def require_follow_up(cohort: Cohort, horizons: dict[str, float], survey: Survey
     )
     # A horizon that the fit chose itself is past follow-up only where the noise misled it.
     was_asked = bool(cohort.question.horizons) or not isinstance(cohort, Table)
-    _refuse_or_warn(message, is_clear=was_asked and survey.size > 10 * noise)
+    _refuse_or_warn(message, is_clear=was_asked and sums.size > 10 * noise)
 
 
-def longest_follow_up(cohort: Cohort, survey: Survey) -> float:
+def longest_follow_up(cohort: Cohort, sums: Sums) -> float:
     """The largest round multiple of the longest horizon that clearly some patients reach."""
     times = max(cohort.horizons.values()) * _MULTIPLES
     bins = (times * (1 - 1e-6)).searchsorted(_longest_times(cohort), "right") - 1
-    (counts,), noise = survey.tally("length of follow-up", bins[None], len(times), _LENGTH_SHARE)
+    (counts,), noise = sums.tally(
+        "length of follow-up", bins[None], len(times), shares.LENGTH_OF_FOLLOW_UP
+    )
     for first in reversed(range(1, len(times))):
         beyond = np.cumsum(counts[first:])
         if (beyond > 4.5 * noise * np.sqrt(np.arange(1, len(beyond) + 1))).any():
@@ -99,17 +99,19 @@ def longest_follow_up(cohort: Cohort, survey: Survey) -> float:
 
 
 def _looks(
-    name: str, bins: np.ndarray, width: int, survey: Survey
+    name: str, bins: np.ndarray, width: int, sums: Sums
 ) -> Iterator[tuple[np.ndarray, float]]:
     """Ever closer counts of the patients in each bin, with their standard deviation.
 
     Each is the precision-weighted mean of all the looks so far. In a small cohort the first look
     is closer too, so that it can see a twentieth of the patients.
     """
-    first = np.clip((40 * survey.noise() / survey.size) ** 2, _LOOKS[0], _LOOKS[1])
+    first = np.clip(
+        (40 * sums.noise() / sums.size) ** 2, shares.OUTCOME_LOOKS[0], shares.OUTCOME_LOOKS[1]
+    )
     total, precision = np.zeros(width), 0.0
-    for turn, share in enumerate([float(f"{first:.1g}"), *_LOOKS[1:]], 1):
-        (counts,), noise = survey.tally(f"{name}, look {turn}", bins[None], width, share)
+    for turn, share in enumerate([float(f"{first:.1g}"), *shares.OUTCOME_LOOKS[1:]], 1):
+        (counts,), noise = sums.tally(f"{name}, look {turn}", bins[None], width, share)
         total, precision = total + counts / noise**2, precision + noise**-2
         yield total / precision, precision**-0.5
 
@@ -130,10 +132,10 @@ def _other_words(table: Table) -> pd.Series:
     return words.where(is_other, None).reset_index(drop=True)
 
 
-def _common_others(table: Table, survey: Survey) -> list[str]:
+def _common_others(table: Table, sums: Sums) -> list[str]:
     """The `_other_words` that very many patients have. Of a status, only the commonest."""
     first_words = _other_words(table).groupby(table.patient).first()
-    common = survey.common_words("names of the other outcomes", first_words)
+    common = sums.common_words("names of the other outcomes", first_words)
     return list(common.index if table.question.label else common.index[:1])
 
 

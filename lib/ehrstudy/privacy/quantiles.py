@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from ehrprep.values import LARGEST
-from ehrstudy.privacy.survey import Survey
+from ehrprep.cohorts.values import LARGEST
+from ehrstudy.privacy.sums import Sums
 
 ROUNDS = 5
 _FLOOR = 0.01  # of the guess, which outlasts a round, so that a later one can undo its mistake
@@ -50,7 +50,7 @@ class Guess(NamedTuple):
 
 
 def locate(
-    survey: Survey,
+    sums: Sums,
     name: str,
     numbers: Sequence[np.ndarray],
     guesses: Sequence[Guess],
@@ -59,8 +59,8 @@ def locate(
     rounds: int = ROUNDS,
 ) -> list[Guess]:
     """Better ``guesses`` at columns of one number a patient, with about ``filled`` not NaN."""
-    noise = survey.noise(share / rounds) * np.sqrt(len(numbers))
-    width = int(np.clip(survey.size / max(noise, 1e-9) / 2, 6, 48))
+    noise = sums.noise(share / rounds) * np.sqrt(len(numbers))
+    width = int(np.clip(sums.size / max(noise, 1e-9) / 2, 6, 48))
     cuts = np.arange(1, width) / width
     for turn in range(rounds):
         bins = [
@@ -68,7 +68,7 @@ def locate(
             for each, guess in zip(numbers, guesses, strict=True)
         ]
         called = f"{name}, round {turn + 1}"
-        counts, noise = survey.tally(called, np.array(bins), width, share / rounds)
+        counts, noise = sums.tally(called, np.array(bins), width, share / rounds)
         guesses = [
             guess.given(_shares(each, max(total, noise, 1), noise))
             for guess, each, total in zip(guesses, counts, filled, strict=True)

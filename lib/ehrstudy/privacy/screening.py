@@ -1,4 +1,4 @@
-"""Refusing a table on noised counts, so that no one patient decides whether there is a model.
+"""Refusing a table by noisy counts, so that no one patient decides whether there is a model.
 
 A first look costs little. Only what it leaves in doubt gets a closer one.
 """
@@ -8,37 +8,37 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ehrprep import unfit
-from ehrprep.predictors import Predictor
-from ehrprep.table import Table
-from ehrprep.values import as_words
-from ehrstudy.privacy.survey import Survey
+from ehrprep.cohorts import unfit
+from ehrprep.cohorts.cohort import Table
+from ehrprep.cohorts.predictors import Predictor
+from ehrprep.cohorts.values import as_words
+from ehrstudy.privacy import shares
+from ehrstudy.privacy.sums import Sums
 
-_DISTINCT_SHARE, _LEAK_LOOKS = 0.005, (0.015, 0.06)
-_BINS = 12  # of a column, of which the first is its gaps
+_BINS = 12  # of a column, of which the first holds its missing values
 
 
 def refuse_unfit(
-    columns: Sequence[tuple[Predictor, pd.Series]], table: Table, rows: np.ndarray, survey: Survey
+    columns: Sequence[tuple[Predictor, pd.Series]], table: Table, rows: np.ndarray, sums: Sums
 ) -> None:
     """Refuse predictors that clearly name the patients or give the outcome away.
 
-    Each comes with its cells in the ``rows`` of the table that the survey counts.
+    Each comes with its cells in the ``rows`` of the table that ``sums`` is over.
     """
-    causes = dict.fromkeys(_identifiers(columns, survey), unfit.IDENTIFIER)
+    causes = dict.fromkeys(_identifiers(columns, sums), unfit.IDENTIFIER)
     if not causes and columns:
-        causes = dict.fromkeys(_leaks(columns, table, rows, survey), "gives the outcome away")
+        causes = dict.fromkeys(_leaks(columns, table, rows, sums), "gives the outcome away")
     unfit.refuse(causes)
 
 
-def _identifiers(columns: Sequence[tuple[Predictor, pd.Series]], survey: Survey) -> list[str]:
+def _identifiers(columns: Sequence[tuple[Predictor, pd.Series]], sums: Sums) -> list[str]:
     """By the number of distinct values, which one patient moves by 1 at most."""
     novel, least = {}, []
     for each, cells in columns:
         named = bool(unfit.NAMED_ID.search(each.name))
         if each.levels is not None:
             values = as_words(cells)
-        elif named or survey.size / 8 < each.spread < survey.size:  # as serial numbers have
+        elif named or sums.size / 8 < each.spread < sums.size:  # as serial numbers have
             values = pd.Series(numbers := each.numbers(cells)).where(numbers % 1 == 0)
         else:
             continue
@@ -47,16 +47,18 @@ def _identifiers(columns: Sequence[tuple[Predictor, pd.Series]], survey: Survey)
     if not novel:
         return []
     records, clip = np.column_stack(list(novel.values())), np.sqrt(len(novel))
-    distinct, noise = survey.total("number of distinct values", records, clip, _DISTINCT_SHARE)
-    clear = distinct > np.array(least) * survey.size + 4 * np.hypot(noise, survey.noise(0.005))
+    distinct, noise = sums.total("number of distinct values", records, clip, shares.DISTINCT_VALUES)
+    clear = distinct > np.array(least) * sums.size + 4 * np.hypot(
+        noise, sums.noise(shares.COHORT_SIZE)
+    )
     return [name for name, found in zip(novel, clear, strict=True) if found]
 
 
 def _leaks(
-    columns: Sequence[tuple[Predictor, pd.Series]], table: Table, rows: np.ndarray, survey: Survey
+    columns: Sequence[tuple[Predictor, pd.Series]], table: Table, rows: np.ndarray, sums: Sums
 ) -> list[str]:
     """The columns, if any, whose AUROC for the event, ever or by the horizon, is next to 1."""
-    if survey.size < 100 * survey.noise(_LEAK_LOOKS[-1]):
+    if sums.size < 100 * sums.noise(shares.LEAK_LOOKS[-1]):
         return []
     label, duration, _ = table.truth.at(rows)
     # Pairs of endings to tell apart: without the event or with it, and late or early.
@@ -66,14 +68,14 @@ def _leaks(
         ending = label + 2 * (duration > next(iter(table.horizons.values())))
     names = np.array([each.name for each, _ in columns])
     bins = np.array([4 * _binned(*column) + ending for column in columns])
-    for turn, share in enumerate(_LEAK_LOOKS):
+    for turn, share in enumerate(shares.LEAK_LOOKS):
         called = f"check for the outcome among the predictors, look {turn + 1}"
-        counts, noise = survey.tally(called, bins, 4 * _BINS, share)
+        counts, noise = sums.tally(called, bins, 4 * _BINS, share)
         counts = counts.reshape(-1, _BINS, 4)
         found = []
         for one, other in contrasts:
             pair = counts[..., one].sum(axis=2), counts[..., other].sum(axis=2)
-            found += [_areas(*pair, noise), _by_gaps(*pair, noise * np.sqrt(len(other)))]
+            found += [_areas(*pair, noise), _by_missingness(*pair, noise * np.sqrt(len(other)))]
         area, error = np.stack(found, axis=1)
         if (clear := ((area > 0.96) & (area - 3 * error > 0.88)).any(axis=0)).any():
             return names[clear].tolist()
@@ -92,7 +94,7 @@ def _binned(each: Predictor, cells: pd.Series) -> np.ndarray:
     return np.where(np.isnan(scaled), 0, 1 + np.linspace(-1.2, 1.2, _BINS - 2).searchsorted(scaled))
 
 
-def _by_gaps(one: np.ndarray, other: np.ndarray, noise: float) -> np.ndarray:
+def _by_missingness(one: np.ndarray, other: np.ndarray, noise: float) -> np.ndarray:
     """As `_areas`, of filled against empty. Every column counts the same patients in all."""
     sizes = np.maximum([[one.sum()], [other.sum()]], 1) / len(one)
     empty, pooled = (np.array([one[:, 0], other[:, 0]]) / sizes).clip(0, 1), _BINS / len(one)

@@ -1,7 +1,7 @@
 """How a private fit reads a table. Only the names of its columns and the question are public.
 
-Each cell is read by itself. Whatever is decided of a column rests on noised counts of each
-patient's first row, or on the schema.
+Each cell is read by itself. Whatever is decided of a column rests on counts of each patient's
+first row, with noise added, or on the schema.
 """
 
 from dataclasses import replace
@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from ehrprep import predictors
-from ehrprep.cohort import Outside
-from ehrprep.predictors import (
+from ehrprep.cohorts import predictors
+from ehrprep.cohorts.cohort import Table
+from ehrprep.cohorts.design import Outside
+from ehrprep.cohorts.predictors import (
     BUCKETS,
     FLAG_RANGE,
     MISSING_CODES,
@@ -21,15 +22,15 @@ from ehrprep.predictors import (
     SURE_CODES,
     Predictor,
 )
+from ehrprep.cohorts.reading import Reading
+from ehrprep.cohorts.values import MISSING, as_words, other_spellings, quantities, worded
 from ehrprep.question import Declared
-from ehrprep.table import Table
-from ehrprep.understood import Reading
-from ehrprep.values import GAP, as_words, other_spellings, quantities, worded
-from ehrstudy.privacy import outcomes, quantiles, screening
+from ehrstudy.privacy import outcomes, quantiles, screening, shares
 from ehrstudy.privacy.quantiles import Guess
-from ehrstudy.privacy.survey import Survey, one_hot
+from ehrstudy.privacy.sums import Sums, one_hot
 
-SHARES = {"events": 0.005, "kinds": 0.03, "numbers": 0.09, "names": 0.02, "buckets": 0.08}
+_PLENTY = 150_000  # patients, of whom a linear model always keeps all
+_EVENTS_AN_INPUT = 200
 _CLEAR = 2.5  # deviations of the noise
 _SURE = 5.0  # the same, for a count that is reported
 _EMPTY = 0.2  # the share of the kept buckets that may hold nobody
@@ -57,18 +58,18 @@ class Sorts(NamedTuple):
     codes: np.ndarray
 
 
-def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...], Reading]:
+def learn(table: Table, sums: Sums) -> tuple[Table, tuple[Predictor, ...], Reading]:
     """A table that is `Table.by_patient`, with its horizons; its predictors; and its reading."""
     firsts = table.headline
     if table.question.time and not table.question.horizons:
-        table = table.by([_horizon(table, firsts, survey)])
-    table, reading = outcomes.read_outcomes(table, survey)
+        table = table.by([_horizon(table, firsts, sums)])
+    table, reading = outcomes.read_outcomes(table, sums)
     if table.question.time:
-        outcomes.require_follow_up(table, table.horizons, survey)
-    everyone, (survey, chosen) = survey, survey.sample(len(table.predictors))
+        outcomes.require_follow_up(table, table.horizons, sums)
+    everyone, (sums, chosen) = sums, sums.sample(len(table.predictors))
     cells = {name: table.frame[name].iloc[firsts[chosen]] for name in table.predictors}
     schema = {name: table.schema.get(name, Declared()) for name in cells}
-    found, remarks = _numeric_columns(cells, schema, survey)
+    found, remarks = _numeric_columns(cells, schema, sums)
     for name, declared in schema.items():
         if declared.levels and declared.stated == "category":
             found[name] = Predictor(name, predictors.declared_levels(declared))
@@ -83,23 +84,37 @@ def learn(table: Table, survey: Survey) -> tuple[Table, tuple[Predictor, ...], R
     columns = tuple(found[name] for name in cells)
     if table.screen:
         unsure = [(each, cells[each.name]) for each in columns if each.name not in table.schema]
-        screening.refuse_unfit(unsure, table, firsts[chosen], survey)
+        screening.refuse_unfit(unsure, table, firsts[chosen], sums)
     return table, columns, replace(reading, remarks=(*reading.remarks, *remarks))
 
 
-def _horizon(table: Table, firsts: np.ndarray, survey: Survey) -> float:
+def thinned(table: Table, columns: tuple[Predictor, ...], sums: Sums) -> Table:
+    """Of a very long table, as many patients as a linear model has use for."""
+    assert sums.ledger is not None
+    if sums.size <= _PLENTY:
+        return table
+    label = table.labels.label[None, table.headline]
+    counts, _ = sums.tally("number of outcomes", label, 2, shares.EVENTS_OF_A_LONG_TABLE)
+    inputs = sum(1 if each.levels is None else len(each.levels) for each in columns)
+    events_wanted = _EVENTS_AN_INPUT * inputs * max(1, sums.noise() / 5)
+    most = round(max(_PLENTY, sums.size * events_wanted / max(counts.min(), 1)), -3)
+    return table.subset(sums.ledger.thin(len(table.patients), most))
+
+
+def _horizon(table: Table, firsts: np.ndarray, sums: Sums) -> float:
     """About the median time of an event."""
     label, duration, _ = table.truth.at(firsts)
     assert duration is not None
-    events = survey.tally("number of events", label[None] - 1, 1, SHARES["events"])[0][0]
+    events = sums.tally("number of events", label[None] - 1, 1, shares.NUMBER_OF_EVENTS)[0][0]
 
     def located(name: str, among: np.ndarray, filled: float, guess: Guess, rounds: int) -> Guess:
         # It is one number, but all else rests on it. So few patients pay more.
-        share = np.clip(rounds * (16 * survey.noise() / max(filled, 1)) ** 2, 0.005, 0.03 * rounds)
+        least, most = shares.HORIZON_ROUND
+        share = np.clip(rounds * (16 * sums.noise() / max(filled, 1)) ** 2, least, most * rounds)
         times = np.where(among & (duration > 0), duration, np.nan)
-        return quantiles.locate(survey, name, [times], [guess], np.r_[filled], share, rounds)[0]
+        return quantiles.locate(sums, name, [times], [guess], np.r_[filled], share, rounds)[0]
 
-    guess = located("times of follow-up", label >= 0, survey.size, Guess.vague(negative=0), 2)
+    guess = located("times of follow-up", label >= 0, sums.size, Guess.vague(negative=0), 2)
     # Events may come much sooner than follow-up ends.
     values = np.union1d(guess.values, guess.values / 6)
     below = (np.interp(values, *guess) + np.interp(6 * values, *guess)) / 2
@@ -108,17 +123,17 @@ def _horizon(table: Table, firsts: np.ndarray, survey: Survey) -> float:
 
 
 def _numeric_columns(
-    cells: dict[str, pd.Series], schema: dict[str, Declared], survey: Survey
+    cells: dict[str, pd.Series], schema: dict[str, Declared], sums: Sums
 ) -> tuple[dict[str, Predictor], list[str]]:
     """The predictors that are numbers, and remarks on what in them is not read as it looks."""
-    sorts, noise = _count_sorts(cells, schema, survey)
+    sorts, noise = _count_sorts(cells, schema, sums)
     flags, measured, filled = {}, [], {}
     for name, counts in sorts.items():
         blank = Predictor(name, range=schema[name].range)
         if counts.quantities > _SURE * noise:
-            blank = replace(blank, unit=_unit(cells[name], survey))
+            blank = replace(blank, unit=_unit(cells[name], sums))
         missing = sum(count for count in (counts.unknown, counts.empty) if count > _CLEAR * noise)
-        filled[name] = survey.size - missing
+        filled[name] = sums.size - missing
         if not (schema[name].stated or _holds_numbers(counts, blank.unit, filled[name], noise)):
             continue
         limits = counts.limits if counts.limits > _CLEAR * noise else 0
@@ -130,7 +145,7 @@ def _numeric_columns(
             filled[name] -= sum(n for n in (counts.words, *counts.codes) if n > _SURE * noise)
             measured.append(blank if blank.range else replace(blank, missing_codes=MISSING_CODES))
 
-    found, remarks = flags | numbers(cells, measured, filled, survey), []
+    found, remarks = flags | numbers(cells, measured, filled, sums), []
     for name, predictor in found.items():
         counts = sorts[name]
         repeated = {
@@ -153,7 +168,7 @@ def _numeric_columns(
 
 
 def _count_sorts(
-    cells: dict[str, pd.Series], schema: dict[str, Declared], survey: Survey
+    cells: dict[str, pd.Series], schema: dict[str, Declared], sums: Sums
 ) -> tuple[dict[str, Sorts], float]:
     """The `Sorts` of each column that may be of numbers, and the noise in each count."""
     names = [name for name in cells if schema[name].stated != "category"]
@@ -162,7 +177,7 @@ def _count_sorts(
     bins = np.array([_sort_of(cells[name], schema[name]) for name in names])
     plain = len(Sorts._fields) - 1
     width = plain + len(MISSING_CODES)
-    counts, noise = survey.tally("kind of each column", bins, width, SHARES["kinds"])
+    counts, noise = sums.tally("kind of each column", bins, width, shares.KINDS_OF_COLUMNS)
     sorts = [Sorts._make([*each[:plain], each[plain:]]) for each in counts]
     return dict(zip(names, sorts, strict=True)), noise
 
@@ -204,10 +219,10 @@ def _holds_numbers(counts: Sorts, unit: str, filled: float, noise: float) -> boo
     return not (mostly_text or words > 0.1 * filled + _CLEAR * noise)
 
 
-def _unit(column: pd.Series, survey: Survey) -> str:
+def _unit(column: pd.Series, sums: Sums) -> str:
     """The unit in which very many of a column's numbers are written, if there is one."""
     units = pd.Series(quantities(column)[1]).replace("", None)
-    common = survey.common_words(f"unit of {column.name}", units)
+    common = sums.common_words(f"unit of {column.name}", units)
     if len(common) > 1:
         raise predictors.mixed_units(str(column.name), common.index)
     return str(next(iter(common.index), ""))
@@ -221,20 +236,20 @@ def _flag(blank: Predictor, share: float) -> Predictor:
 
 
 def numbers(
-    cells: dict[str, pd.Series], blanks: list[Predictor], filled: dict[str, float], survey: Survey
+    cells: dict[str, pd.Series], blanks: list[Predictor], filled: dict[str, float], sums: Sums
 ) -> dict[str, Predictor]:
     """The ``blanks`` with their scaling, given about how many cells of each are ``filled``."""
     if not blanks:
         return {}
     guesses = quantiles.locate(
-        survey,
+        sums,
         "quantiles of each number",
         [each.numbers(cells[each.name]) for each in blanks],
         [Guess.vague(each.range) for each in blanks],
         np.array([filled[each.name] for each in blanks]),
-        SHARES["numbers"],
+        shares.SCALES_OF_NUMBERS,
     )
-    noise = survey.noise(SHARES["numbers"] / quantiles.ROUNDS) * np.sqrt(len(blanks))
+    noise = sums.noise(shares.SCALES_OF_NUMBERS / quantiles.ROUNDS) * np.sqrt(len(blanks))
     return {
         each.name: _scaled(each, guess, 3 * noise / max(filled[each.name], 1))
         for each, guess in zip(blanks, guesses, strict=True)
@@ -256,29 +271,29 @@ def _scaled(blank: Predictor, guess: Guess, stray: float) -> Predictor:
     return replace(blank, centre=centre, spread=spread, **shape)  # type: ignore[arg-type]
 
 
-def _levels(cells: dict[str, pd.Series], survey: Survey) -> dict[str, list[str]]:
+def _levels(cells: dict[str, pd.Series], sums: Sums) -> dict[str, list[str]]:
     """Levels: by name if very many patients have them, and otherwise by a bucket that many do.
 
     The buckets are fixed beforehand, so they need no threshold against a level of one patient.
     """
     if not cells:
         return {}
-    assert survey.ledger is not None
-    coded = [pd.factorize(as_words(it).fillna(GAP)) for it in cells.values()]
+    assert sums.ledger is not None
+    coded = [pd.factorize(as_words(it).fillna(MISSING)) for it in cells.values()]
     blocks: Outside = [(list(words), one_hot(at[None], len(words))) for at, words in coded]
-    clip, noise = np.sqrt(len(cells)), survey.noise(SHARES["names"])
-    counts = survey.ledger.common("names of common levels", blocks, clip, noise, len(cells))
+    clip, noise = np.sqrt(len(cells)), sums.noise(shares.NAMES_OF_LEVELS)
+    counts = sums.ledger.common("names of common levels", blocks, clip, noise, len(cells))
     levels, rest = {}, {}
     for name, (at, words), each in zip(cells, coded, counts, strict=True):
         named = each.nlargest(MOST_LEVELS)
         levels[name] = sorted(named.index)
         # What no named level holds, if it is clearly something.
-        if survey.size - named.sum() > clip * noise * np.sqrt(len(named)) + survey.size / 50:
+        if sums.size - named.sum() > clip * noise * np.sqrt(len(named)) + sums.size / 50:
             buckets = np.array([predictors.bucket(word) for word in words], int)
             rest[name] = np.where(words.isin(named.index), -1, buckets)[at]
     if rest:
-        rows, share = np.array(list(rest.values())), SHARES["buckets"]
-        held, noise = survey.tally("other levels, unnamed", rows, BUCKETS, share)
+        rows, share = np.array(list(rest.values())), shares.UNNAMED_LEVELS
+        held, noise = sums.tally("other levels, unnamed", rows, BUCKETS, share)
         for name, each in zip(rest, held, strict=True):
             empty = stats.false_discovery_control(stats.norm.sf(each / noise))
             common = pd.Series(each)[empty < _EMPTY]

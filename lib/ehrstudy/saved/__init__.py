@@ -1,6 +1,7 @@
-"""Models on disk, and files of their risks."""
+"""Reading saved models of every format, and writing files of their risks."""
 
-from ehrstudy.saved.folder import FORMAT_VERSION, load, save
+from ehrstudy.estimator.storage import FORMAT_VERSION, save
+from ehrstudy.saved.loading import load
 from ehrstudy.saved.predicting import predict, predict_file
 
 __all__ = ["FORMAT_VERSION", "load", "predict", "predict_file", "save"]

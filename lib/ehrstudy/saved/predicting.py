@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ehrprep import happenings, tasks
+from ehrprep import presets
+from ehrprep.cohorts import events, icu
+from ehrprep.cohorts.cohort import Table
 from ehrprep.errors import DataError
+from ehrprep.formats.reading import read
 from ehrprep.question import Question
-from ehrprep.reading import read
 from ehrprep.records import Records
 from ehrprep.sources.options import Options
-from ehrprep.table import Table
 from ehrprep.task import Task
 from ehrstudy.classifiers import Classifier
 from ehrstudy.errors import StudyError
 from ehrstudy.estimator import Estimator
-from ehrstudy.saved.folder import load
+from ehrstudy.estimator.table_encoder import TableEncoder
+from ehrstudy.saved.loading import load
 from ehrstudy.writing import as_text, write_atomically
 
 
@@ -42,15 +44,17 @@ def predict(
     if at:
         raise DataError("A table has no dates to predict at: each row is scored as it stands.")
     table = model.cohort(data, Question(id=model.question_.id))
-    assert isinstance(table, Table)
+    assert isinstance(table, Table) and isinstance(model.encoder_, TableEncoder)
     empty = table.frame[list(table.predictors)].isna().all(axis=1).to_numpy()
-    notes = np.where(empty, "No predictor is filled in. ", model.remarks(table))
+    notes = np.where(empty, "No predictor is filled in. ", model.encoder_.notes(table))
     table.reading(model.columns_).warn()
-    if unusual := model.unusual(table):
+    known, population = model.encode(table).known(), model.population_
+    if unusual := model.encoder_.unusual(table, known, population):
         warnings.warn(" ".join(unusual), stacklevel=2)
+    of_all_rows = [*population.lacking(known, units=False), *population.shifted(known, units=False)]
     risks = _risks(model, table, horizons)
     risks.insert(0, "patient_id", table.patients.patient_id.to_numpy()[table.patient])
-    return risks.assign(note=pd.Series(notes + " ".join(model.check(table))).str.strip())
+    return risks.assign(note=pd.Series(notes + " ".join(of_all_rows)).str.strip())
 
 
 def _risks(model: Estimator, cohort: Any, horizons: Any) -> pd.DataFrame:
@@ -70,10 +74,10 @@ def _of_records(model: Estimator, records: Records, horizons: Any, at: str | Non
     cohort: Any
     if task.preset and isinstance(model, Classifier) and model.length_ > 1:
         columns = model.variables_, model.static_names_, model.length_
-        cohort = tasks.latest_windows(records, model.task_, *columns)
+        cohort = icu.latest_windows(records, model.task_, *columns)
     else:
         cohort = task.at(records, times, (model.variables_, model.codes_), at == "latest")
-    scope, remarks = model.scope_, model.check(cohort)
+    population, remarks = model.population_, model.check(cohort)
     if not task.given():
         remarks.append(
             "This model does not know its outcome, so earlier events were not ruled out."
@@ -82,23 +86,29 @@ def _of_records(model: Estimator, records: Records, horizons: Any, at: str | Non
     row = pd.Index(cohort.patients.patient_id).get_indexer(records.patients.patient_id)
     causes = "; or ".join(cohort.dropped.step[cohort.dropped.dropped > 0])
     reasons = {
-        "dead": tasks.dead(records),
+        "dead": presets.dead(records),
         "has had the outcome": _had_outcome(model, records, times),
         causes: row < 0,
-        "none of the model's measurements is on record": scope.too_little(model.known(cohort))[row],
+        "none of the model's measurements is on record": population.too_little(
+            model.encode(cohort).known()
+        )[row],
     }
     note = np.select(list(reasons.values()), [f"Not scored: {why}" for why in reasons], "")
     table = _risks(model, cohort, horizons).iloc[row].reset_index(drop=True)
     table[note != ""] = np.nan
-    outside = f"Unlike the model's patients: {scope.population}. " * bool(scope.population)
-    unlike = tasks.outside(records, scope.protocol, cohort, task.youngest)[row]
+    outside = (
+        [f"Unlike the model's patients: {population.description}."]
+        if population.description
+        else []
+    )
+    unlike = icu.outside(records, population.protocol, cohort, task.youngest)[row]
     if task.index and at != "index":
-        unlike |= ~records.patients.index.isin(happenings.of(records, task.index).patient)
-    remark = [f"{outside * int(each)}{' '.join(remarks)}".strip() for each in (False, True)]
+        unlike |= ~records.patients.index.isin(events.of(records, task.index).patient)
+    remark = np.where(unlike, " ".join([*outside, *remarks]), " ".join(remarks))
     table.insert(0, "patient_id", records.patients.patient_id)
     when = pd.to_datetime(np.floor(times * 86_400 + 1e-3), unit="s", errors="coerce")
     table["prediction_time"] = when.where(note == "")
-    return table.assign(note=np.where(note == "", np.take(remark, unlike.astype(int)), note))
+    return table.assign(note=np.where(note == "", remark, note))
 
 
 def predict_file(
@@ -139,11 +149,11 @@ def _holds_risks(path: Path) -> bool:
 
 
 def _had_outcome(model: Estimator, records: Records, times: np.ndarray) -> np.ndarray:
-    outcome, protocol = model.question_.outcome, model.scope_.protocol
+    outcome, protocol = model.question_.outcome, model.population_.protocol
     if model.task_ == "long_stay" and protocol:
-        return tasks.latest_stay_hours(records) > 24 * protocol.long_stay_days
+        return icu.latest_stay_hours(records) > 24 * protocol.long_stay_days
     rows = pd.DataFrame({"patient": records.patients.index, "time": times})
-    return happenings.had(records, [] if model.question_.recurrent else outcome or [], rows)
+    return events.had(records, [] if model.question_.recurrent else outcome or [], rows)
 
 
 def _refuse_other_units(model: Estimator, records: Records) -> None:
@@ -153,13 +163,13 @@ def _refuse_other_units(model: Estimator, records: Records) -> None:
     if records.discarded is not None:
         faulty = records.discarded.query("reason in ('implausible value', 'unknown unit')")
         lost = faulty.groupby("code").events.sum().reindex(model.variables_, fill_value=0)
-        used = np.array(model.scope_.share[: len(kept)] or 1) > 0
+        used = np.array(model.population_.share[: len(kept)] or 1) > 0
         if names := ", ".join(kept.index[(lost > kept + 2) & used]):
             raise DataError(
                 f"Most values of {names} are implausible or in an unknown unit. Give their unit in "
                 "the column unit, or as name@unit in the parameter code_map."
             )
-    if len(kept) and not kept.any() and not any(model.scope_.share[len(kept) :]):
+    if len(kept) and not kept.any() and not any(model.population_.share[len(kept) :]):
         raise DataError(
             "These records hold none of the model's measurements, such as "
             f"{', '.join(model.variables_[:3])}. Map their codes with the parameter code_map."

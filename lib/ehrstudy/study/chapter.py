@@ -10,17 +10,18 @@ from matplotlib.figure import Figure
 
 from ehrprep import sources
 from ehrprep.errors import Unsupported
+from ehrprep.presets import with_usual_care
 from ehrprep.records import Records
-from ehrprep.tasks import with_usual_care
 from ehrstudy.errors import StudyError
+from ehrstudy.parameters import Parameters
+from ehrstudy.parameters.reading import validate
 from ehrstudy.plots import DATASETS
 from ehrstudy.privacy.budget import Budget
-from ehrstudy.study import disclosure, display, results, stale
+from ehrstudy.report import disclosure, results
+from ehrstudy.study import display, stale
 from ehrstudy.study.book.files import PUBLISHED_RESULTS
 from ehrstudy.study.cache import Cache, Entry
 from ehrstudy.study.grid import run_grid
-from ehrstudy.study.parameters import Parameters
-from ehrstudy.study.parameters.reading import validate
 from ehrstudy.study.session import OWN, Account, ChapterRecord, Session
 from ehrstudy.workers import Job, Workers
 
@@ -92,7 +93,7 @@ class Study:
 
     def data(self) -> Records | Path:
         """The user's own records, or the path of her table."""
-        from ehrprep.sources.folder import read
+        from ehrprep.formats.folder import read
 
         if (path := Path(self.params.data or "").expanduser()).is_file():
             return path

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ehrprep import encoding, tasks
+from ehrprep import presets
+from ehrprep.cohorts.cohort import Table
+from ehrprep.cohorts.predictors import as_groups
+from ehrprep.cohorts.values import MISSING
+from ehrprep.cohorts.windows import Windows
 from ehrprep.errors import DataError
-from ehrprep.hours import Windows
-from ehrprep.predictors import GAP, as_groups
 from ehrprep.records import Records
-from ehrprep.splits import Split
-from ehrprep.table import Table
 from ehrstudy.study import display
 from ehrstudy.study.chapter import Study
 
@@ -35,7 +35,7 @@ def labelled(
 ) -> Windows | Table:
     """The cohort of a ``task``. A table has its own, and gets one horizon for all its fits."""
     if isinstance(source, Records):
-        return tasks.windows(source, task)
+        return presets.windows(source, task)
     if source.question.time:
         main = next(iter(horizons or source.horizons))
         asked = source.question.model_copy(update={"horizons": [main]})
@@ -47,17 +47,5 @@ def labelled(
         groups = table.firsts().column(name)
     if groups is not None:
         groups = np.array(as_groups(groups), object)
-        groups[groups == GAP] = None
+        groups[groups == MISSING] = None
     return replace(table, patients=table.patients.assign(**{"period": np.nan, name: groups}))
-
-
-def labels_of(cohort: Windows | Table) -> Windows:
-    """Windows as they are; or a table's labels and follow-up, patient by patient, as windows."""
-    if isinstance(cohort, Windows):
-        return cohort
-    return encoding.as_windows(cohort.by_patient(), (), next(iter(cohort.horizons.values()), None))
-
-
-def scorable_splits(cohort: Windows | Table, periods: int) -> dict[Any, Split]:
-    """`ehrprep.tasks.scorable_splits`, of a table too."""
-    return tasks.scorable_splits(labels_of(cohort), periods)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ehrstudy.privacy.budget import Budget
 from ehrstudy.study.cache import Cache, Entry, pickled
-from ehrstudy.study.digest import Digester
+from ehrstudy.study.code_hash import Digester
 from ehrstudy.workers import Job, Workers
 
 

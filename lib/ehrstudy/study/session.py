@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from tqdm import tqdm
 
 from ehrstudy.privacy import Statement
-from ehrstudy.study import results
+from ehrstudy.report import results
 from ehrstudy.study.layout import RunFolder
 from ehrstudy.writing import write_atomically
 

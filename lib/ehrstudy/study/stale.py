@@ -13,8 +13,8 @@ from typing import Any
 
 from ehrprep.question import Question
 from ehrstudy.errors import StudyError
+from ehrstudy.parameters import Cohorts, Common, Own, Parameters
 from ehrstudy.study.layout import ELSEWHERE, RunFolder
-from ehrstudy.study.parameters import Cohorts, Common, Own, Parameters
 from ehrstudy.study.session import Account, ChapterRecord
 from ehrstudy.writing import write_atomically
 

@@ -7,17 +7,19 @@ import numpy as np
 import pandas as pd
 
 from ehrprep import splits
-from ehrprep.cohort import Cohort
-from ehrprep.rows import Months
-from ehrstudy.privacy.survey import Survey
+from ehrprep.cohorts.design import Design
+from ehrstudy.estimator import Needs
+from ehrstudy.privacy.sums import Sums
 from ehrstudy.survival import calibration
+from ehrstudy.survival.covariates import age_and_sex
 from ehrstudy.survival.estimator import SurvivalEstimator
+from ehrstudy.survival.hazards import Hazards
 
 Weights = dict[str, np.ndarray]
 
 COMMONEST = 200  # variables of records, and as many codes, that a baseline reads at most
-_LARGEST_VALUE = 4.0  # typical spreads, as for the encoder
-_STEPS = 40  # between which two causes' hazards are taken to be proportional
+_STEPS = 40  # within which two causes' hazards are taken to be proportional
+_CALIBRATION_STEPS = 20  # up to the horizon
 _KNOTS = 4000  # of a baseline hazard, at most
 
 
@@ -36,12 +38,22 @@ class Sample(NamedTuple):
         return remaining[np.searchsorted(self.duration[order], self.duration[self.event])]
 
 
+class Trial(NamedTuple):
+    """A setting's ``loss`` on validation patients, and that ``setting`` with what they chose."""
+
+    loss: float
+    setting: Any
+
+
 class Baseline(SurvivalEstimator):
     """A model of one cause's hazard. It is fitted again for competing events, if there are enough.
 
     Of several settings, it chooses one on a fifth of its patients, and then whether to learn from
-    later months too.
+    later months too. The names of each cause's arrays start with its number and a dot.
     """
+
+    def needs(self) -> Needs:
+        return Needs(keeps="present", most=COMMONEST)
 
     @abstractmethod
     def _settings(self) -> list[Any]:
@@ -52,112 +64,115 @@ class Baseline(SurvivalEstimator):
         """Fit to a sample, which starts with the patients' first rows."""
 
     @abstractmethod
-    def _trial(self, train: Sample, validation: Sample, setting: Any) -> tuple[float, Any]:
-        """A setting's loss on validation patients, and that setting with what else they chose."""
+    def _trial(self, train: Sample, validation: Sample, setting: Any) -> Trial:
+        """Fit at one setting, and score it on validation patients."""
 
     @abstractmethod
-    def _hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The cumulative hazard, shape (rows, times)."""
+    def _cumulative_hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The cumulative hazard of one cause, shape (rows, times)."""
 
-    def _fit(self, months: Months) -> Weights:
-        known = months.known()
-        survey, kept = self._survey(months, known), known.counts() > 0
-        for block in np.split(np.arange(len(kept)), [known.values.shape[1]]) * (not self.columns_):
-            order = np.lexsort((-known.counts()[block], ~known.declared[block], ~kept[block]))
-            kept[block[order[COMMONEST:]]] = False
-        known = known.where(kept)
-        self._describe(months, known, survey)
-        scale, later = known.local_scale(), len(months.age) > len(months.patients)
-        medians = (np.nanmedian(known.values, axis=0) - scale[0]) / scale[1]
-        self.weights_ = weights = {"scale": scale, "medians": medians, "later": np.array(later)}
-        setting, use_later = self._tuned(months, later)
-        everyone = np.ones(len(months.patients), bool)
-        for cause, event in enumerate((months.event, months.died)):
-            if not cause or event[months.headline].sum() >= splits.MIN_EVENTS:
-                sample = self._sample(months, everyone, event, use_later)
+    def _fit(self, design: Design, sums: Sums) -> Weights:
+        has_later_rows = design.rows > len(design.patients)
+        medians = self.encoder_.scaled(np.nanmedian(design.known().values, axis=0))
+        self.weights_ = weights = {"medians": medians, "later": np.array(has_later_rows)}
+        setting, use_later = self._tuned(design, has_later_rows)
+        everyone = np.ones(len(design.patients), bool)
+        for cause, events in enumerate(design.happened[design.first_rows].sum(axis=0)):
+            if cause == 0 or events >= splits.MIN_EVENTS:
+                sample = self._sample(design, everyone, cause, use_later)
                 firsts = Sample(*(part[: len(everyone)] for part in sample))
-                found = self._train(sample, firsts, setting)
-                weights |= {f"{cause}.{name}": value for name, value in found.items()}
-        ended = months.duration[months.event | months.died]
-        weights["steps"] = np.quantile(ended, np.linspace(0, 1, _STEPS))
-        if later:
-            weights["levels"] = self._levels(months, everyone, survey)
+                of_cause = self._train(sample, firsts, setting)
+                weights |= {f"{cause}.{name}": array for name, array in of_cause.items()}
+        endings = design.duration[design.happened.any(axis=1)]
+        weights["steps"] = np.quantile(endings, np.linspace(0, 1, _STEPS))
+        if has_later_rows:
+            weights["levels"] = self._later_log_ratios(design, everyone, sums)
         return weights
 
-    def _tuned(self, months: Months, later: bool) -> tuple[Any, bool]:
-        settings, held = self._settings(), splits.validating(months.patients)
-        events = months.event[months.headline]
-        if len(settings) == 1 or min(events[held].sum(), events[~held].sum()) < 3:
-            return settings[0], later
-        validation = self._sample(months, held, months.event, False)
+    def _tuned(self, design: Design, has_later_rows: bool) -> tuple[Any, bool]:
+        """The best setting on validation patients, and whether later months help there."""
+        settings = self._settings()
+        if len(settings) == 1:
+            return settings[0], has_later_rows
+        held, events = splits.validating(design.patients), design.happened[design.first_rows, 0]
+        if min(events[held].sum(), events[~held].sum()) < 3:
+            return settings[0], has_later_rows
+        validation = self._sample(design, held, 0, False)
+        train = self._sample(design, ~held, 0, False)
+        trials = [self._trial(train, validation, setting) for setting in settings]
+        best = int(np.argmin([trial.loss for trial in trials]))
+        if has_later_rows:
+            with_later = self._trial(
+                self._sample(design, ~held, 0, True), validation, settings[best]
+            )
+            if with_later.loss < trials[best].loss:
+                return with_later.setting, True
+        return trials[best].setting, False
 
-        def trials(use_later: bool, settings: list[Any]) -> list[tuple[float, Any, bool, Any]]:
-            train = self._sample(months, ~held, months.event, use_later)
-            return [(*self._trial(train, validation, each), use_later, each) for each in settings]
+    def _later_log_ratios(self, design: Design, patients: np.ndarray, sums: Sums) -> np.ndarray:
+        """How the log hazards move from first rows to later ones."""
+        horizon = next(iter(self.horizons_.values()))
+        grid = np.linspace(0, horizon, _CALIBRATION_STEPS + 1)
 
-        best = min(trials(False, settings), key=lambda trial: trial[0])
-        return min([best, *trials(True, [best[3]] * later)], key=lambda trial: trial[0])[1:3]
+        def expected(rows: np.ndarray, years: np.ndarray) -> np.ndarray:
+            cumulative = self._cumulative_hazards(design, rows, grid)
+            return Hazards(grid[:-1], np.diff(cumulative) / grid[1]).cumulative(years)
 
-    def _levels(self, months: Months, patients: np.ndarray, survey: Survey) -> np.ndarray:
-        """How the hazards' levels move from first rows to later ones."""
-        grid = np.linspace(0, next(iter(self.horizons_.values())), 21)
+        ratios = calibration.log_ratios(design, patients, expected, horizon, sums)
+        return ratios - ratios[0]
 
-        def hazards(rows: np.ndarray, years: np.ndarray) -> np.ndarray:
-            lived = np.diff(np.minimum(years[:, None], grid)) / grid[1]
-            return (np.diff(self._hazards(months, rows, grid)) * lived).sum(axis=2).T
-
-        found = calibration.levels(months, patients, hazards, grid[-1], survey)
-        return found - found[0]
-
-    def _sample(
-        self, months: Months, patients: np.ndarray, event: np.ndarray, later: bool
-    ) -> Sample:
+    def _sample(self, design: Design, patients: np.ndarray, cause: int, later: bool) -> Sample:
         """The patients' first rows and, with ``later``, as many again from all their months."""
-        rows = months.headline[patients]
+        rows = design.first_rows[patients]
         if later:
-            every = np.flatnonzero(patients[months.patient])
+            every = np.flatnonzero(patients[design.patient])
             rows = np.append(rows, np.random.default_rng(0).choice(every, len(rows), replace=False))
-        ended = (months.event | months.died)[rows]
-        return Sample(self._table(months, rows), months.duration[rows], event[rows], ended)
+        happened, x = design.happened[rows], self._features(design, rows)
+        return Sample(x, design.duration[rows], happened[:, cause], happened.any(axis=1))
 
-    def _table(self, months: Months, rows: np.ndarray) -> np.ndarray:
-        """Age, sex, scaled values, the codes and, given later months, the values' ages."""
-        values, ages, codes = months.snapshot(rows, names=(self.variables_, self.codes_))
-        centre, spread = self.weights_["scale"]
-        parts = [np.nan_to_num(months.age[rows]), months.male[rows], (values - centre) / spread]
-        parts += [codes.toarray(), *[np.log1p(ages)] * int(self.weights_["later"])]
+    def _features(self, design: Design, rows: np.ndarray) -> np.ndarray:
+        """Age, sex, the values, the codes and, given later months, the values' ages."""
+        values, ages, codes = design.inputs(rows)
+        parts = [*age_and_sex(design, rows, unknown_age=0), values, codes.toarray()]
+        if self.weights_["later"]:
+            parts.append(np.log1p(ages))
         return np.column_stack(parts)
 
-    def _hazards(self, months: Months, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """Cumulative hazards of the event and of competing ones, shape (2, rows, times)."""
-        x, found = self._table(months, rows), np.zeros((2, len(rows), len(times)))
+    def _cumulative_hazards(
+        self, design: Design, rows: np.ndarray, times: np.ndarray
+    ) -> np.ndarray:
+        """Those of the event and of competing ones, shape (rows, 2, times)."""
+        x, cumulative = self._features(design, rows), np.zeros((len(rows), 2, len(times)))
         for cause in range(2):
-            own = {k[2:]: v for k, v in self.weights_.items() if k.startswith(f"{cause}.")}
-            found[cause] = self._hazard(own, x, times) if own else 0
+            if of_cause := self._weights_of(cause):
+                cumulative[:, cause] = self._cumulative_hazard(of_cause, x, times)
         if "levels" in self.weights_:
-            levels = calibration.level_at(months.elapsed[rows], self.weights_["levels"])
-            found *= np.exp(levels).T[..., None]
-        return found
+            log_ratios = calibration.log_ratio_at(design.elapsed[rows], self.weights_["levels"])
+            cumulative *= np.exp(log_ratios)[..., None]
+        return cumulative
 
-    def risks(self, cohort: Cohort, times: dict[str, float], competing: bool) -> np.ndarray:
-        months, horizons = self.inputs(cohort), np.array(list(times.values()))
-        if not (competing and any(name.startswith("1.") for name in self.weights_)):
-            return -np.expm1(-self._hazards(months, months.scored, horizons)[0])
-        steps = np.unique(self.weights_["steps"])
-        every, found = self._hazards(months, months.scored, np.r_[steps, horizons]), []
+    def _weights_of(self, cause: int) -> Weights:
+        prefix, arrays = f"{cause}.", self.weights_.items()
+        return {name.removeprefix(prefix): it for name, it in arrays if name.startswith(prefix)}
+
+    def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
+        horizons = np.array(list(times.values()))
+        competing = competing and bool(self._weights_of(1))
+        steps = np.unique(self.weights_["steps"]) if competing else horizons[:0]
+        cumulative = self._cumulative_hazards(design, design.scored, np.r_[steps, horizons])
+        risks = []
         for position, horizon in enumerate(horizons, len(steps)):
-            hazards = every[..., [*range(steps.searchsorted(horizon)), position]]
-            rises = np.diff(hazards, prepend=0)
-            leaving = -np.diff(np.exp(-hazards.sum(axis=0)), prepend=1)
-            found.append((leaving * rises[0] / (rises.sum(axis=0) + 1e-300)).sum(axis=1))
-        return np.column_stack(found).clip(0, 1)
+            ends = [*range(steps.searchsorted(horizon)), position]
+            hazards = Hazards.of_steps(cumulative[..., ends])
+            risks.append(hazards.cumulative_incidence(np.array([len(ends)]), competing))
+        return np.hstack(risks)
 
 
 class Proportional(Baseline):
     """Hazards in proportion to exp(score), over Efron's baseline hazard.
 
-    A subclass gives `_settings`, `_scorer` and `_score`. Their inputs have medians in the gaps and
-    a flag for each gap.
+    A subclass gives `_settings`, `_scorer` and `_score`. In their inputs, a missing value is the
+    variable's median, and has a flag of its own.
     """
 
     @abstractmethod
@@ -168,32 +183,34 @@ class Proportional(Baseline):
     def _score(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         """Each row's log hazard ratio."""
 
-    def _table(self, months: Months, rows: np.ndarray) -> np.ndarray:
-        x, medians = super()._table(months, rows), self.weights_["medians"]
+    def _features(self, design: Design, rows: np.ndarray) -> np.ndarray:
+        x, medians = super()._features(design, rows), self.weights_["medians"]
         values = x[:, 2 : 2 + len(medians)]
-        gaps, largest = np.isnan(values), np.inf if self.columns_ else _LARGEST_VALUE
-        values[:] = np.where(gaps, medians, values).clip(-largest, largest)
-        return np.hstack([np.nan_to_num(x), gaps])
+        missing = np.isnan(values)
+        values[:] = np.where(missing, medians, values).clip(-design.value_limit, design.value_limit)
+        return np.hstack([np.nan_to_num(x), missing])
 
     def _train(self, sample: Sample, firsts: Sample, setting: Any) -> Weights:
         weights = self._scorer(sample, setting)
-        hazard = np.exp(self._score(weights, firsts.x).astype(float))
+        ratio, ended = np.exp(self._score(weights, firsts.x).astype(float)), firsts.ended
         times, step, ties = np.unique(
-            firsts.duration[firsts.ended], return_inverse=True, return_counts=True
+            firsts.duration[ended], return_inverse=True, return_counts=True
         )
         # As in Efron's method, those who end at one time leave the risk set little by little.
-        gone = pd.Series(step).groupby(step).cumcount().to_numpy() / ties[step]
-        at_risk = firsts._replace(event=firsts.ended).risk_set_sums(np.log(hazard))
-        jumps = 1 / (at_risk - gone * np.bincount(step, hazard[firsts.ended])[step])
-        jumps *= (np.bincount(step, firsts.event[firsts.ended]) / ties)[step]
+        share_gone = pd.Series(step).groupby(step).cumcount().to_numpy() / ties[step]
+        at_risk = firsts._replace(event=ended).risk_set_sums(np.log(ratio))
+        jumps = 1 / (at_risk - share_gone * np.bincount(step, ratio[ended])[step])
+        jumps *= (np.bincount(step, firsts.event[ended]) / ties)[step]
         kept = np.unique(np.linspace(0, len(times) - 1, _KNOTS).astype(int))
         return weights | {"baseline": np.array([times, np.bincount(step, jumps).cumsum()])[:, kept]}
 
-    def _trial(self, train: Sample, validation: Sample, setting: Any) -> tuple[float, Any]:
+    def _trial(self, train: Sample, validation: Sample, setting: Any) -> Trial:
+        """The loss is minus the log partial likelihood."""
         score = self._score(self._scorer(train, setting), validation.x)
-        return np.sum(np.log(validation.risk_set_sums(score)) - score[validation.event]), setting
+        loss = np.sum(np.log(validation.risk_set_sums(score)) - score[validation.event])
+        return Trial(loss, setting)
 
-    def _hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def _cumulative_hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
         knots, baseline = weights["baseline"]
         reached = np.append(0, baseline)[knots.searchsorted(times * (1 + 1e-6), "right")]
         return np.outer(np.exp(self._score(weights, x).astype(float).clip(max=50)), reached)

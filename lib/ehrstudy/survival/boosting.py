@@ -6,11 +6,15 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from ehrstudy import trees
-from ehrstudy.survival.baselines import Baseline, Sample, Weights
+from ehrstudy.survival.baselines import Baseline, Sample, Trial, Weights
+from ehrstudy.survival.clock import Clock
 from ehrstudy.survival.estimator import Horizons
+from ehrstudy.survival.hazards import time_in_intervals
 
-_DEPTHS, _TREES, _PERIODS, _BINS = (1, 3), 250, 3, 63
-_CLOCK_KNOTS = 256
+_DEPTHS = (1, 3)  # to choose from
+_TREES = 250  # at most
+_PERIODS = 3  # of follow-up, with as many events in each
+_BINS = 63
 
 
 class Boosting(Baseline):
@@ -29,7 +33,7 @@ class Boosting(Baseline):
         return [(depth, _TREES) for depth in _DEPTHS]
 
     def _boosted(self, sample: Sample, setting: tuple[int, int]) -> tuple[Any, np.ndarray, Weights]:
-        knots, clocked, width = _cause_clock(sample)
+        knots, clocked, width = _clock(sample)
         ends = (clocked + width / 2)[sample.event]
         edges = np.r_[0, np.quantile(ends, np.arange(1, _PERIODS) / _PERIODS), 1e9]
         x, exposure, events = _periods(
@@ -60,56 +64,31 @@ class Boosting(Baseline):
         model, columns, weights = self._boosted(sample, setting)
         return weights | trees.as_arrays(model, columns)
 
-    def _trial(self, train: Sample, validation: Sample, setting: Any) -> tuple[float, Any]:
+    def _trial(self, train: Sample, validation: Sample, setting: Any) -> Trial:
         model, columns, weights = self._boosted(train, setting)
-        clocked = _cause_clock(validation)[1]
+        clocked = _clock(validation).time
         x, exposure, events = _periods(validation._replace(duration=clocked), weights["edges"])
         # Each sample has its own clock, so only the hazards' proportions are compared.
         losses = [
             events.sum() * np.log(hazard @ exposure) - events @ np.log(hazard * exposure)
             for hazard in model.staged_predict(x[:, columns])
         ]
-        return min(losses), (setting[0], int(np.argmin(losses)) + 1)
+        return Trial(min(losses), (setting[0], int(np.argmin(losses)) + 1))
 
-    def _hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
+    def _cumulative_hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
         clocked = np.interp(times, *weights["clock"])
-        exposure = np.diff(np.minimum(clocked[:, None], weights["edges"]))
+        exposure = time_in_intervals(clocked, weights["edges"][:-1])
         periods = (np.column_stack([x, np.full(len(x), n, x.dtype)]) for n in range(_PERIODS))
         return np.exp([trees.total(weights, each) for each in periods]).T @ exposure.T
 
 
-def _cause_clock(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Time measured by the cohort's cumulative hazard of one cause.
-
-    Events of both causes that share a time, as whole years do, happened somewhere in the step that
-    ends there. So the step's hazard is that of either cause, -log(1 - endings / at risk), divided
-    between the causes in proportion to their events. To keep those with a competing event at risk
-    for the whole step would understate the hazard.
-
-    Returns:
-        Knots, shape (2, K), between which to interpolate a time. Each row's own time on this scale,
-        which is halfway through its step if it had an event of either cause. The width of that
-        step, or zero for a censored row.
-    """
-    times, step, leaving = np.unique(sample.duration, return_inverse=True, return_counts=True)
-    events, endings = np.bincount(step, sample.event), np.bincount(step, sample.ended)
-    at_risk = np.cumsum(leaving[::-1])[::-1]
-    jumps = -np.log1p(-endings / (at_risk + 0.5)) * (events / np.maximum(endings, 1))
-    hazard = np.cumsum(jumps)
-
-    # A year with competing events alone is a knot too, or later hazard would be spread over it.
-    steps = np.flatnonzero((events > 0) | (endings > 1))
-    steps = steps[np.unique(np.linspace(0, len(steps) - 1, _CLOCK_KNOTS).astype(int))]
-    knots = np.array([times[steps], hazard[steps]], float)
-    if knots[0, 0] > 0:
-        knots = np.hstack([np.zeros((2, 1)), knots])
-    width = np.where(sample.ended, jumps[step], 0.0)
-    return knots, np.maximum(hazard[step] - width / 2, 1e-6), width
+def _clock(sample: Sample) -> Clock:
+    return Clock.of(sample.duration, sample.event, sample.ended)
 
 
 def _periods(sample: Sample, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A row for each period that each row lives into: inputs, exposure, and events."""
-    exposure = np.diff(np.minimum(sample.duration[:, None], edges))
+    exposure = time_in_intervals(sample.duration, edges[:-1])
     row, period = np.nonzero(exposure > 0)
     ends_here = sample.duration[row] <= edges[period + 1]
     x = np.column_stack([sample.x[row], period.astype(sample.x.dtype)])

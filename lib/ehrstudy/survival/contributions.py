@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ehrstudy.survival.inputs import Seen
+from ehrstudy.survival.covariates import Covariates
 
 
 class Owners(NamedTuple):
-    """The number of the input that each part of a `Seen` belongs to."""
+    """The number of the input that each part of a `Covariates` belongs to."""
 
     age: np.ndarray
     male: np.ndarray
@@ -20,7 +20,7 @@ class Owners(NamedTuple):
 
 
 def shares(
-    risk: Callable[[Seen], np.ndarray], seen: Seen, typical: Seen, owners: Owners
+    risk: Callable[[Covariates], np.ndarray], seen: Covariates, typical: Covariates, owners: Owners
 ) -> np.ndarray:
     """Shape (rows, 1 + inputs): the risk of the one ``typical`` row, and what each input adds.
 
@@ -37,7 +37,7 @@ def shares(
         codes = seen.codes.multiply(taken[None]) + usual.codes.multiply(~taken[None])
         codes = sparse.csr_matrix(codes)
         codes.eliminate_zeros()
-        return risk(Seen(*parts, staleness, codes)).clip(1e-12, 1 - 1e-12)  # type: ignore
+        return risk(Covariates(*parts, staleness, codes)).clip(1e-12, 1 - 1e-12)  # type: ignore
 
     def steps(order: np.ndarray) -> np.ndarray:
         path = [first, *(mixed(order < taken) for taken in range(1, count)), last]

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ehrprep.errors import Unsupported
+from ehrstudy.estimator import Needs
 from ehrstudy.survival.baselines import Proportional, Sample, Weights
 from ehrstudy.survival.estimator import Horizons
 
@@ -58,7 +60,7 @@ def _newton(x: np.ndarray, time: np.ndarray, event: np.ndarray, ridge: np.ndarra
 
 
 class Cox(Proportional):
-    """Cox regression with a ridge, medians in the gaps and a flag for each gap.
+    """Cox regression with a ridge, median imputation, and an indicator of each missing value.
 
     Args:
         penalty: The ridge, as lifelines' ``penalizer``, or several to choose from. By default it is
@@ -68,7 +70,6 @@ class Cox(Proportional):
     """
 
     name = "cox"
-    linear = True
 
     def __init__(
         self,
@@ -77,6 +78,9 @@ class Cox(Proportional):
         horizons: Horizons = None,
     ) -> None:
         self.penalty, self.age_and_sex, self.horizons = penalty, age_and_sex, horizons
+
+    def needs(self) -> Needs:
+        return replace(super().needs(), linear=True)
 
     def _settings(self) -> list[Any]:
         return list(np.ravel(np.array(self.penalty, object)))

@@ -10,9 +10,13 @@ import numpy as np
 import pandas as pd
 
 from ehrprep import catalogue, splits
-from ehrprep.cohort import Cohort
-from ehrprep.rows import Months
+from ehrprep.cohorts.design import Design
+from ehrprep.cohorts.monthly import Months
+from ehrprep.cohorts.scorable import scorable_folds
+from ehrprep.errors import Unsupported
+from ehrstudy.estimator import Needs
 from ehrstudy.metrics import concordant_pairs
+from ehrstudy.privacy.sums import Sums
 from ehrstudy.survival.estimator import SurvivalEstimator
 
 MEASUREMENTS = ("ldl", "total", "hdl", "systolic", "diastolic")
@@ -122,7 +126,7 @@ def applies(age: np.ndarray | pd.Series, male: np.ndarray | pd.Series) -> np.nda
 
 
 class Framingham(SurvivalEstimator):
-    """The score on records, with medians for gaps. Its risk is NaN where it does not apply.
+    """The score on records, with median imputation. Its risk is NaN where it does not apply.
 
     LDL is read in whichever way ranks the training patients best: the total-cholesterol sheet
     where it is missing, the median where it is missing, or the median for everyone. Horizons other
@@ -132,30 +136,35 @@ class Framingham(SurvivalEstimator):
     name = "framingham"
     horizons = None
 
-    def _fit(self, months: Months) -> dict[str, np.ndarray]:
-        known = months.known()
-        self._describe(months, known.aligned(*_INPUTS), self._survey(months, known))
-        people, rows = _people(months, months.headline), months.headline
+    def needs(self) -> Needs:
+        return Needs(keeps=_INPUTS)
+
+    def _fit(self, design: Design, sums: Sums) -> dict[str, np.ndarray]:
+        rows = design.first_rows
+        people, duration, event = _people(design, rows), design.duration, design.happened[:, 0]
         medians = people.median().to_numpy()
 
         def concordance(way: int) -> float:
             risk = _ten_years(people, medians, way)
             kept, risk = rows[np.isfinite(risk)], risk[np.isfinite(risk)]
-            return concordant_pairs(months.duration[kept], months.event[kept], risk).concordance
+            return concordant_pairs(duration[kept], event[kept], risk).concordance
 
         return {"medians": medians, "way": np.array(max(range(3), key=concordance))}
 
-    def risks(self, cohort: Cohort, times: dict[str, float], competing: bool) -> np.ndarray:
-        people = _people(self.inputs(cohort), cohort.scored)
+    def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
+        people = _people(design, design.scored)
         risk = _ten_years(people, self.weights_["medians"], int(self.weights_["way"]))
         return 1 - (1 - risk[:, None]) ** (np.array(list(times.values())) / 10)
 
 
-def _people(months: Months, rows: np.ndarray) -> pd.DataFrame:
-    values, _, codes = months.snapshot(rows, names=_INPUTS)
+def _people(design: Design, rows: np.ndarray) -> pd.DataFrame:
+    """The numbered rows in clinical units, as `score` takes them."""
+    if design.age is None or design.male is None:
+        raise Unsupported("The Framingham score needs records. For a table, use framingham.score.")
+    values, _, codes = design.inputs(rows)
     # Rounding undoes the float32 error that would move 140 mmHg into the band below.
     values = catalogue.Scaling.of(_INPUTS[0]).unscale(values).round(2)
-    columns = np.column_stack([months.age[rows], months.male[rows], values, codes.toarray()])
+    columns = np.column_stack([design.age[rows], design.male[rows], values, codes.toarray()])
     return pd.DataFrame(columns, columns=["age", "male", *MEASUREMENTS, "smoker", "diabetes"])
 
 
@@ -180,7 +189,7 @@ def obstacle(months: Months, folds: int = 1) -> str:
             return f"it needs {what}, which under a tenth of the patients have on record"
     first = months.headline
     eligible = months.event[first] & applies(months.age[first], months.male[first])
-    tests = [split.test for split in splits.scorable_folds(months, folds)] if folds > 1 else [...]
+    tests = [split.test for split in scorable_folds(months, folds)] if folds > 1 else [...]
     if min(eligible[test].sum() for test in tests) < splits.MIN_EVENTS:
         return "it is for ages 30 to 74, and too few such patients have the event"
     return ""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ehrprep.memory import ALIGNMENT, aligned
+from ehrprep.arrays import ALIGNMENT, aligned
 from ehrstudy.backend import tf
 from ehrstudy.privacy import Ledger, Mechanism
 from ehrstudy.privacy.ledger import child

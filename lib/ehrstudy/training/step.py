@@ -146,12 +146,12 @@ class Step:
         total, votes = (tf.add_n(list(side)) for side in zip(*shares, strict=True))
         clip = state.clip
         if self.clipped:
-            from ehrstudy.privacy import queries
+            from ehrstudy.privacy import tf_privacy
 
             normal, spare = tf.split(draws, [total.shape[0], 1])
-            total, _ = queries.noised_sum(total, clip, settings["noise"], normal)
+            total, _ = tf_privacy.noised_sum(total, clip, settings["noise"], normal)
             if self.quantile is not None:
-                clip = queries.adapted_clip(
+                clip = tf_privacy.adapted_clip(
                     clip,
                     votes,
                     self.quantile,

@@ -18,11 +18,12 @@ from tqdm import tqdm
 from ehrprep.errors import Unsupported, suggest
 from ehrstudy import privacy
 from ehrstudy.errors import StudyError
+from ehrstudy.parameters import Parameters
 from ehrstudy.privacy.budget import Budget
-from ehrstudy.study import disclosure, results, stale
+from ehrstudy.report import disclosure, results
+from ehrstudy.study import stale
 from ehrstudy.study.book import build, chapters, pages
 from ehrstudy.study.layout import RunFolder
-from ehrstudy.study.parameters import Parameters
 from ehrstudy.study.runner.execute import Executor
 from ehrstudy.study.runner.progress import Bars
 from ehrstudy.study.session import OWN, Account, ChapterRecord, Session, Spent

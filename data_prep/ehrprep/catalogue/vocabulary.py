@@ -1,0 +1,347 @@
+"""Which recorded codes are the outcome, and which feature each code feeds."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ehrprep import catalogue
+from ehrprep.catalogue import nearest
+from ehrprep.errors import DataError
+from ehrprep.follow_up import day_start
+from ehrprep.records import Records
+from ehrprep.splits import MIN_EVENTS
+
+# Myocardial infarction, coronary insufficiency and angina: the survival paper's three ICD-9
+# codes, and their ICD-10 counterparts. ICD-10-CM files angina with coronary disease under I25.
+CHD = ("410", "411", "413", "I20", "I21", "I22", "I24", "I25.11", "I25.7")
+# The SQL condition that joins each of the events e to its one row f of `recorded`.
+MATCHES = """e.kind = f.event_kind AND e.code = f.code AND coalesce(e.system, '') = f.system
+    AND coalesce(e.aliases, '') = f.aliases"""
+# The spellings of coding systems, in upper case. Any other system goes by its own name.
+SYSTEMS = {
+    "ICD9": r"(ICD)?[-_ ]?9[-_ ]?(CM)?|.*/ICD-9-CM",
+    "ICD10": r"(ICD|CIM)?[-_ ]?10[-_ ]?(CM|GM|AM|CA|CN)?|.*/ICD-10(-CM)?",
+    "SNOMED": r"SNOMED[-_ ]?(CT)?(_US)?|SCT|.*SNOMED\.INFO/SCT",
+}
+# The system of an alias that names what a patient had at an unknown, earlier time. It is followed
+# by the code with its own system: HISTORY:SNOMED:22298006.
+HISTORY = "HISTORY"
+# Codes that themselves mean a history, each with the SNOMED code of what the patient had.
+_HISTORY_CODES = {
+    "22298006": ("ICD9:412", "ICD10:I252", "SNOMED:1755008", "SNOMED:399211009", "OMOP:4163874"),
+    "410429000": ("ICD9:V1253", "ICD10:Z8674", "SNOMED:429007001", "OMOP:4324181"),
+    "230690007": ("SNOMED:275526006",),
+}
+_KEY = ("kind", "code", "system", "aliases")
+_ICD = r"\d{1,5}|[A-Z](\d[0-9A-Z]{0,5})?"
+_SNOMED = r"\d{6,18}"
+_SERIAL = ("SNOMED", "OMOP", "RXNORM", "LOINC")  # serial numbers, of which a prefix means nothing
+_BILLING = {"ICD9PROC": "ICD9", "ICD10PCS": "ICD10"}  # OMOP's names for ICD's procedures
+_BY_CODE = ("diagnosis", *catalogue.UNLISTED)
+
+
+def recorded(records: Records) -> pd.DataFrame:
+    """Every distinct ``kind``, ``code``, ``system`` and ``aliases`` ("" if none) of the events.
+
+    ``event_kind`` is the kind once more, for `MATCHES`, since `features` changes the other.
+    """
+    return records.query(
+        """SELECT DISTINCT kind, code, coalesce(system, '') AS system,
+        coalesce(aliases, '') AS aliases, kind AS event_kind FROM events ORDER BY ALL"""
+    )
+
+
+def _split(text: str) -> tuple[str, str]:
+    """The system ("" if none) and the code of ``SYSTEM:code``, spelled as the events spell them."""
+    system, _, code = (part.strip() for part in text.upper().rpartition(":"))
+    system = next((name for name, form in SYSTEMS.items() if re.fullmatch(form, system)), system)
+    return system, code.replace(".", "")
+
+
+def _placed(system: str, code: str) -> tuple[str, str]:
+    """A system and code. If no system is stated, it is that which the code names or resembles."""
+    if system:
+        return system, code
+    if ":" in code[:-1]:
+        return _split(code)
+    shapes = (("ICD", _ICD), ("SNOMED", _SNOMED))
+    return next((name for name, shape in shapes if re.fullmatch(shape, code)), ""), code
+
+
+def _aliases(text: str) -> list[tuple[str, str]]:
+    return [(alias.partition(":")[0], alias.partition(":")[2]) for alias in catalogue.entries(text)]
+
+
+def _every_code(seen: pd.DataFrame) -> pd.DataFrame:
+    """Each ``kind``, ``system`` and ``code`` of each row of `recorded`, indexed by that row.
+
+    A SNOMED code of the catalogue brings its ICD codes, in the revisions that the row lacks. Those
+    are ``implied``. The names of drugs and measurements are not codes.
+    """
+    rows = seen.reindex(columns=_KEY).astype("string").fillna("")
+    equivalents, found = catalogue.icd_equivalents(), []
+    for row, kind, code, system, aliases in rows.itertuples():
+        named = kind not in _BY_CODE and ":" not in code
+        own = [_placed(*pair) for pair in [(system, code), *_aliases(aliases)][named:]]
+        own = [pair for pair in own if pair[0] != HISTORY]
+        stated = {_revision(c) if s == "ICD" else s for s, c in own}
+        implied = [icd for s, c in own if s == "SNOMED" for icd in equivalents.get(c, ())]
+        found += [(row, kind, *pair, False) for pair in own]
+        found += [(row, kind, _revision(c), c, True) for c in implied if _revision(c) not in stated]
+    columns = ["row", "kind", "system", "code", "implied"]
+    return pd.DataFrame(found, columns=columns, dtype=object).set_index("row")
+
+
+def _revision(icd: str) -> str:
+    return "ICD9" if icd[:1].isdigit() else "ICD10"
+
+
+def _icd_revision(system: str, code: str) -> str | None:
+    """The revision of ICD to which a code belongs, if it does to one."""
+    if system == "ICD" or (not system and re.fullmatch(_ICD, code)):
+        return _revision(code)
+    return system if system in ("ICD9", "ICD10") else None
+
+
+def _matching(codes: pd.DataFrame, wanted: str) -> pd.Index:
+    """The rows whose `_every_code` holds the code ``wanted``, as `occurrences` defines it."""
+    kind, _, rest = wanted.partition(":")
+    kind = kind.strip().lower()
+    system, code = _split(rest if kind in catalogue.UNLISTED else wanted)
+    codes = codes[codes.code.str.startswith(code)]
+    within = (codes.system == system) | ((not system) & (codes.system != "OMOP"))
+    if kind in catalogue.UNLISTED:
+        within = (within | (codes.system.map(_BILLING) == system)) & (codes.kind == kind)
+    elif system in ("ICD9", "ICD10"):
+        within |= (codes.system == "ICD") & (codes.code.map(_revision) == system)
+    elif _icd_revision(system, code):
+        within = codes.system.isin(["ICD", "ICD9", "ICD10"])
+    if kind not in catalogue.UNLISTED and system in ("", "ICD", "ICD9", "ICD10"):
+        within &= codes.kind == "diagnosis"
+    whole = (codes.code == code) | ~codes.system.isin(_SERIAL)
+    return codes.index[within & whole]
+
+
+def _drugs(seen: pd.DataFrame, names: Sequence[str]) -> pd.Index:
+    """The rows of the drugs in whose name a word begins with one of the ``names``."""
+    drugs = seen.code[seen.kind == "medication"].astype(object)
+    pattern = rf"(?<![a-z])(?:{'|'.join(map(re.escape, names))})"
+    return drugs.index[drugs.str.contains(pattern) & bool(names)]
+
+
+def _rows(
+    seen: pd.DataFrame, codes: pd.DataFrame, wanted: str, ancestors: pd.DataFrame | None = None
+) -> np.ndarray:
+    """Which rows of `recorded` have the code ``wanted``, in any of the forms of `occurrences`."""
+    name, known = wanted.strip().lower(), catalogue.table()
+    form, _, rest = (part.strip() for part in name.partition(":"))
+    if name in known.index:
+        kind, prefixes = known.kind[name], catalogue.entries(known.prefixes[name])
+        if kind == "diagnosis":
+            return seen.index.isin([row for each in prefixes for row in _matching(codes, each)])
+        own = ((seen.code == name) & (seen.kind == kind)).to_numpy(bool)
+        return np.asarray(own | seen.index.isin(_drugs(seen, prefixes)))
+    if form == "drug" and rest:
+        return seen.index.isin(_drugs(seen, [rest]))
+    if form == "omop" and rest.isdecimal() and ancestors is not None:
+        family = {rest, *map(str, ancestors.descendant[ancestors.ancestor == int(rest)])}
+        return seen.index.isin(codes.index[(codes.system == "OMOP") & codes.code.isin(family)])
+    return seen.index.isin(_matching(codes, wanted))
+
+
+def diagnosed(seen: pd.DataFrame, prefixes: Sequence[str]) -> pd.Series:
+    """Which rows of `recorded` are diagnoses with one of the codes of `occurrences`."""
+    diagnoses = seen.kind == "diagnosis"
+    codes = _every_code(seen[diagnoses])
+    return diagnoses & np.any([_rows(seen, codes, prefix) for prefix in prefixes], axis=0)
+
+
+def occurrences(records: Records, codes: Sequence[str], strict: bool = False) -> pd.DataFrame:
+    """The ``patient``, ``start`` and ``time`` (when it was known) of each event with such a code.
+
+    An event has its own code and its aliases. Case and dots are ignored. A code is one of:
+
+    - An ICD prefix, which matches diagnoses only: 410 is neither the procedure 4101 nor SNOMED's
+      410620009, a well-child visit.
+    - ``SYSTEM:prefix``. Codes of SNOMED, RxNorm and LOINC match only in full.
+    - ``OMOP:concept_id``, with its descendants.
+    - ``procedure:`` or ``observation:`` and then a prefix, with or without its system.
+    - ``drug:name``, the start of any word in a drug's name.
+    - A catalogue name: a condition, a class of drugs, or a variable's being measured.
+
+    Raises:
+        DataError: If rows that may have such a code were left out as unreadable. With ``strict``,
+            also if a code matches nothing, unless it is of an ICD revision that the records never
+            use and another code matches.
+    """
+    query = "SELECT patient, coalesce(began, time) AS start, time FROM {} ORDER BY ALL"
+    return _asked(records, codes, strict, query)
+
+
+def first_diagnosis(records: Records, codes: Sequence[str], strict: bool = False) -> np.ndarray:
+    """When each patient's first of the `occurrences` was known; NaN if there is none."""
+    first = _asked(records, codes, strict, "SELECT patient, min(time) AS time FROM {} GROUP BY ALL")
+    return first.set_index("patient").time.reindex(records.patients.index).to_numpy(float)
+
+
+def first_history(records: Records, codes: Sequence[str]) -> np.ndarray:
+    """When each patient was first said to have a history of one of the codes; NaN if never.
+
+    A history shows that something happened before it was recorded, but not when, so it is none of
+    the `occurrences`. One that has only a date counts from the start of that day.
+    """
+    seen = recorded(records)
+    subjects = _history_subjects(seen)
+    subject_codes = _every_code(subjects)
+    matches = np.zeros(len(subjects), bool)
+    for code in codes:
+        matches |= _rows(subjects, subject_codes, code, records.ancestors)
+    if not matches.any():
+        return np.full(len(records.patients), np.nan)
+    histories = seen.loc[subjects.history_row[matches].unique()]
+    with records.connect() as connection:
+        connection.register("f", histories.astype("string"))
+        first = connection.sql(
+            f"""SELECT patient, min(coalesce(began, time)) AS time
+            FROM events e JOIN f ON {MATCHES} GROUP BY patient"""
+        ).df()
+    return day_start(
+        first.set_index("patient").time.reindex(records.patients.index).to_numpy(float)
+    )
+
+
+def _history_subjects(seen: pd.DataFrame) -> pd.DataFrame:
+    """What the histories among the rows of `recorded` say that the patient had.
+
+    Each subject is a row like those of `recorded`, with the ``history_row`` that it came from.
+    """
+    subjects = []
+    for row, aliases in seen.aliases[seen.aliases.str.contains(f"{HISTORY}:")].items():
+        marked = [code for system, code in _aliases(aliases) if system == HISTORY]
+        for system, code in (_placed(*_split(each)) for each in marked):
+            if system == "DRUG":
+                subjects.append((row, "medication", code.lower(), ""))
+                continue
+            subjects.append((row, "diagnosis", code, system))
+            if not _icd_revision(system, code):  # SNOMED, for one, has procedures too
+                subjects.append((row, "procedure", code, system))
+    # An observation with an answer, which may be "no", is a history only if its reader marked it.
+    unanswered = seen[seen.kind.isin(_BY_CODE) & ~seen.code.str.contains("=")]
+    codes = _every_code(unanswered)
+    for subject, history_codes in _HISTORY_CODES.items():
+        for system, code in map(_split, history_codes):
+            systems = [system, "ICD"] if system.startswith("ICD") else [system]
+            found = codes[(codes.code == code) & codes.system.isin(systems)]
+            rows = found.index[found.kind != "procedure"]
+            subjects += [(row, "diagnosis", subject, "SNOMED") for row in rows]
+    columns = ["history_row", "kind", "code", "system"]
+    return pd.DataFrame(subjects, columns=columns, dtype=object).assign(aliases="")
+
+
+def _asked(records: Records, wanted: Sequence[str], strict: bool, query: str) -> pd.DataFrame:
+    """The result of a ``query`` over the events that have one of the codes ``wanted``."""
+    seen = recorded(records)
+    codes = _every_code(seen)
+    rows = {each: _rows(seen, codes, each, records.ancestors) for each in wanted}
+    found = seen[np.any([np.zeros(len(seen), bool), *rows.values()], axis=0)]
+    _refuse_lost(records, {*found.kind, *map(_kind_named, wanted)})
+    if strict and (absent := [each for each in rows if not rows[each].any()]):
+        stated = codes[(codes.kind == "diagnosis") & ~codes.implied.astype(bool)]
+        used = {None, *map(_icd_revision, stated.system, stated.code)}
+        if absent := [e for e in absent if found.empty or _icd_revision(*_split(e)) in used]:
+            raise nearest.refusal(absent, _common(records, seen, codes), records.concept_names)
+    with records.connect() as connection:
+        connection.register("f", found.astype("string"))
+        return connection.sql(query.format(f"events e JOIN f ON {MATCHES}")).df()
+
+
+def _kind_named(wanted: str) -> str:
+    """The kind of event that a code is about, if its form tells."""
+    form = wanted.partition(":")[0].strip().lower()
+    forms = {"drug": "medication", "rxnorm": "medication", "loinc": "lab"}
+    return str(catalogue.table().kind.get(form, forms.get(form, form)))
+
+
+def _refuse_lost(records: Records, kinds: set[str]) -> None:
+    kinds = {"lab" if kind in catalogue.MEASURED else kind for kind in kinds}
+    if lost := [str(problem) for kind in sorted(kinds) for problem in records.lost.get(kind, ())]:
+        cause = "Rows that cannot be read may hold the question's events. Correct or remove them:"
+        raise DataError("\n- ".join([cause, *lost]))
+
+
+def _common(records: Records, seen: pd.DataFrame, codes: pd.DataFrame) -> list[str]:
+    """The codes that enough patients have to be named, as a question would write them."""
+    drugs = seen.code[seen.kind == "medication"]
+    stated = codes[~codes.implied.astype(bool)]
+    written = [
+        f"{system}:{code}"
+        if system in _SERIAL
+        else _name(kind, "" if system == "ICD" else system, code)
+        for kind, system, code in zip(stated.kind, stated.system, stated.code, strict=True)
+    ]
+    rows = seen.loc[[*stated.index, *drugs.index]]
+    rows = rows.assign(written=[*written, *(f"drug:{name}" for name in drugs)])
+    with records.connect() as connection:
+        connection.register("f", rows.astype("string"))
+        found = connection.sql(
+            f"""SELECT written FROM events e JOIN f ON {MATCHES} GROUP BY written
+            HAVING count(DISTINCT patient) >= {MIN_EVENTS} ORDER BY written"""
+        ).fetchall()
+    return [code for (code,) in found]
+
+
+def features(seen: pd.DataFrame, declared: Sequence[str], kinds: Sequence[str]) -> pd.DataFrame:
+    """The rows of `recorded` of the given kinds, with the ``name`` of the feature each feeds.
+
+    A code that belongs to declared conditions or drug classes feeds those, with a row for each.
+    Any other event feeds one feature, that of its own code, whatever its aliases. Procedures and
+    observations count as diagnoses, and their names begin with what they are.
+    """
+    seen = seen[seen.kind.isin([*kinds, *(_BY_CODE if "diagnosis" in kinds else ())])]
+    codes = _every_code(seen[seen.kind == "diagnosis"])
+    groups = [
+        seen[_rows(seen, codes, name)].assign(name=name)
+        for name in catalogue.of_kind(declared, [kind for kind in kinds if kind in catalogue.CODED])
+    ]
+    rest = seen.drop(index=[row for group in groups for row in group.index])
+    names = pd.Series(map(_name, rest.kind, rest.system, rest.code), rest.index, object)
+    rest = rest.assign(name=names, kind=rest.kind.mask(rest.kind.isin(_BY_CODE), "diagnosis"))
+    return pd.concat([*groups, rest], ignore_index=True)
+
+
+def _name(kind: str, system: str, code: str) -> str:
+    name = code if system in ("", "ICD9", "ICD10", *_BILLING) else f"{system}:{code}"
+    return f"{kind}:{name}" if kind in catalogue.UNLISTED else name
+
+
+def columns(fed: pd.DataFrame, declared: Sequence[str], kinds: Sequence[str]) -> pd.DataFrame:
+    """A model's columns (``name``, ``kind``, ``declared``) for the `features` in ``fed``.
+
+    The declared names come first, whether or not anyone has them, so that their positions do not
+    depend on the data.
+    """
+    names = catalogue.of_kind(declared, kinds)
+    first = pd.DataFrame({"name": names, "kind": catalogue.table().kind[names].to_numpy()})
+    rest = fed.loc[~fed.name.isin(names), ["name", "kind"]].drop_duplicates("name")
+    both = pd.concat([first, rest.sort_values("name")], ignore_index=True)
+    return both.assign(declared=both.index < len(names))
+
+
+def numbered(fed: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """Those `features` that are among ``names``, with their position there as ``feature``.
+
+    Where a model lacks a code but has one of its aliases, the event feeds that.
+    """
+    position = {name: number for number, name in enumerate(names)}
+    grouped = set(catalogue.names())
+
+    def number(name: str, kind: str, aliases: str) -> int:
+        by_name = name in grouped or kind not in _BY_CODE
+        others = [] if by_name else [_name(kind, *alias) for alias in _aliases(aliases)]
+        return next((position[each] for each in (name, *others) if each in position), -1)
+
+    numbers = map(number, fed.name, fed.event_kind, fed.aliases)
+    fed = fed.assign(feature=np.fromiter(numbers, np.int32, len(fed)))
+    return fed[fed.feature >= 0].astype(dict.fromkeys((*_KEY, "event_kind"), "string"))

@@ -1,0 +1,426 @@
+"""How a model reads one column of a table: as a number or as a category."""
+
+import re
+import zlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ehrprep.cohorts.design import CLIP
+from ehrprep.cohorts.values import (
+    LARGEST,
+    MISSING,
+    as_levels,
+    as_numbers,
+    as_words,
+    coded,
+    is_numeric,
+    other_spellings,
+    quantities,
+    quantity,
+    worded,
+)
+from ehrprep.errors import DataError
+from ehrprep.question import Declared, spelled
+
+MOST_LEVELS = 200
+BUCKETS = 1024
+PLAIN = (
+    *(
+        MISSING,
+        "no",
+        "yes",
+        "n",
+        "y",
+        "f",
+        "m",
+        "t",
+        "female",
+        "male",
+        "negative",
+        "positive",
+        "none",
+    ),
+    *("other", "unknown", "i", "ii", "iii", "iv", "a", "b", "c", "d", *map(str, range(10))),
+)
+"""Words that each have a `bucket` to themselves. Saved models depend on their order."""
+SURE_CODES = (-99, 999, -999, 9999, -9999, 99_999, -99_999, 999_999)
+MISSING_CODES = (*SURE_CODES, -1, 9, -9, 99, 99.9, 999.9, 777, 888, 998, 7777, 8888, 9998, -88, -98)
+"""Numbers that people type for a missing value. `SURE_CODES` are seldom anything else."""
+FLAG_RANGE = (-1.0, 2.0)
+"""The ``values`` of a column in which a private fit found only 0 and 1."""
+
+_UNNAMED = "Unnamed "  # no level has a capital
+_FEW = 10  # distinct numbers, which may be the names of levels; or distinct words among numbers
+_STRAY = 0.1  # the share of a numeric column's cells that may be words of any kind
+_MOST_UNITS = 5  # with more different endings, cells are codes and not quantities
+_LEAST_ROWS = 3  # of a level, and of a code for a missing value
+_KNOTS = 64  # of a number's normal scores
+_SAMPLE = 50_000  # rows behind a number's scale
+# Every float32 of 16 significant bits or so, at the middle of those that round to it.
+_GRID = (np.arange(2**16, dtype=np.uint32) << 16 | 1 << 15).view(np.float32)
+_GRID = np.where(np.isfinite(_GRID), _GRID, np.nan).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """How one column is read, as learned from the training rows.
+
+    Attributes:
+        levels: Those of a category, or None for a number. A level may be a `bucket` of words whose
+            names a private fit could not release.
+        centre, spread: A number's mean and standard deviation.
+        values, scores: Some of its quantiles, and their normal scores.
+        range: The schema's limits. A number outside them is a missing value.
+        unit: The unit that is written in its cells, such as ``%``.
+        missing_codes: The numbers that stand for a missing value, such as 999.
+    """
+
+    name: str
+    levels: tuple[str, ...] | None = None
+    centre: float = 0.0
+    spread: float = 1.0
+    values: tuple[float, ...] = (0.0,)
+    scores: tuple[float, ...] = (0.0,)
+    range: tuple[float, float] | None = None
+    unit: str = ""
+    missing_codes: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, column: pd.Series, declared: Declared | None = None) -> Self:
+        """Learn it from all of a column's cells, and from what the schema has ``declared``.
+
+        Raises:
+            DataError: If its numbers are written in several units.
+        """
+        name, declared = str(column.name), declared or Declared()
+        kind = declared.stated or ("category" if column.dtype == "category" else None)
+        unit = "" if kind == "category" else _unit(column, stated=kind == "number")
+        if kind == "category" or (kind is None and not _holds_numbers(column, unit)):
+            return cls(name, _common_levels(column, declared))
+        blank = cls(name, range=declared.range, unit=unit)
+        numbers = blank.numbers(column)
+        if not declared.range:
+            blank = replace(blank, missing_codes=_missing_codes(numbers))
+            numbers = blank.without_codes(numbers)
+        return blank._scaled_to(numbers[~np.isnan(numbers)])
+
+    def _scaled_to(self, numbers: np.ndarray) -> Self:
+        if not len(numbers):
+            return self
+        sample = numbers[spread_out(len(numbers), _SAMPLE)]
+        if len(sample) < len(numbers):
+            sample = np.append(sample, [numbers.min(), numbers.max()])
+        values, counts = np.unique(sample, return_counts=True)
+        ranks = (np.cumsum(counts) - counts / 2) / len(sample)
+        knots = np.unique(ranks.searchsorted(np.linspace(0, ranks[-1], _KNOTS)))
+        return replace(
+            self,
+            centre=float(sample.mean()),
+            spread=float(sample.std() or 1),
+            values=tuple(values[knots].tolist()),
+            scores=tuple(special.ndtri(ranks[knots]).tolist()),
+        )
+
+    def numbers(self, column: pd.Series) -> np.ndarray:
+        """The cells as numbers, with NaN for each missing value."""
+        numbers = self._written(column).clip(-LARGEST, LARGEST)
+        if self.range:
+            numbers[(numbers < self.range[0]) | (numbers > self.range[1])] = np.nan
+        return self.without_codes(numbers)
+
+    def _written(self, column: pd.Series) -> np.ndarray:
+        return as_numbers(column, limits=True, unit=self.unit)
+
+    def without_codes(self, numbers: np.ndarray) -> np.ndarray:
+        """The numbers, with NaN in place of the ``missing_codes``."""
+        is_code = _among(numbers, self.missing_codes)
+        return np.where(is_code, np.nan, numbers) if is_code.any() else numbers
+
+    def typed(self, column: pd.Series) -> pd.Series:
+        """The column as float64 or as text, with its rare levels too."""
+        if self.levels is not None:
+            return as_levels(column)
+        return pd.Series(self.numbers(column), column.index, name=column.name)
+
+    def scaled(self, column: pd.Series, linear: bool) -> np.ndarray:
+        """The standardised numbers. Unless ``linear``, they are averaged with normal scores."""
+        numbers = self.numbers(column)
+        if linear:
+            return ((numbers - self.centre) / self.spread).clip(-1e6, 1e6)
+        # Distances from the median are rounded to a part in 250, so a long column is a look-up.
+        median = np.interp(0, self.scores, self.values)
+        numbers -= median
+        numbers /= self.spread
+        bits = numbers.clip(-1e30, 1e30, out=np.empty(len(numbers), np.float32)).view(np.uint32)
+        place, is_long = bits >> 16, len(bits) > len(_GRID)
+        rounded = median + self.spread * (_GRID if is_long else _GRID[place])
+        standard = ((rounded - self.centre) / self.spread).clip(-CLIP, CLIP)
+        scaled = ((standard + np.interp(rounded, self.values, self.scores)) / 2).astype(np.float32)
+        return scaled.take(place) if is_long else scaled
+
+    def level(self, column: pd.Series) -> np.ndarray:
+        """Each cell's position in ``levels``, or -1 for a level that is new or rare."""
+        position, words = coded(column)
+        numbered = {level: number for number, level in enumerate(self.levels or ())}
+        spellings = other_spellings(numbered)
+        has_buckets = any(level.startswith(_UNNAMED) for level in numbered)
+
+        def number(word: str) -> int:
+            names = [word, unnamed(bucket(word))] if has_buckets else [word]
+            names.append(spellings.get(word, word))
+            return next((numbered[name] for name in names if name in numbered), -1)
+
+        return np.array([number(word or MISSING) for word in words])[position]
+
+    def require_kind(self, column: pd.Series) -> None:
+        """Refuse new cells that are mostly text where the training rows had numbers."""
+        if self.levels is not None:
+            return
+        words = worded(column, self.unit)[0].sum()
+        if words and words > 2 + np.isfinite(self._written(column)).sum():
+            held = f"numbers in {self.unit}" if self.unit else "numbers"
+            raise DataError(f"The column {self.name} held {held} in training, and here holds text.")
+
+    def new_levels(self, column: pd.Series) -> np.ndarray:
+        """A mask of a category's cells that are filled in with none of its ``levels``."""
+        return (self.level(column) < 0) & as_levels(column).notna().to_numpy()
+
+    def unusable(self, column: pd.Series) -> np.ndarray:
+        """A mask of a number's cells that hold a word, or a number that counts as missing."""
+        if is_numeric(column) and not (self.range or self.missing_codes):
+            return np.zeros(len(column), bool)
+        is_filled = worded(column, self.unit)[0] | np.isfinite(self._written(column))
+        return is_filled & np.isnan(self.numbers(column))
+
+    def extreme(self, column: pd.Series) -> np.ndarray:
+        """A mask of the numbers that are far outside the training range.
+
+        Where the training rows had only two values, that is any value outside them.
+        """
+        numbers, low, high = self.numbers(column), self.values[0], self.values[-1]
+        if self.values == FLAG_RANGE:
+            low, high = 0.0, 1.0
+        margin = 0.0 if len(self.values) == 2 else high - low
+        return (numbers < low - margin - 1e-9) | (numbers > high + margin + 1e-9)
+
+    def notes(self, column: pd.Series) -> dict[str, np.ndarray]:
+        """Each way in which a cell can be unlike the training rows', and a mask of such cells."""
+        if self.levels is not None:
+            return {f"New or rare level of {self.name}.": self.new_levels(column)}
+        return {
+            f"Unusable value of {self.name}, read as a missing value.": self.unusable(column),
+            f"Extreme value of {self.name}.": self.extreme(column),
+        }
+
+    def how_read(self, column: pd.Series) -> list[str]:
+        """Sentences on whatever in the column is not read as it looks. They quote no rare word."""
+        if self.levels is not None:
+            return self._how_levels_are_read(column)
+        written = self._written(column)
+        codes = np.unique(written[_among(written, self.missing_codes)])
+        sentences = [self.about_codes(codes)] if len(codes) else []
+        if self.range and ((written < self.range[0]) | (written > self.range[1])).any():
+            sentences.append(
+                f"In the column {self.name}, numbers outside the schema's range are missing values."
+            )
+        if is_numeric(column):
+            return sentences
+        distinct = pd.Series(column.unique(), dtype=object)
+        if self.unit and (quantities(distinct)[1] == self.unit).any():
+            sentences.append(self.about_unit())
+        if (as_levels(distinct).notna() & np.isnan(self._written(distinct))).any():
+            sentences.append(self.about_words())
+        if worded(distinct, self.unit)[1].any():
+            sentences.append(self.about_limits())
+        return sentences
+
+    def _how_levels_are_read(self, column: pd.Series) -> list[str]:
+        distinct = pd.Series(column.unique(), dtype=object)
+        words = set(as_words(distinct).dropna())
+        sentences = self.about_spellings(words)
+        if len(self.levels or ()) == MOST_LEVELS and len(words) > MOST_LEVELS:
+            sentences.append(
+                f"In the column {self.name}, only the {MOST_LEVELS} commonest levels are used."
+            )
+        if _distinct(as_numbers(distinct)) > _FEW and worded(distinct)[0].any():
+            sentences.append(
+                f"The column {self.name} has many words among its numbers, so it is a category."
+            )
+        return sentences
+
+    def about_codes(self, codes: Iterable[float]) -> str:
+        """The sentence that says that some ``codes`` are missing values."""
+        listed = " or ".join(f"{code:g}" for code in codes)
+        return (
+            f"In the column {self.name}, {listed} is read as a missing value, since it lies far "
+            "from the other numbers. If it is real, give the column's range in schema."
+        )
+
+    def about_unit(self) -> str:
+        """The sentence that says that the unit is taken off."""
+        return f"The column {self.name} is read as numbers, without the unit {self.unit}."
+
+    def about_words(self) -> str:
+        """The sentence that says that words among numbers are missing values."""
+        return f"The column {self.name} is read as numbers, and its words as missing values."
+
+    def about_limits(self) -> str:
+        """The sentence that says how a limit is read."""
+        return f"In the column {self.name}, a limit such as <5 is read as the number 5."
+
+    def about_spellings(self, words: Collection[str]) -> list[str]:
+        """A sentence on those of the ``words`` that are read as a level of another spelling."""
+        levels = self.levels or ()
+        merged = [
+            f"{word} as {level}"
+            for word, level in other_spellings(levels).items()
+            if word in words and word not in levels and level != MISSING
+        ]
+        return [f"The column {self.name} is read with {', '.join(merged)}."] if merged else []
+
+
+def bucket(word: str) -> int:
+    """A word's place among `BUCKETS`, whatever other words there are."""
+    if word in PLAIN:
+        return PLAIN.index(word)
+    return len(PLAIN) + zlib.crc32(word.encode(errors="replace")) % (BUCKETS - len(PLAIN))
+
+
+def unnamed(number: int) -> str:
+    """The level of the words in a `bucket`."""
+    return PLAIN[number] if number < len(PLAIN) else f"{_UNNAMED}{number}"
+
+
+def declared_levels(declared: Declared) -> tuple[str, ...]:
+    """A schema's levels as `as_words` spells them."""
+    return tuple(as_words(pd.Series(declared.levels, dtype=object)).fillna(MISSING).unique())
+
+
+def far_codes(codes: Iterable[float], others: np.ndarray) -> tuple[float, ...]:
+    """Those of the ``codes`` that lie far from a column's ``others`` numbers.
+
+    Far is further from each of them than their 10th percentile is from their 90th. A code of -9 or
+    less is far from any numbers that are never negative.
+    """
+    if not len(others) or not np.ptp(others):
+        return ()
+    low, high = np.quantile(others[spread_out(len(others), _SAMPLE)], [0.1, 0.9])
+    distance, least, most = high - low or np.ptp(others), others.min(), others.max()
+
+    def is_far(code: float) -> bool:
+        if least < code < most:
+            return bool(np.abs(others - code).min() > distance)
+        return (code <= -9 and least >= 0) or max(least - code, code - most) > distance
+
+    return tuple(float(code) for code in codes if is_far(code))
+
+
+def mixed_units(name: str, units: Iterable[str]) -> DataError:
+    """The error for a column whose numbers are written in several ``units``."""
+    return DataError(
+        f"The column {name} has numbers in several units: {', '.join(sorted(units))}. Convert them "
+        "to one unit, or give the column's kind as category in schema."
+    )
+
+
+def as_groups(column: pd.Series) -> pd.Categorical:
+    """A column's levels as they are first spelled, or the thirds of its many numbers."""
+    if column.dtype != "category" and (predictor := Predictor.of(column)).levels is None:
+        numbers = predictor.numbers(column)
+        if _distinct(numbers) > _FEW:
+            cuts = np.nanquantile(numbers, [1 / 3, 2 / 3])
+            low, high = cuts.round(1 - int(np.floor(np.log10(np.nanstd(numbers)))))
+            names = [f"up to {low:g}", f"{low:g} to {high:g}", f"over {high:g}", MISSING]
+            third = np.where(np.isnan(numbers), 3, np.searchsorted([low, high], numbers))
+            return pd.Categorical.from_codes(third, names).remove_unused_categories()
+    levels = as_levels(column)
+    if levels.nunique() > 30:
+        raise DataError(f"The column {column.name} has more than 30 levels, too many to group by.")
+    first = column.astype(object).groupby(levels.to_numpy()).first().map(spelled)
+    return pd.Categorical(levels.map(first).fillna(MISSING))
+
+
+@lru_cache(maxsize=2)
+def spread_out(size: int, most: float) -> np.ndarray | slice:
+    """So many of ``size`` rows, at random but the same each time."""
+    if size <= most:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(size, int(most), replace=False))
+
+
+def _unit(column: pd.Series, stated: bool) -> str:
+    """The one unit in which a column's many numbers are written, if they have any."""
+    if is_numeric(column):
+        return ""
+    counts = column.value_counts()
+    cells = pd.Series(counts.index, dtype=object)
+    numbers, units = quantities(cells)
+    rows = pd.Series(counts.to_numpy()).groupby(units).sum().drop("", errors="ignore")
+    if rows.empty or len(rows) > _MOST_UNITS or not (stated or _distinct(numbers) > _FEW):
+        return ""
+    if len(common := rows[rows >= _LEAST_ROWS]) > 1:
+        raise mixed_units(str(column.name), common.index)
+    digits = [quantity(cell)[0] for cell in cells]
+    decimal_comma = any(re.search(r",(\d\d?|\d{4,})$", each) for each in digits)
+    if decimal_comma and any(re.fullmatch(r"-?[1-9]\d?\d?[.,]\d{3}", each) for each in digits):
+        raise DataError(
+            f"The column {column.name} has a decimal comma, and numbers that could be thousands. "
+            "Take the unit out of its cells."
+        )
+    return str(rows.idxmax())
+
+
+def _holds_numbers(column: pd.Series, unit: str) -> bool:
+    """Whether a column has only numbers, or more than ten different ones beside a few words.
+
+    So stages 1, 2, 3 and 3a are levels, and so are codes of which many have letters.
+    """
+    if is_numeric(column):
+        return True
+    is_word, is_limit = worded(column, unit)
+    numbers = as_numbers(column, limits=True, unit=unit)
+    count = np.isfinite(numbers).sum()
+    if not is_word.any():
+        return bool(count) and (not is_limit.any() or _distinct(numbers) > min(_FEW, count / 3))
+    few_words = is_word.sum() <= _STRAY * (count + is_word.sum())
+    return _distinct(numbers) > _FEW and (few_words or as_words(column[is_word]).nunique() <= _FEW)
+
+
+def _common_levels(column: pd.Series, declared: Declared) -> tuple[str, ...]:
+    """The commonest levels, first to last. The others are treated as new ones."""
+    levels = as_levels(column)
+    if declared.levels:
+        named = declared_levels(declared)
+        levels = pd.Series(np.array([*named, None], object)[Predictor("", named).level(column)])
+    counts = levels.value_counts(dropna=False)
+    counts = counts.groupby(counts.index.fillna(MISSING)).sum()
+    return tuple(counts[counts >= _LEAST_ROWS].nlargest(MOST_LEVELS).index)
+
+
+def _missing_codes(numbers: np.ndarray) -> tuple[float, ...]:
+    """The codes that are repeated far from the other numbers, and the sure ones that would be."""
+    is_code = _among(numbers, MISSING_CODES)
+    others = numbers[~is_code & ~np.isnan(numbers)]
+    codes, counts = np.unique(numbers[is_code], return_counts=True)
+    repeated = codes[counts >= np.where(np.isin(codes, SURE_CODES), 2, _LEAST_ROWS)]
+    low, high = others.min(initial=np.inf), others.max(initial=-np.inf)
+    outside = [code for code in SURE_CODES if not low <= code <= high]
+    return far_codes(sorted({*repeated, *outside}), others)
+
+
+def _among(numbers: np.ndarray, codes: Iterable[float]) -> np.ndarray:
+    """`np.isin`, which skips the codes outside the numbers' range."""
+    if not (codes := list(codes)) or not len(numbers):
+        return np.zeros(len(numbers), bool)
+    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    return np.isin(numbers, [code for code in codes if low <= code <= high])
+
+
+def _distinct(numbers: np.ndarray) -> int:
+    return pd.Series(numbers).nunique()

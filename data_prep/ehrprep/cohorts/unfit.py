@@ -1,0 +1,100 @@
+"""Columns that must not be predictors: identifiers, and those that give the outcome away."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from ehrprep.cohorts.outcomes import Truth
+from ehrprep.cohorts.predictors import spread_out
+from ehrprep.errors import DataError
+from ehrprep.splits import MIN_EVENTS
+
+IDENTIFIER = "is an identifier: few rows share each of its values"
+NAMED_ID = re.compile(r"(?i:(^|[\W_])(p?id|mrn|rownames?)$|^unnamed)|^$|[a-z]I[Dd]$")
+_SCREENED = 5000  # rows searched for the outcome, or more if it is rare
+_ALL_BUT = 0.99  # of pairs or patients that a column must get right to give the outcome away
+_MOSTLY = 0.9  # of a column's cells that must look like dates for it to be one of dates
+
+
+def refuse_unfit(predictors: Iterable[pd.Series], truth: Truth, horizon: float | None) -> None:
+    """Refuse predictors (float64 or text) that name the patients or give the outcome away."""
+    size, events = len(truth.label), truth.label.sum()
+    sample = spread_out(size, _SCREENED * max(1, size / 50 / max(min(events, size - events), 1)))
+    refuse(
+        {
+            str(column.name): _identifies(column)
+            or _gives_away(column.iloc[sample], truth.at(sample), horizon)
+            for column in predictors
+        }
+    )
+
+
+def refuse(causes: dict[str, str]) -> None:
+    """Refuse the columns that have a cause."""
+    if problems := [f"The column {name} {cause}." for name, cause in causes.items() if cause]:
+        raise DataError(
+            f"{' '.join(problems)} Name the patient's column as id, and list the others in ignore. "
+            "To keep one, give its kind in schema."
+        )
+
+
+def _identifies(column: pd.Series) -> str:
+    named = bool(NAMED_ID.search(str(column.name)))
+    if not named and column.dtype != object and (column.iloc[:1000] % 1).any():
+        return ""
+    values = column.dropna()
+    distinct, rows = values.nunique(), len(values)
+    if values.dtype == object:
+        found = distinct > max(20, rows / 4)
+        if found and values.str.match(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}").mean() > _MOSTLY:
+            return "is a date, which a model cannot carry to other times"
+    elif distinct < 50 or (values % 1).any():
+        found = False
+    else:
+        serial = distinct > 0.95 * rows and np.ptp(values) < 3 * distinct
+        long = values.min() >= max(1e6, values.max() / 10) and distinct > rows / 4
+        found = serial or (long and (values % 10).any())
+    found |= named and distinct > max(10, rows / 5)
+    return IDENTIFIER * bool(found)
+
+
+def _gives_away(column: pd.Series, truth: Truth, horizon: float | None) -> str:
+    event, given, time = truth.label == 1, column.notna().to_numpy(), truth.duration
+    if given.sum() < 2 * MIN_EVENTS:
+        return ""
+    for side in (event, ~event):  # filled in, or else empty, for many of one outcome and no others
+        for cells in (given, ~given):
+            telling = cells.sum() > side.sum() / 4 and side.mean() ** cells.sum() < 1e-9
+            if telling and side[cells].mean() > _ALL_BUT:
+                return "gives the outcome away, by whether it is filled in"
+    column, event = column[given], event[given]
+    if _separates(column, event):
+        return "gives the outcome away"
+    if time is None or np.ptp(time := time[given]) == 0:
+        return ""
+    if column.dtype != object and column.nunique() > 10:
+        equal = (column.to_numpy() == time).mean() > 0.5
+        if equal or abs(stats.spearmanr(column, time).statistic) > _ALL_BUT:
+            return "gives the time of the outcome away"
+    known = event | (time >= horizon)
+    return "gives the outcome away" * _separates(column[known], (event & (time <= horizon))[known])
+
+
+def _separates(column: pd.Series, event: np.ndarray) -> bool:
+    events, others, score = event.sum(), (~event).sum(), column.to_numpy()
+    if min(events, others) < MIN_EVENTS / 2 or len(event) < 2 * MIN_EVENTS:
+        return False
+    if column.dtype == object:
+        if column.nunique() > min(events, others):  # so many levels could do it by chance
+            return False
+        score = pd.Series(event).groupby(score).transform("mean").to_numpy()
+    area = (stats.rankdata(score)[event].mean() - (events + 1) / 2) / others
+    exact = min(events, others) < MIN_EVENTS
+    return bool(
+        max(area, 1 - area) == 1 and column.nunique() <= 3
+        if exact
+        else max(area, 1 - area) > _ALL_BUT
+    )

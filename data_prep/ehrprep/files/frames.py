@@ -1,0 +1,312 @@
+"""One file of any columns, such as an analyst's cohort table, as a DataFrame."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from itertools import compress
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ehrprep.errors import DataError
+from ehrprep.files import cells, margins, paths, text
+from ehrprep.files.ambiguous_formats import NUMBERS, Fault
+from ehrprep.files.columns import TEXT, Column
+from ehrprep.files.delimited import HEADER_WITHIN, Header, column_name
+from ehrprep.files.interruptions import standard_interruptions
+from ehrprep.files.request import Request
+from ehrprep.files.scans import MAX_COLUMNS, Scan, Tally
+from ehrprep.files.scratch import scratch_folder
+from ehrprep.problems import SHOWN_LINES, Damaged, Problem, Unreadable
+from ehrprep.records import database
+from ehrprep.sources.options import Options
+
+# One table is held in memory. A folder of records is not, and has its own limits.
+MAX_ROWS = 20_000_000
+MAX_CELLS = 1_000_000_000
+MAX_BYTES = 4 * 10**9
+
+_CELL = Column("cell", words=True)
+_CELLS = 2_000_000  # fetched at a time
+_WORDS = 0.1  # of a column's cells, past which it says nothing of how numbers are spelled
+# A dash is kept as text, since beside a plus it is a negative result.
+_MISSING = tuple(word for word in cells.GAPS if word != "-")
+_NO_HEADER = "no header names the columns; is this a CSV, Parquet or .xlsx file?"
+_ENCODING_NAMES = {text.UTF_16: "UTF-16", text.WINDOWS_1252: "Windows-1252"}
+
+
+def read_frame(
+    path: Path | str,
+    options: Options | None = None,
+    request: Request | None = None,
+    private: bool = False,
+) -> pd.DataFrame:
+    """The table in a CSV, TSV, gzipped, Parquet or .xlsx file, indexed by each row's line.
+
+    The header is the first row that names the columns of ``request``. Each cell is a float, a word
+    or a missing value, whatever the rest of its column holds, and identifiers are always text.
+    Parquet keeps its types, and its rows are numbered from 1. If the reading is ``private``, no
+    row that might be a patient's is taken for the header or quoted. The frame has these ``attrs``:
+
+    - ``left_out``: a `Problem` for the notes and the rows of units or totals.
+    - ``doubts``: a `Problem` for the numbers whose decimal mark is in doubt.
+    - ``unicode``: whether the text is Unicode, in which no cell bears on how another is read.
+    - ``said``: a sentence for each decision about the file, with no value, count or line.
+
+    Raises:
+        Unreadable: with the file, line and column of each problem.
+        DataError: if no row names the columns of ``request``.
+    """
+    path, request = Path(path), request or Request()
+    try:
+        rows = _measure(path)
+        header = paths.read_header(path, request.names)
+        _require_columns(path, header, request, private)
+        _check_header(path, header, request, rows)
+        if paths.is_parquet(path):
+            frame = _stored(path, header, request)
+        else:
+            with standard_interruptions(), scratch_folder() as scratch, database(scratch) as db:
+                frame = _parsed(db, scratch, path, header, request, options or Options())
+        is_text = not (paths.is_parquet(path) or text.is_workbook(path))
+        encoding = text.encoding(path) if is_text else text.UTF_8
+    except Damaged as error:
+        raise Unreadable([error.problem(path.name)], "table") from None
+    frame.attrs["unicode"] = encoding != text.WINDOWS_1252
+    frame.attrs["said"] = [*_decisions(header, encoding), *frame.attrs["said"]]
+    return frame
+
+
+def from_arrow(table: pa.Table, request: Request) -> pd.DataFrame:
+    """An Arrow table with its types kept, except that identifiers are text."""
+    columns = []
+    for heading, column in zip(map(str.strip, table.column_names), table.columns, strict=True):
+        if not heading or heading.startswith("__index_level_"):
+            continue
+        try:
+            values = _to_pandas(column, request.is_id(heading))
+        except (ValueError, TypeError, OverflowError, NotImplementedError):
+            if request.uses(heading):
+                raise DataError(f"The type of the column {heading} cannot be read.") from None
+            values = pd.Series(np.nan, range(len(table)))
+        columns.append(values.rename(heading))
+    return pd.concat(columns, axis=1, copy=False) if columns else pd.DataFrame()
+
+
+def _to_pandas(column: pa.ChunkedArray, as_text: bool) -> pd.Series:
+    if pa.types.is_nested(column.type):
+        return column.to_pandas(types_mapper=pd.ArrowDtype)
+    if pa.types.is_dictionary(column.type):
+        # pandas takes neither the unsigned codes nor the string views that polars uses.
+        levels = column.type.value_type
+        levels = pa.large_string() if levels == pa.string_view() else levels
+        column = column.cast(pa.dictionary(pa.int32(), levels, column.type.ordered))
+    if as_text or column.type in (pa.string(), pa.large_string(), pa.string_view()):
+        column = _with_missing(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
+    elif pa.types.is_decimal(column.type):
+        column = column.cast(pa.float64())
+    return column.to_pandas()
+
+
+def _with_missing(words: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.is_in(pc.ascii_upper(words), pa.array(_MISSING)), None, words)
+
+
+def _measure(path: Path) -> int:
+    """About how many rows a file has, found without parsing it. It must be within the limits."""
+    rows = size = 0
+    if paths.is_parquet(path):
+        with paths.parquet_faults():
+            rows = pq.read_metadata(path).num_rows
+    elif text.is_workbook(path):
+        size = text.unpacked_size(path)
+    else:
+        rows, size = text.measure(path, MAX_ROWS + HEADER_WITHIN, MAX_BYTES)
+    if rows > MAX_ROWS + HEADER_WITHIN:
+        raise Damaged(f"the table is over the limit of {MAX_ROWS:,} rows")
+    if size > MAX_BYTES:
+        raise Damaged(f"the table is over the limit of {MAX_BYTES // 10**9} GB, once unpacked")
+    return rows
+
+
+def _require_columns(path: Path, header: Header, request: Request, private: bool) -> None:
+    """Refuse a file in which no row is sure enough to be the header for its cells to be quoted."""
+    names = set(header.names)
+    missing = [name for name in request.required if column_name(name) not in names]
+    if not missing or paths.is_parquet(path) or (names and not private):
+        return
+    message = (
+        f"The column {missing[0]} is missing: no header in the first {HEADER_WITHIN} lines of "
+        f"{path.name} names it."
+    )
+    if not private:
+        likely = paths.read_header(path, ())
+        if not likely.names:
+            raise Damaged(_NO_HEADER)
+        headings = dict(zip(likely.names, likely.headings, strict=True))
+        for nearest in get_close_matches(column_name(missing[0]), headings, n=1):
+            message += f" Did you mean {headings[nearest]}?"
+    raise DataError(message)
+
+
+def _check_header(path: Path, header: Header, request: Request, rows: int) -> None:
+    if not any(header.names):
+        raise Damaged(_NO_HEADER)
+    if len(header.names) > MAX_COLUMNS:
+        raise Damaged(f"the table is over the limit of {MAX_COLUMNS:,} columns")
+    if rows * len(header.names) > MAX_CELLS:
+        raise Damaged(f"the table is over the limit of {MAX_CELLS:,} cells")
+    repeated = [name for name, count in Counter(header.names).items() if name and count > 1]
+    _stop("two columns have this name", path, repeated, request)
+    nested = compress(header.headings, map(pa.types.is_nested, header.types))
+    _stop("a list or a record cannot be read as a cell", path, nested, request)
+
+
+def _stop(cause: str, path: Path, columns: Iterable[str], request: Request) -> None:
+    """Refuse those of the ``columns`` that are used."""
+    if problems := [Problem(cause, path.name, name) for name in columns if request.uses(name)]:
+        raise Unreadable(problems, "table")
+
+
+def _decisions(header: Header, encoding: str) -> Iterator[str]:
+    if encoding in _ENCODING_NAMES:
+        yield f"The file is not UTF-8, and was read as {_ENCODING_NAMES[encoding]}."
+    if header.other_sheets:
+        yield f'The workbook has several sheets, and the table was read from "{header.sheet}".'
+    if header.line > 1:
+        yield "The lines above the header were skipped."
+    if header.merged:
+        yield "Cells that are merged down a column were filled down."
+
+
+def _stored(path: Path, header: Header, request: Request) -> pd.DataFrame:
+    with paths.parquet_faults():
+        frame = from_arrow(pq.ParquetFile(path).read(), request)
+    if frame.columns.has_duplicates:
+        frame = frame.loc[:, ~frame.columns.duplicated()].copy(deep=False)
+    for heading in compress(header.headings, map(pa.types.is_nested, header.types)):
+        frame[heading] = None  # It is unused, or the header would have been refused.
+    frame.index = pd.Index(np.arange(1, len(frame) + 1))
+    frame.attrs = {"left_out": [], "doubts": [], "said": []}
+    return frame
+
+
+def _parsed(
+    db: duckdb.DuckDBPyConnection,
+    scratch: Path,
+    path: Path,
+    header: Header,
+    request: Request,
+    options: Options,
+) -> pd.DataFrame:
+    cells.install(db)
+    db.execute("SET disabled_optimizers = 'common_subexpressions'")  # quadratic in columns
+    positions = {f"v{position}": position for position in range(len(header.headings))}
+    headings = dict(zip(positions, header.headings, strict=True))
+    kinds = {
+        key: _CELL if heading and not request.is_id(heading) else TEXT
+        for key, heading in headings.items()
+    }
+    scan = Scan(db, scratch, "numbers", kinds)
+    notes = scan.add(path, path.name, header, positions, with_notes=True)
+    left_out = margins.leave_out(scan, headings, request)
+    if notes:
+        shown = tuple(notes[:SHOWN_LINES])
+        left_out.append(Problem(margins.NOTE_LEFT_OUT, path.name, None, shown, len(notes)))
+    size, tallies, _ = scan.finish()
+    if not size:
+        raise Damaged("the table has no rows")
+
+    said = []
+    unnamed = [positions[key] for key in headings if not headings[key] and tallies[key].filled]
+    if 0 in unnamed:
+        said.append("The first column has no name, so it was taken for row names and left out.")
+    if any(position > 0 for position in unnamed):
+        said.append("Columns with no name in the header were left out.")
+    if request.only_required and not request.status and margins.may_hold_totals(scan):
+        said.append(
+            "A row begins with a word such as Total or Average, and was read as a patient. "
+            "If it is a row of totals, delete it."
+        )
+
+    named = {key: heading for key, heading in headings.items() if heading}
+    parsed = {key: tallies[key] for key in named if kinds[key].parsed}
+    used = {key: tally for key, tally in parsed.items() if request.uses(named[key])}
+    commas = header.delimiter == ","
+    numbers, faults = _readings(parsed, options, commas)
+    # An unused column may settle a doubt about the decimal mark, but may never raise one.
+    doubts = _doubts(scan, named, [fault for fault in faults if fault.column in used])
+    if doubts and len(used) < len(parsed):
+        doubts = _doubts(scan, named, _readings(used, options, commas)[1])
+
+    frame = _fetch(scan, named, numbers, size)
+    frame.attrs = {"left_out": left_out, "doubts": doubts, "said": said}
+    return frame
+
+
+def _doubts(scan: Scan, headings: dict[str, str], faults: list[Fault]) -> list[Problem]:
+    if not faults:
+        return []
+    # A query costs as much as the table is wide, so each serves many columns.
+    tests = ", ".join(f"bool_or({fault.condition})" for fault in faults)
+    seen = scan.db.sql(f"SELECT [{tests}] FROM {scan.rows}").fetchall()[0][0]
+    return [
+        problem
+        for condition, key, cause, _ in compress(faults, seen)
+        for problem in scan.problems(f"{scan.rows} WHERE {condition}", headings[key], cause)
+    ]
+
+
+def _fetch(
+    scan: Scan, headings: dict[str, str], numbers: dict[str, str], size: int
+) -> pd.DataFrame:
+    """The ``size`` rows of a scan. ``numbers`` has the SQL for each column that may hold some."""
+    scan.db.execute("SET preserve_insertion_order = true")
+
+    def select(values: list[str]) -> Iterator[pa.ChunkedArray]:
+        step = 1 + _CELLS // size
+        for first in range(0, len(values), step):
+            query = f"SELECT {', '.join(values[first : first + step])} FROM {scan.cells}"
+            yield from scan.db.sql(f"{query} WHERE NOT void").to_arrow_table().columns
+
+    columns: dict[str, np.ndarray] = {}
+    number_columns = select(list(numbers.values()))
+    word_columns = select([f"{key}_words" if key in numbers else key for key in headings])
+    for key, words in zip(headings, map(_with_missing, word_columns), strict=True):
+        values = next(number_columns).to_numpy() if key in numbers else np.full(size, np.nan)
+        if key not in numbers or words.null_count < size:
+            mixed = words.to_pandas().to_numpy(object, copy=True)
+            is_number = np.isfinite(values)
+            mixed[is_number] = values[is_number]
+            values = mixed
+        columns.setdefault(headings[key], values)
+    lines = scan.lines(0, next(select(["rowid"])).to_numpy())
+    return pd.DataFrame(columns, copy=False).set_axis(pd.Index(lines), copy=False)
+
+
+def _readings(
+    tallies: dict[str, Tally], options: Options, commas: bool
+) -> tuple[dict[str, str], list[Fault]]:
+    """SQL for each column's numbers, and the cells that are in doubt.
+
+    A cell such as 1.234 has two readings. Unless the option says, its mark is decimal, or between
+    ``commas`` that of standard CSV. Other cells can put it in doubt, but never change it.
+    """
+    numeric = {key: it for key, it in tallies.items() if it.unread <= max(1, _WORDS * it.filled)}
+    chosen, faults = NUMBERS.settle(numeric, options, commas)
+    telling = any(tally.first or tally.second for tally in numeric.values())
+    mark = options.decimal_mark
+    numbers, faults = {}, [fault for fault in faults if not fault.stray]
+    for key in tallies:
+        usual = key if commas else f"if(abs({key}) < abs({key}_2), {key}, {key}_2)"
+        either = {"point": key, "comma": f"{key}_2", None: usual}[mark]
+        numbers[key] = f"if(isnan({key}), {key}_2, if(isnan({key}_2), {key}, {either}))"
+        if not mark and telling and key in numeric and numeric[key].differ:
+            doubt = f"isfinite({chosen[key]}) AND {chosen[key]} <> {numbers[key]}"
+            faults.append(Fault(doubt, key, NUMBERS.ambiguous, False))
+    return numbers, faults

@@ -1,0 +1,272 @@
+"""The one way from files into DuckDB, with both readings of each cell and the place of each row.
+
+Names from the files never enter SQL: columns go by position, and the rest is passed as variables.
+"""
+
+import glob
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ehrprep.files import delimited, paths, text
+from ehrprep.files.columns import Column
+from ehrprep.files.delimited import Header
+from ehrprep.files.interruptions import standard_interruptions
+from ehrprep.problems import SHOWN_LINES, Damaged, Problem
+
+MAX_COLUMNS = 2000
+_UNREAD = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
+
+
+class Tally(NamedTuple):
+    """A column's cells: those filled, those with one reading or none, and the rest."""
+
+    filled: int
+    first: int = 0
+    second: int = 0
+    unread: int = 0
+    differ: int = 0
+    endless: int = 0
+
+    def only(self, side: int) -> int:
+        return self.second if side else self.first
+
+
+@dataclass
+class _Part:
+    """A file, or the plain copy of it that was read; ``rows`` is the SQL for a text file's."""
+
+    path: Path
+    label: str
+    header: Header
+    positions: Mapping[str, int]
+    rows: str = ""
+
+
+class Scan:
+    """Reads files into the view ``rows``, whose ``part`` and ``place`` identify each row.
+
+    It has the results of `Column.steps` for each of ``columns``, without empty rows and repeats of
+    the header. With ``items``, only rows whose first whole number is among them are read. Text is
+    parsed once, into the table ``cells``; Parquet is quicker to scan again than to copy.
+    """
+
+    def __init__(
+        self,
+        db: duckdb.DuckDBPyConnection,
+        scratch: Path,
+        name: str,
+        columns: Mapping[str, Column],
+        items: Collection[int] | None = None,
+    ) -> None:
+        self.db, self.scratch, self.columns, self.items = db, scratch, columns, items
+        self.rows, self.cells = f"{name}_rows", f"{name}_cells"
+        self._parts: list[_Part] = []
+        nothing = self._converted("(SELECT 0 AS part, false AS void)", {}, (), "part, void")
+        db.execute(f"CREATE TABLE {self.cells} AS {nothing} LIMIT 0")
+
+    def add(
+        self,
+        path: Path,
+        label: str,
+        header: Header,
+        positions: Mapping[str, int],
+        with_notes: bool = False,
+    ) -> list[int]:
+        """Read the columns at ``positions`` of a file, which messages call ``label``.
+
+        If it may come ``with_notes``, lines of prose are passed over, and their numbers returned.
+        """
+        if header.types and any(pa.types.is_nested(header.types[at]) for at in positions.values()):
+            raise Damaged("a column's type is a list or a record, and cannot be read")
+        part = _Part(path, label, header, positions)
+        self._parts.append(part)
+        if header.types or (header.line == 1 and _is_native(path) and self._insert(part)):
+            return []
+        part.path = copy = self.scratch / f"{self.cells}_{len(self._parts)}.csv"
+        delimited.copy_plainly(path, header, copy)
+        if self._insert(part):
+            return []
+        if with_notes:
+            part.path = copy.with_suffix(".txt")
+            notes = delimited.copy_without_notes(copy, header, part.path)
+            if notes and self._insert(part):
+                return notes
+        raise delimited.fault(part.path, header)
+
+    def finish(self) -> tuple[int, dict[str, Tally], list[Problem]]:
+        """Create ``rows``; return their number, each column's tally, and the damaged files."""
+        alike: dict[Header, list[int]] = {}
+        for number, part in enumerate(self._parts):
+            if part.header.types:
+                alike.setdefault(part.header, []).append(number)
+        void = self.db.execute(f"SELECT bool_or(void) FROM {self.cells}").fetchall()[0][0]
+        parsed = f"SELECT * EXCLUDE (void), rowid AS place FROM {self.cells}"
+        parsed += " WHERE NOT void" if void else ""
+        stored = [part for part in self._parts if part.header.types]
+        queries = [] if stored and len(stored) == len(self._parts) else [parsed]
+        try:
+            with standard_interruptions():
+                return *self._tally([*queries, *map(self._parquet, alike.values())]), []
+        except duckdb.BinderException:
+            raise
+        except duckdb.Error:
+            if not stored:
+                raise
+            damaged = [part for part in stored if not _is_sound(part.path)] or stored[:1]
+            return *self._tally([parsed]), [Problem(paths.BAD_PARQUET, p.label) for p in damaged]
+
+    def problems(self, rows: str, column: str | None, cause: str) -> list[Problem]:
+        """A problem for each file that has some of ``rows``, the SQL that follows FROM."""
+        found = self.db.execute(
+            f"SELECT part, min(place, {SHOWN_LINES}), count(*) FROM {rows} GROUP BY 1 ORDER BY 1"
+        ).fetchall()
+        return [
+            Problem(
+                cause,
+                self._parts[n].label,
+                column,
+                tuple(self.lines(n, np.array(places)).tolist()),
+                count,
+            )
+            for n, places, count in found
+        ]
+
+    def lines(self, number: int, places: np.ndarray) -> np.ndarray:
+        """The lines of the rows at ``places`` in a part; in Parquet, their row numbers."""
+        part = self._parts[number]
+        if part.header.types:
+            return places + 1
+        first, size = self.db.execute(
+            f"SELECT min(rowid), count(*) FROM {self.cells} WHERE part = {number}"
+        ).fetchall()[0]
+        places = places - first
+        if self.items is not None:  # numbering every row as it is read would take a single thread
+            numbered = f"""SELECT ordinality - 1 AS n FROM {part.rows} WITH ORDINALITY
+                WHERE {self._wanted(part)} ORDER BY n LIMIT {places.max() + 1}"""
+            places = self.db.execute(numbered).fetchnumpy()["n"][places]
+            size = self.db.execute(f"SELECT count(*) FROM {part.rows}").fetchall()[0][0]
+        return delimited.row_lines(part.path, part.header, size, places)
+
+    def _insert(self, part: _Part) -> bool:
+        """Add a text file's rows to ``cells`` in their order; say whether DuckDB took them all."""
+        number, header = len(self._parts) - 1, part.header
+        self.db.execute(f"DELETE FROM {self.cells} WHERE part = {number}")  # an earlier attempt
+        file, names = f"{self.cells}_file_{number}", f"{self.cells}_names"
+        self.db.execute(f"SET VARIABLE {file} = ?", [glob.escape(str(part.path))])
+        self.db.execute(f"SET VARIABLE {names} = ?", [list(header.names)])
+        quote = '"' if header.quoted else ""
+        # With the default nullstr, DuckDB would pass over an extra empty cell in silence.
+        part.rows = f"""read_csv(getvariable('{file}'), auto_detect=false, header=true,
+            columns={ {f"c{at}": "VARCHAR" for at in range(len(header.headings))} },
+            delim='{header.delimiter}', quote='{quote}', escape='{quote}', nullstr=chr(1),
+            compression='{"gzip" if part.path.suffix.lower() == ".gz" else "none"}',
+            hive_partitioning=false, max_line_size={text.MAX_LINE},
+            store_rejects=true, rejects_limit=1)"""
+        rows = f"""(SELECT *, {number} AS part, {self._void(part, names)} AS void
+            FROM {part.rows} WHERE {self._wanted(part)})"""
+        self.db.execute(
+            """DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans;
+            SET preserve_insertion_order = true"""
+        )
+        is_whole = False
+        with suppress(*_UNREAD), standard_interruptions():
+            converted = self._converted(rows, part.positions, (), "part, void")
+            self.db.execute(f"INSERT INTO {self.cells} {converted}")
+            is_whole = not self.db.execute("FROM reject_errors").fetchall()
+        self.db.execute("SET preserve_insertion_order = false")
+        return is_whole
+
+    def _void(self, part: _Part, names: str) -> str:
+        """SQL for whether a row is empty or repeats the header, whose ``names`` are a variable."""
+        cells = {f"c{at}": at for at in part.positions.values()}
+        empty = " AND ".join(f"trimmed({cell}) IS NULL" for cell in cells)
+        named = {
+            c: f"getvariable('{names}')[{at + 1}]"
+            for c, at in cells.items()
+            if part.header.names[at]
+        }
+        # The first tests are cheap, and pass over nearly every row.
+        maybe = [f"({c} < '0' OR {c} >= ':' OR {name} < ':')" for c, name in named.items()]
+        same = [f"column_name({c}) = {name}" for c, name in named.items()]
+        return f"""CASE WHEN NOT ({" AND ".join(maybe) or "true"}) THEN false WHEN {empty} THEN true
+            ELSE {" AND ".join(same) if len(same) > 1 else "false"} END"""
+
+    def _parquet(self, numbers: list[int]) -> str:
+        """A query for the parts of these ``numbers``, which have one layout."""
+        first, paths = self._parts[numbers[0]], f"{self.cells}_files_{numbers[0]}"
+        literals = [glob.escape(str(self._parts[number].path)) for number in numbers]
+        self.db.execute(f"SET VARIABLE {paths} = ?", [literals])
+        cells = ", ".join(f"#{at + 1} AS c{at}" for at in set(first.positions.values()))
+        rows = f"""(FROM (SELECT {cells}, {numbers}[file_index::INTEGER + 1] AS part,
+            file_row_number AS place
+            FROM read_parquet(getvariable('{paths}'), hive_partitioning=false))
+            WHERE {self._wanted(first)})"""
+        return self._converted(rows, first.positions, first.header.types, "part, place")
+
+    def _wanted(self, part: _Part) -> str:
+        if self.items is None:
+            return "true"
+        key = next(name for name, column in self.columns.items() if column.whole)
+        item = f"try_cast(c{part.positions[key]} AS INTEGER)"
+        return f"coalesce({item} IN ({', '.join(map(str, self.items))}), true)"
+
+    def _converted(
+        self, rows: str, positions: Mapping[str, int], types: tuple[pa.DataType, ...], also: str
+    ) -> str:
+        """A query for the columns' values in ``rows``, whose cells are c0, c1 and so on."""
+        plans, kept = [], []
+        for name, column in self.columns.items():
+            twice = column.parsed and not column.whole
+            results = [name, *[f"{name}_2"] * twice, *[f"{name}_words"] * column.words]
+            kept += [f'"{result}"' for result in results]
+            if (at := positions.get(name)) is not None:
+                plans.append(column.steps(name, f"c{at}", types[at] if types else None))
+            else:
+                kinds = ("DOUBLE", "DOUBLE", "VARCHAR") if column.parsed else ("VARCHAR",)
+                plans.append(
+                    [{n: f"NULL::{kind}" for n, kind in zip(results, kinds, strict=False)}]
+                )
+        for steps in zip_longest(*plans, fillvalue={}):
+            values = "".join(f', {sql} AS "{name}"' for step in steps for name, sql in step.items())
+            rows = f"(SELECT *{values} FROM {rows})"
+        return f"SELECT {', '.join(kept)}, {also} FROM {rows}"
+
+    def _tally(self, queries: list[str]) -> tuple[int, dict[str, Tally]]:
+        same = "".join(f', "{n}" AS {n}_2' for n, column in self.columns.items() if column.whole)
+        rows = f"SELECT *{same} FROM ({' UNION ALL '.join(queries)})"
+        self.db.execute(f"CREATE OR REPLACE VIEW {self.rows} AS {rows}")
+        counts = []
+        for name, column in self.columns.items():
+            one, two = f'"{name}"', f"{name}_2"
+            tests = [
+                f"isnan({two}) AND NOT isnan({one})",
+                f"isnan({one}) AND NOT isnan({two})",
+                f"isnan({one}) AND isnan({two})",
+                f"{one} <> {two}",
+                f"isinf({one}) OR isinf({two})",
+            ]
+            sums = "".join(f", coalesce(count_if({test}), 0)" for test in tests if column.parsed)
+            counts.append(f"[count({one}){sums}]")
+        query = f"SELECT count(*), {', '.join(counts)} FROM {self.rows}"
+        size, *found = self.db.execute(query).fetchall()[0]
+        return size, {name: Tally(*each) for name, each in zip(self.columns, found, strict=True)}
+
+
+def _is_native(path: Path) -> bool:
+    """Whether DuckDB may be able to read the file where it is."""
+    return not text.is_workbook(path) and text.encoding(path, opening_only=True) == text.UTF_8
+
+
+def _is_sound(path: Path) -> bool:
+    with suppress(Damaged), paths.parquet_faults():
+        return all(batch is not None for batch in pq.ParquetFile(path).iter_batches())
+    return False

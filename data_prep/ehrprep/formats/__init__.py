@@ -1,0 +1,1 @@
+"""The layouts of a folder of records: plain tables, MIMIC, OMOP and MEDS."""

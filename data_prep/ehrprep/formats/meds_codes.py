@@ -1,0 +1,214 @@
+"""What a MEDS code means. The standard fixes only those of birth and death.
+
+The other shapes are those that its conversions write. MIMIC_IV_MEDS writes ``LAB//item//unit`` or
+``LAB//RESULT//item//unit``. From OMOP, meds_etl writes a concept's code (``LOINC/8480-6``), and
+OMOP_MEDS its number (``LOINC//3004249``, ``SNOMED//4329847//start``), which the metadata explain.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ehrprep import catalogue
+from ehrprep.formats.omop_concepts import INPATIENT, INTENSIVE_CARE
+
+_OWN_ROLE = (
+    *("MEDS_BIRTH", "MEDS_DEATH", "HOSPITAL_ADMISSION", "HOSPITAL_DISCHARGE"),
+    *("ICU_ADMISSION", "ICU_DISCHARGE", "INFUSION_START", "INFUSION_END"),
+    *("GENDER", "SEX", "RACE", "ETHNICITY"),
+)
+_RESULTS = {"LAB": "lab", "LABITEM": "lab", "ITEM": "lab"}
+_RESULTS |= dict.fromkeys(("VITAL", "VITALS", "SUBJECT_FLUID_OUTPUT"), "vital")
+# The role of a row that says which OMOP table it came from. Rows of the rest are not used.
+_TABLES = {
+    "condition": "diagnosis",
+    "condition_occurrence": "diagnosis",
+    "drug_exposure": "medication",
+    "measurement": "lab",
+    "observation": "lab",
+    "procedure": "procedure",
+    "procedure_occurrence": "procedure",
+}
+_PROCEDURES = r"CPT4?|HCPCS|ICD-?9PROC|ICD-?10PCS|OPCS4?"
+_UNUSED_TABLES = r"(device|visit|note|specimen|observation_period)\w*|\w+_era"
+_ICD = r"ICD-?(9|10)(CM|GM|CN)?"
+_DRUGS = r"RXNORM.*|NDC"
+_NOT_GIVEN = r"(?i)\bnot\b|^hold|^delayed$|stopped|^removed$"
+_CLINIC = r"Blood Pressure|Weight|Height|BMI|eGFR"
+
+
+class Described(NamedTuple):
+    """A code's row in ``metadata/codes.parquet``."""
+
+    description: str | None = None
+    parents: tuple[str, ...] = ()
+
+
+class Meaning(NamedTuple):
+    """A code's ``role`` (a kind of event, one of MEDS's own, or "other"), and what it names.
+
+    ``stored`` says that the row's time is when the result was filed, not when it was sampled.
+    """
+
+    role: str
+    name: str | None = None
+    unit: str | None = None
+    system: str | None = None
+    aliases: str | None = None
+    stored: bool = False
+
+
+def _pieces(code: str) -> list[str]:
+    return [piece.strip() for piece in (code.split("//") if "//" in code else code.split("/", 1))]
+
+
+def _concept(code: str) -> tuple[str, str]:
+    """The vocabulary, in upper case, and the code within it."""
+    head, *rest = _pieces(code)
+    return head.upper(), rest[0] if rest else ""
+
+
+@dataclass(frozen=True)
+class Glossary:
+    """What is known about a data set's codes without looking at its patients.
+
+    Attributes:
+        metadata: by code.
+        local: the kind of catalogue entry to which the user maps each lower-case code.
+        measured: the lower-case codes of the catalogue's vitals and labs.
+    """
+
+    metadata: Mapping[str, Described]
+    local: Mapping[str, str]
+    measured: Collection[str]
+
+    def meaning(self, code: str, table: str | None, numeric: bool) -> Meaning:
+        """The meaning of a row, which may name an OMOP ``table`` and may be ``numeric``."""
+        piece = [*_pieces(code), "", ""]
+        head = piece[0].upper().removeprefix("MIMIC_IV_")
+        if code.lower() in self.local and not head.startswith("INFUSION"):
+            own = ":".join(_concept(code)) if re.fullmatch(f"{_ICD}|SNOMED", head) else None
+            return Meaning(self.local[code.lower()], code, self._unit(head, piece), aliases=own)
+        if head in _OWN_ROLE:
+            return Meaning(head, piece[1])
+        if head in _RESULTS:
+            if piece[1] == "SPECIMEN_COLLECTED":
+                return Meaning("other")
+            stored = piece[1] == "RESULT"
+            name = self._variable(code, piece[1 + stored].removeprefix("LOINC/") or code)
+            return Meaning(_RESULTS[head], name, self._unit(head, piece), stored=stored)
+        if head == "DIAGNOSIS":
+            *system, name = _pieces(code)[1:] or [code]
+            return self._diagnosis(code, ("".join(system), name))
+        if head == "PROCEDURE" and piece[1] != "END":
+            *system, name = _pieces(code)[1:] or [code]
+            return Meaning("procedure", name, system="".join(system).replace("START", "ITEM"))
+        if head in ("MEDICATION", "DRUG"):
+            name, *status = piece[2:3] if piece[1] == "START" else piece[1:]
+            given = name not in ("STOP", "UNK") and not any(
+                re.search(_NOT_GIVEN, s) for s in status
+            )
+            coded = [_concept(name)] if name.upper().startswith("RXNORM/") else []
+            if re.fullmatch(r"(?i)(rxnorm/)?\d+", name):
+                name = self._drug(code, name)
+            aliases = self._aliases(code, *coded)
+            return Meaning("medication" if given else "other", name or code, aliases=aliases)
+        if head == "VISIT" and piece[1] in map(str, INPATIENT):
+            place = "ICU" if int(piece[1]) in INTENSIVE_CARE else "HOSPITAL"
+            roles = {"start": f"{place}_ADMISSION", "end": f"{place}_DISCHARGE"}
+            return Meaning(roles.get(piece[2], "other"))
+        if head == "SUBJECT_WEIGHT_AT_INFUSION" or piece[2] == "end":
+            return Meaning("other")
+        if re.match(_CLINIC, code) and not numeric:
+            return Meaning("clinic", code)
+        return self._from_vocabulary(code, (table or "").lower(), numeric)
+
+    def lacks(self, code: str) -> bool:
+        """Whether a code is a mere number that neither the metadata nor the user explain."""
+        numbered = re.fullmatch(r"(?i)(rxnorm[^/]*|ndc)//?\w+|loinc//\d+|[^/]+//\d+//start", code)
+        keys = (code.lower(), _concept(code)[1].lower())
+        explained = any(self._described(code)) or any(key in self.local for key in keys)
+        return bool(numbered) and not explained and _concept(code)[0] != "VISIT"
+
+    def _unit(self, head: str, piece: list[str]) -> str | None:
+        unit = piece[2 + (piece[1] == "RESULT")] if head in (*_RESULTS, "LOINC") else ""
+        return None if unit in ("", "UNK") else unit
+
+    def _from_vocabulary(self, code: str, table: str, numeric: bool) -> Meaning:
+        """The meaning of ``VOCABULARY/code``, from its table or else from its vocabularies."""
+        if re.fullmatch(_UNUSED_TABLES, table):
+            return Meaning("other")
+        head, name = _concept(code)
+        heads = [head, *(vocabulary for vocabulary, _ in self._parents(code))]
+        role = _TABLES.get(table)
+        if table == "observation" and not numeric:
+            role = "diagnosis" if re.fullmatch(_ICD, head) else "observation"
+        elif role is None:
+            if any(re.fullmatch(_ICD, each) for each in heads):
+                role = "diagnosis"
+            elif any(re.fullmatch(_DRUGS, each) for each in heads):
+                role = "medication"
+            elif numeric or "LOINC" in heads:
+                role = "lab"
+            elif any(re.fullmatch(_PROCEDURES, each) for each in heads):
+                role = "procedure"
+            else:
+                role = "diagnosis" if "SNOMED" in heads else "other"
+        own = ("OMOP", name) if self._is_number(code) else (head, name) if name else ("", code)
+        if role == "diagnosis":
+            return self._diagnosis(code, own)
+        if role == "medication":
+            return Meaning(role, self._drug(code, code), aliases=self._aliases(code, own))
+        if role in catalogue.UNLISTED:
+            return Meaning(role, own[1], system=own[0], aliases=self._aliases(code))
+        return Meaning(role, self._variable(code, name if head == "LOINC" and name else code))
+
+    def _described(self, code: str) -> Described:
+        bare = self.metadata.get(code.removesuffix("//start"), Described())
+        own = self.metadata.get(code, bare)
+        return Described(own.description or bare.description, own.parents or bare.parents)
+
+    def _parents(self, code: str) -> list[tuple[str, str]]:
+        return [_concept(parent) for parent in self._described(code).parents]
+
+    def _aliases(self, code: str, *own: tuple[str, str]) -> str:
+        return "|".join(":".join(each) for each in (*own, *self._parents(code)))
+
+    def _is_number(self, code: str) -> bool:
+        """Whether an event is given by its concept's number, and not by the concept's code."""
+        return bool(re.fullmatch(r"[^/]+//\d{5,}//start", code) and self._parents(code))
+
+    def _mapped(self, names: list[str], kinds: Collection[str]) -> str | None:
+        return next((name for name in names if self.local.get(name.lower()) in kinds), None)
+
+    def _variable(self, code: str, name: str) -> str:
+        """A measurement's own ``name``, unless only one of its parents is a known variable."""
+        parents = [parent for _, parent in self._parents(code)]
+        loinc = [parent for head, parent in self._parents(code) if head == "LOINC"]
+        mapped = self._mapped([name, _concept(code)[1], *parents], catalogue.MEASURED)
+        if mapped or name.lower() in self.measured:
+            return mapped or name
+        # The parents of a LOINC code are broader than it. Those of any other code translate it.
+        if _concept(code)[0] == "LOINC" and not name.isdecimal():
+            return name
+        return next((parent for parent in loinc if parent.lower() in self.measured), name)
+
+    def _diagnosis(self, code: str, own: tuple[str, str]) -> Meaning:
+        """A diagnosis under its standard code, with its own and its other parents as aliases."""
+        codes = [own, *self._parents(code)]
+        mapped = self._mapped([name for _, name in codes], ["diagnosis"])
+        standard = [each for each in codes if each[0] == "SNOMED"]
+        coded = [each for each in codes if re.fullmatch(_ICD, each[0], re.IGNORECASE)]
+        system, name = [*(each for each in codes if each[1] == mapped), *standard, *coded, own][0]
+        return Meaning("diagnosis", name, system=system or None, aliases=self._aliases(code, own))
+
+    def _drug(self, code: str, name: str) -> str:
+        """A drug's name, from its description or a parent's; failing that, the ``name`` given."""
+        parents = self._described(code).parents
+        keys = [name, *(_concept(each)[1] for each in (code, *parents))]
+        mapped = self._mapped(keys, ["medication"])
+        standard = [parent for parent in parents if parent.upper().startswith("RXNORM")]
+        order = (code, *standard) if code.upper().startswith("RXNORM") else (*standard, code)
+        names = (self._described(each).description for each in order)
+        return mapped or next(filter(None, names), name)

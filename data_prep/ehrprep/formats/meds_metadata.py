@@ -1,0 +1,80 @@
+"""What the folder ``metadata`` of a MEDS data set says about it, and about its codes."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ehrprep.files.tables import Folder
+from ehrprep.formats.meds_codes import Described
+from ehrprep.problems import Problem
+from ehrprep.records import YEAR
+
+
+class Provenance(NamedTuple):
+    """What ``dataset.json`` says of the data set."""
+
+    shifted: bool = False  # it is MIMIC, in whatever form
+    items: bool = False  # it was made from MIMIC's own tables, and so has their item numbers
+    linked_days: float | None = None  # after the last discharge, for which deaths are on record
+
+
+def provenance(folder: Folder) -> Provenance:
+    """Read ``dataset.json``, which may be absent."""
+    path = folder.path / "metadata" / "dataset.json"
+    try:
+        stated = json.loads(path.read_bytes()) if path.exists() else {}
+        name, tool = (str(stated.get(key)).lower() for key in ("dataset_name", "etl_name"))
+    except (ValueError, AttributeError, OSError):
+        folder.findings.problems.append(Problem("this is not a JSON object", folder.label(path)))
+        return Provenance()
+    if "mimic" not in name or "omop" in name + tool:
+        return Provenance(shifted="mimic" in name)
+    # MIMIC-III links deaths for 90 days or four years, and MEDS does not say which.
+    return Provenance(True, True, 90 if re.search(r"mimic[\W_]*(iii|3)", name) else YEAR)
+
+
+def descriptions(folder: Folder) -> dict[str, Described]:
+    """The descriptions and parents in ``metadata/codes.parquet``, which may list a code twice."""
+    path = folder.path / "metadata" / "codes.parquet"
+    if not path.exists():
+        return {}
+    wanted = ("code", "description", "parent_codes")
+    known: dict[str, Described] = {}
+    try:
+        with pq.ParquetFile(path) as file:
+            columns = [name for name in wanted if name in file.schema_arrow.names]
+            table = file.read(columns)
+        if "code" not in columns:
+            folder.findings.problems.append(
+                Problem("the column is missing", folder.label(path), "code")
+            )
+            return {}
+        for row in _relevant(folder, table):
+            text, parents = row.get("description"), row.get("parent_codes") or []
+            parents = [parents] if isinstance(parents, str) else filter(None, parents)
+            earlier = known.get(row["code"], Described())
+            known[row["code"]] = Described(
+                earlier.description or (str(text) if text else None),
+                tuple(sorted({*earlier.parents, *map(str, parents)})),
+            )
+    except (pa.ArrowException, OSError, TypeError):
+        cause = "the file is damaged, or its columns are not of MEDS's types; copy it again"
+        folder.findings.problems.append(Problem(cause, folder.label(path)))
+    return known
+
+
+def _relevant(folder: Folder, metadata: pa.Table) -> list[dict[str, Any]]:
+    """The rows of the codes in use and of their parents; the rest may be a whole vocabulary."""
+    used = folder.db.execute("SELECT DISTINCT code FROM data WHERE code IS NOT NULL").fetchall()
+    wanted = {each for (code,) in used for each in (code, code.removesuffix("//start"))}
+    codes = metadata["code"].cast(pa.string())
+
+    def rows() -> list[dict[str, Any]]:
+        return list(metadata.filter(pc.is_in(codes, pa.array(wanted, pa.string()))).to_pylist())
+
+    wanted |= {str(parent) for row in rows() for parent in row.get("parent_codes") or []}
+    return rows()

@@ -1,0 +1,275 @@
+"""The base class of every model: from data to a design, and from a design to risks."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from ehrprep import question
+from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
+from ehrprep.cohorts.design import Design
+from ehrprep.cohorts.predictors import Predictor
+from ehrprep.cohorts.reading import Reading
+from ehrprep.errors import DataError, suggest
+from ehrprep.files.given import is_table
+from ehrprep.question import Question
+from ehrprep.records import Records
+from ehrprep.task import Task
+from ehrstudy.estimator import storage
+from ehrstudy.estimator.arrays import named_frame
+from ehrstudy.estimator.encoder import Encoder, Needs
+from ehrstudy.estimator.overlap import Sketch
+from ehrstudy.estimator.population import Population
+from ehrstudy.estimator.record_encoders import HourEncoder, VisitEncoder
+from ehrstudy.estimator.table_encoder import TableEncoder
+from ehrstudy.privacy import Ledger, Statement, budget
+from ehrstudy.privacy.sums import Sums
+
+
+def new_encoder(needs: Needs, of_table: bool) -> Encoder:
+    """An encoder that is not yet fitted, for a model with these ``needs``."""
+    if of_table:
+        return TableEncoder(needs)
+    return VisitEncoder(needs) if needs.reads == "rows" else HourEncoder(needs)
+
+
+class Estimator(BaseEstimator, ABC):
+    """A model, by scikit-learn's conventions. ``X`` is a `Cohort`, or else a table of predictors.
+
+    A subclass says what it `needs`, and gives `_fit` and `_risks`, which see only a `Design`.
+
+    Attributes:
+        question_, task_, horizons_: What it was asked; the horizons are by name.
+        encoder_: Turns a cohort into its inputs.
+        population_: Whom it was fitted to, and what they had.
+        weights_: Its arrays.
+        statement_: Its privacy guarantee, or None.
+        sketch_: What it keeps to tell its training patients from others. A private model has none.
+    """
+
+    name: str
+    fit_options: tuple[str, ...] = ()  # that `fit` takes besides a question, and passes on
+    question_: Question
+    task_: str
+    horizons_: dict[str, float]
+    encoder_: Encoder
+    population_: Population
+    weights_: dict[str, np.ndarray]
+    statement_: Statement | None
+    sketch_: Sketch | None
+
+    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
+        """Learn from a cohort, predictors ``X`` and outcomes ``y``, or data and a question.
+
+        The data are records, a data frame or a table's file. ``options`` then hold the fields of
+        the question, and for a file perhaps the reader's ``options``.
+        """
+        allowed = sorted({*Task.model_fields, "options", "ledger", *self.fit_options})
+        for name in sorted(options.keys() - set(allowed)):
+            raise DataError(f"fit has no option {name}. {suggest(name, allowed)}")
+        with self._sums(X, options.pop("ledger", None)) as sums:
+            cohort = self._at_own_horizons(self._training_cohort(X, y, options, sums))
+            self.encoder_ = new_encoder(self.needs(), isinstance(cohort, Table))
+            cohort, design = self.encoder_.fit_transform(cohort, sums)
+            self.question_, self.task_ = cohort.question, cohort.task
+            self.horizons_ = cohort.horizons
+            self.population_ = Population.of(cohort, design, sums)
+            self.weights_ = self._fit(design, sums, **options)
+        self.statement_ = sums.statement()
+        self.sketch_ = None if self.private else Sketch.of(cohort, self.encoder_)
+        return self
+
+    def predict_risk(self, X: Any, horizons: Any = None, competing: bool = True) -> pd.DataFrame:
+        """The chance of the event: a row for each prediction, and a column for each horizon.
+
+        Args:
+            X: A cohort, or a table with the model's columns in any order.
+            horizons: Others than the model's own.
+            competing: If false, the risk as it would be without competing events.
+        """
+        cohort, design = self._to_predict(X)
+        times = self.times(horizons, cohort)
+        names = [name if name[-1].isalpha() else pd.to_numeric(name) for name in times]
+        risks = self._risks(design, times, competing)
+        return pd.DataFrame(risks, cohort.row_labels, names or self.outputs())
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model into a new folder, without pickle. `ehrstudy.load` reads it."""
+        storage.save(self, folder)
+
+    def about(self) -> str:
+        """A sentence on what the model predicts, and whom it was fitted to."""
+        asked, population = self.question_, self.population_.description
+        if not population:
+            return "The model has format 1, and does not say whom it was fitted to."
+        column, values = asked.event or asked.label, ", ".join(asked.outcome or [])
+        outcome = " = ".join(filter(None, [column, values])) or self.task_.replace("_", " ")
+        by = f" by {next(iter(self.horizons_))}" if self.horizons_ else ""
+        unit = f" in the unit of {asked.time}" if asked.time else ""
+        return f"The model's outcome is {outcome}{by}{unit}, among {population}."
+
+    def cohort(self, X: Any, question: Question | None = None, **options: Any) -> Cohort:
+        """``X`` as a cohort with the model's inputs. A table has outcomes given a ``question``.
+
+        With the option ``exact=False`` no cell of a table causes an error or a warning, as a
+        private evaluation needs.
+        """
+        check_is_fitted(self, "weights_")
+        exact = options.pop("exact", True)
+        if self.columns_ and not (isinstance(X, Cohort | Records) or is_table(X)):
+            X = named_frame(X, list(self.feature_names_in_), type(self).__name__)
+        return self.encoder_.cohort_of(X, self.question_, question, exact, **options)
+
+    def encode(self, cohort: Cohort) -> Design:
+        """A cohort as the arrays that the model reads."""
+        return self.encoder_.transform(cohort, next(iter(self.horizons_.values()), None))
+
+    def risks(self, cohort: Cohort, times: dict[str, float], competing: bool) -> np.ndarray:
+        """`predict_risk` of a cohort as an array, with no warnings."""
+        return self._risks(self.encode(cohort), times, competing)
+
+    def check(self, cohort: Cohort) -> list[str]:
+        """Remarks on how new patients differ from the model's; a `DataError` if too much."""
+        return self.encoder_.check(cohort, self.encode(cohort), self.population_)
+
+    def has_seen(self, cohort: Cohort) -> bool | None:
+        """Whether the model was fitted to many of these patients. None if it cannot tell."""
+        return self.sketch_.overlaps(cohort, self.encoder_) if self.sketch_ else None
+
+    def times(self, horizons: Any, cohort: Cohort | None = None) -> dict[str, float]:
+        """Horizons by name: those given, or else the model's, unless only the cohort names any."""
+        if horizons is None and cohort and getattr(self, "horizons", ()) is None:
+            horizons = cohort.question.horizons
+        if horizons is None or not np.size(horizons):
+            return self.horizons_
+        in_years, may_be_bare = self.encoder_.times_in_years, not self.question_.index
+        times = question.horizons(horizons, in_years, may_be_bare)
+        require_follow_up(times, self.population_.follow_up or np.inf, self.question_.time)
+        return times
+
+    def outputs(self) -> list[Any]:
+        """The names of the risks that have no horizon."""
+        return ["risk"]
+
+    @property
+    def private(self) -> bool:
+        """Whether a fit has a privacy guarantee."""
+        return False
+
+    @property
+    def statement(self) -> Statement | None:
+        """The fit's privacy guarantee. It covers nothing that was fitted or chosen outside it."""
+        return self.statement_
+
+    @property
+    def reading_(self) -> Reading | None:
+        """What was understood of the training table. None for a model of records."""
+        return self.encoder_.reading
+
+    @property
+    def columns_(self) -> tuple[Predictor, ...]:
+        """How each of a table's predictors is read. Empty for a model of records."""
+        return self.encoder_.columns
+
+    @property
+    def variables_(self) -> tuple[str, ...]:
+        """The names of the numeric inputs."""
+        return self.encoder_.variables
+
+    @property
+    def codes_(self) -> tuple[str, ...]:
+        """The names of the inputs that are present or absent."""
+        return self.encoder_.codes
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.columns_)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return np.array([column.name for column in self.columns_], object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.string = tags.input_tags.categorical = True
+        tags.target_tags.required = True
+        tags.non_deterministic = self.private
+        return tags
+
+    @abstractmethod
+    def needs(self) -> Needs:
+        """What the model asks of its encoder."""
+
+    @abstractmethod
+    def _fit(self, design: Design, sums: Sums) -> dict[str, np.ndarray]:
+        """The weights. A private model reads its patients only through ``sums`` and DP-SGD."""
+
+    @abstractmethod
+    def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
+        """The risks of the scored rows, shape (rows, horizons or classes)."""
+
+    @abstractmethod
+    def _of_arrays(self, X: Any, y: Any, sums: Sums, **asked: Any) -> Table:
+        """scikit-learn's ``X`` and ``y`` as a table."""
+
+    def _of_records(
+        self, records: Records, task: Task, options: dict[str, Any], sums: Sums
+    ) -> Cohort:
+        """The cohort that answers a task. A model may take its own ``options`` out to choose it."""
+        return task.cohort(records)
+
+    def _at_own_horizons(self, cohort: Cohort) -> Cohort:
+        """The cohort at the horizons that the model was made with, if any."""
+        return cohort
+
+    @contextlib.contextmanager
+    def _sums(self, data: Any, ledger: Any) -> Iterator[Sums]:
+        """The sums of one fit. Private ones go in the ledger, unless the data are public."""
+        if isinstance(ledger, str | Path):
+            raise DataError("To name a ledger's file, fit inside `with Budget(FILE):`.")
+        if not self.private:
+            yield Sums()
+            return
+        plan, is_public = budget.Plan.of(self), not budget.spends(self, data)
+        ledger = ledger or Ledger(is_public, self.get_params()["seed"], plan.delta)
+        entry: Any = contextlib.nullcontext([]) if is_public else None
+        with entry or budget.Budget.current(data).entry(plan) as ledgers:
+            ledgers.append(ledger)
+            # A fit at a set noise multiplier has no target, so its sums take their shares of 1.
+            yield Sums(None, ledger, 1.0 if plan.epsilon is None else plan.epsilon)
+
+    def _training_cohort(self, X: Any, y: Any, options: dict[str, Any], sums: Sums) -> Cohort:
+        """Whatever `fit` was given, as a cohort. The question is taken out of ``options``."""
+        asked = {name: options.pop(name) for name in options.keys() & Task.model_fields.keys()}
+        reader = options.pop("options", None)
+        if isinstance(X, Cohort | Records) and y is not None:
+            raise DataError("A cohort holds its own outcomes, so fit takes no y beside it.")
+        if isinstance(X, Cohort):
+            if asked:
+                raise DataError(f"A cohort holds its own question, so fit takes no {min(asked)}.")
+            return X
+        if isinstance(X, Records):
+            return self._of_records(X, Task(**asked), options, sums)
+        if y is not None:
+            return self._of_arrays(X, y, sums, **asked)
+        if asked or isinstance(X, str | Path):
+            return Table.as_given(X, Question.of(**asked), options=reader, private=self.private)
+        raise DataError(
+            "fit requires y to be passed, but the target y is None. Give predictors X and an "
+            "outcome y, or a Cohort, or a table with time and event or with label."
+        )
+
+    def _to_predict(self, X: Any) -> tuple[Cohort, Design]:
+        """New data as a cohort and as a design, with a warning of whatever is unusual in them."""
+        cohort = self.cohort(X)
+        design = self.encode(cohort)
+        self.encoder_.warn(X, cohort, design, self.population_)
+        return cohort, design

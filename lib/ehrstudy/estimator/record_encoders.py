@@ -1,0 +1,240 @@
+"""The encoders of records: of visits for a survival model, and of ICU hours for a classifier."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ehrprep.catalogue import Scaling
+from ehrprep.cohorts import visits
+from ehrprep.cohorts.at_index import IndexRows
+from ehrprep.cohorts.cohort import Cohort, Table
+from ehrprep.cohorts.design import Design, Inputs, Known
+from ehrprep.cohorts.monthly import Months
+from ehrprep.cohorts.windows import Windows
+from ehrprep.errors import DataError
+from ehrprep.question import Question, days
+from ehrprep.records import Records
+from ehrprep.task import Task
+from ehrstudy.estimator.encoder import Encoder, Explained
+from ehrstudy.estimator.population import Population
+from ehrstudy.privacy import local, outcomes
+from ehrstudy.privacy.sums import Sums
+
+_VALUE_LIMIT = 4.0  # typical spreads: one absurd value must not decide a risk
+_NAMED_CODES = 40  # whose contributions are given one by one
+_HOURS = 24  # that are read before an index event, unless a lookback says otherwise
+
+
+@dataclass(eq=False)
+class RecordEncoder(Encoder):
+    """What the encoders of records share. Their variables are on the catalogue's scale."""
+
+    times_in_years = True
+    has_age_and_sex = True
+
+    def _learn_privately(self, cohort: Months | Windows, sums: Sums) -> Any:
+        """The cohort with the inputs that many patients share, and a private end of follow-up."""
+        is_timed = isinstance(cohort, IndexRows) and bool(cohort.horizons)
+        if isinstance(cohort, IndexRows) and is_timed:
+            cohort = local.with_private_end(cohort, sums)
+        sums.count(len(cohort.patients))
+        cohort = local.learn(cohort, sums, self.needs.reads == "hours" or bool(cohort.protocol))
+        if is_timed:
+            outcomes.require_follow_up(cohort, cohort.horizons, sums)
+        return cohort
+
+    def _keep(self, known: Known) -> None:
+        self.variables, self.codes = known.names[: known.width], known.names[known.width :]
+
+    def cohort_of(
+        self, X: Any, own: Question, asked: Question | None, exact: bool, **options: Any
+    ) -> Cohort:
+        if isinstance(X, Table) or not isinstance(X, Cohort | Records):
+            raise DataError("The model was fitted to a folder of records, not a table.")
+        if isinstance(X, Cohort):
+            return X
+        if not (fields := (asked or own).given()):
+            raise DataError("This model has format 1, and does not know its outcome: give it.")
+        return Task(**fields).cohort(X, (self.variables, self.codes))
+
+    def check(self, cohort: Cohort, design: Design, population: Population) -> list[str]:
+        known = design.known()
+        return [*population.lacking(known, units=True), *population.shifted(known, units=True)]
+
+    def warn(self, given: Any, cohort: Cohort, design: Design, population: Population) -> None:
+        if isinstance(given, Records) and (remarks := self.check(cohort, design, population)):
+            warnings.warn(" ".join(remarks), stacklevel=3)
+
+    def identities(self, cohort: Cohort, named: bool) -> pd.DataFrame:
+        return cohort.patients.filter(["patient_id", "birth"])
+
+    def explained(self, population: Population) -> Explained:
+        share = np.array(population.share[len(self.variables) :])
+        named = np.argsort(-share, kind="stable")[:_NAMED_CODES]
+        of_codes = [code if n in named else "other codes" for n, code in enumerate(self.codes)]
+        timing = ["age", "male", "years at risk"]
+        inputs = list(dict.fromkeys([*timing, *self.variables, *of_codes]))
+        return Explained(inputs, timing, of_codes, share > 0.5)
+
+    def imputed(self, cohort: Cohort, design: Design, guesses: np.ndarray) -> np.ndarray:
+        if self.scale is not None:
+            guesses = self.scale[0] + self.scale[1] * guesses
+        measured = design.known().values
+        return Scaling.of(self.variables).unscale(np.where(np.isnan(measured), guesses, measured))
+
+
+@dataclass(eq=False)
+class VisitEncoder(RecordEncoder):
+    """Reads each variable's latest value, and the codes so far, at months or at index events."""
+
+    def fit_transform(self, cohort: Cohort, sums: Sums) -> tuple[Cohort, Design]:
+        months = _require_months(cohort)
+        if sums.private:
+            months = self._learn_privately(months, sums)
+        else:
+            months.require_events()
+        by_patient = sums.private or months.has_history
+        first_rows = months.headline if by_patient else np.arange(len(months.duration))
+        sums.count(len(first_rows))
+        known = self._kept(months.known(self.needs.described(first_rows)))
+        self._keep(known)
+        if isinstance(self.needs.keeps, str):
+            self.scale = known.local_scale()
+        return months, replace(self._design(months, by_patient), known=lambda: known)
+
+    def _kept(self, known: Known) -> Known:
+        keeps = self.needs.keeps
+        if not isinstance(keeps, str):
+            return known.aligned(*keeps)
+        if keeps == "all":
+            return known
+        counts = known.counts()
+        kept = known.declared.copy() if keeps == "declared" else counts > 0
+        if self.needs.most:
+            # Of the variables, and of the codes: the declared ones first, and then the commonest.
+            for block in np.split(np.arange(len(kept)), [known.width]):
+                order = np.lexsort((-counts[block], ~known.declared[block], ~kept[block]))
+                kept[block[order[self.needs.most :]]] = False
+        return known.where(kept)
+
+    def transform(self, cohort: Cohort, horizon: float | None) -> Design:
+        return self._design(_require_months(cohort), by_patient=True)
+
+    def _design(self, months: Months, by_patient: bool) -> Design:
+        """Unless it is ``by_patient``, each row stands as a patient of its own."""
+        patients, starts, names = months.patients, months.starts, (self.variables, self.codes)
+        if not by_patient:
+            patients = patients.iloc[months.patient].reset_index(drop=True)
+            starts = np.arange(len(patients) + 1)
+
+        def read_inputs(rows: np.ndarray, history: bool) -> Inputs:
+            inputs = months.snapshot(rows, history, names)
+            if self.scale is not None:
+                inputs.values[:] -= self.scale[0]
+                inputs.values[:] /= self.scale[1]
+            return inputs
+
+        variable_kinds, code_kinds = (
+            listed.set_index("name").kind.reindex(list(wanted)).tolist()
+            for listed, wanted in zip((months.variables, months.codes), names, strict=True)
+        )
+        return Design(
+            variables=self.variables,
+            codes=self.codes,
+            kinds=(variable_kinds, code_kinds),
+            patients=patients,
+            starts=starts,
+            scored=months.scored,
+            truth=months.truth,
+            classes=months.classes,
+            age=months.age,
+            male=months.male,
+            elapsed=months.elapsed,
+            known=lambda: months.known(months.scored).aligned(*names),
+            read_inputs=read_inputs,
+            has_history=months.has_history,
+            value_limit=_VALUE_LIMIT,
+            row_cap=months.question.repeats,
+        )
+
+
+@dataclass(eq=False)
+class HourEncoder(RecordEncoder):
+    """Reads windows of ICU hours. A visit or an index event counts as a window too."""
+
+    def fit_transform(self, cohort: Months | Windows, sums: Sums) -> tuple[Cohort, Design]:
+        if sums.private:
+            cohort = self._learn_privately(cohort, sums)
+        windows = cohort if isinstance(cohort, Windows) else self._training_windows(cohort)
+        if not sums.private:
+            windows.require_events()
+        sums.count(len(windows.patients))
+        known = windows.known()
+        known = known.where(windows.in_use() if self.needs.keeps == "present" else known.declared)
+        self._keep(known)
+        self.length = windows.length
+        self.static_names = (*windows.static_names[: windows.coded.start], *self.codes)
+        if known.released or not known.declared.all():
+            self.scale = known.local_scale()
+        return cohort, replace(self._design(windows), known=lambda: known)
+
+    def _training_windows(self, months: Months) -> Windows:
+        """The rows at which a classifier learns: every index event, or a few visits of each."""
+        horizon, length, most = next(iter(months.horizons.values()), None), 1, visits.LOCAL
+        if self.needs.reads == "hours":
+            lookback = 24 * days(months.question.lookback)
+            length, most = int(np.clip(lookback or _HOURS, 6, 3 * _HOURS)), visits.LOCAL_HOURLY
+        names = visits.commonest(months, 0 if self.needs.private else most)
+        rows = months.scored
+        if months.has_history:
+            rows = months.later_rows(horizon or 0, visits.VISITS)
+        return visits.windows_at(months, rows, horizon, *names, length)
+
+    def transform(self, cohort: Cohort, horizon: float | None) -> Design:
+        windows = self.as_read(cohort, horizon)
+        if windows.length != self.length:
+            raise DataError("These windows have other hours than the model's.")
+        return self._design(windows)
+
+    def as_read(self, cohort: Cohort, horizon: float | None) -> Windows:
+        names = self.variables, self.codes
+        if isinstance(cohort, Months):
+            windows = visits.windows_at(cohort, cohort.scored, horizon, *names, self.length)
+            return windows.at(np.arange(len(windows.label)))
+        assert isinstance(cohort, Windows)
+        have = {*cohort.variables, *cohort.static_names}
+        if cohort.others is None or have.issuperset(self.variables + self.codes):
+            return cohort
+        declared = have - cohort.local
+        return cohort.including(*([name for name in own if name not in declared] for own in names))
+
+    def _design(self, windows: Windows) -> Design:
+        return Design(
+            variables=self.variables,
+            codes=self.codes,
+            patients=windows.patients,
+            starts=windows.starts,
+            scored=windows.scored,
+            truth=windows.truth,
+            classes=windows.classes,
+            elapsed=np.zeros(len(windows.label), np.float32),
+            known=lambda: windows.known().aligned(self.variables, self.codes),
+            read_hours=lambda: windows.select(self.variables, self.static_names, self.scale),
+            row_cap=windows.question.repeats,
+        )
+
+    def cohort_of(
+        self, X: Any, own: Question, asked: Question | None, exact: bool, **options: Any
+    ) -> Cohort:
+        if isinstance(X, Records):
+            X = replace(X, care="visits" if self.length == 1 else "icu")
+        return super().cohort_of(X, own, asked, exact)
+
+
+def _require_months(cohort: Cohort) -> Months:
+    if not isinstance(cohort, Months):
+        raise DataError("A survival model reads monthly rows, not a classifier's windows.")
+    return cohort

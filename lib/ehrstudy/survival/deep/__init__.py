@@ -1,0 +1,1 @@
+"""Deep Survival Analysis: the deep exponential family, in TensorFlow Probability."""

@@ -1,0 +1,234 @@
+"""Fitting Deep Survival Analysis: set the time scale, train the network, and set the hazards."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from ehrprep import splits
+from ehrprep.cohorts.design import Design
+from ehrstudy.privacy.sums import Sums
+from ehrstudy.survival import calibration
+from ehrstudy.survival.clock import Clock
+from ehrstudy.survival.config import Config
+from ehrstudy.survival.covariates import Covariates
+from ehrstudy.survival.deep import encoder, generative, sampling
+from ehrstudy.survival.deep.bound import Bound, settings
+from ehrstudy.survival.deep.piecewise_risk import PREDICTIVES, HazardKind, SplineRisk
+from ehrstudy.survival.deep.weibull_risk import WeibullRisk
+from ehrstudy.survival.spline import imputation
+from ehrstudy.survival.spline import model as spline
+from ehrstudy.survival.spline.model import Endings
+from ehrstudy.training import Poisson, Rows, Schedule, Weights, train
+
+SAMPLE = 10_000  # patients behind a statistic that needs no more
+_POOL = 250_000  # rows from which the batches are drawn, at most
+_LEAST_STEPS = 100
+_SPLINE_ROWS = 60_000  # for the spline regression, at most
+_IMPUTATION_ROWS = 4000  # for learning to impute
+
+
+@dataclass
+class NetworkFit(ABC):
+    """What a fit with privacy shares with one without. `run` fills in ``weights``.
+
+    It also fills the rules of ``config`` in, and says which kind of ``hazard`` the weights make.
+    """
+
+    design: Design
+    sums: Sums
+    config: Config
+    horizons: list[float]
+    seed: int
+    weights: Weights = field(default_factory=dict, init=False)
+    hazard: HazardKind = field(default="weibull", init=False)
+    history: tuple[tuple[int, float], ...] = field(default=(), init=False)
+
+    @abstractmethod
+    def run(self) -> None:
+        """Fit the model."""
+
+    @property
+    def _unit(self) -> float:
+        """The time in which the model, as it starts, has a cumulative hazard of 1."""
+        log_hazard = generative.USUAL_LOG_HAZARD if self.config.anchored else 0.0
+        return self.config.time_scale * math.exp(-log_hazard)
+
+    def _covariates(self, rows: np.ndarray) -> Covariates:
+        return Covariates.of(self.design, rows, self.config)
+
+    def _set_centre(self, centre: np.ndarray) -> None:
+        self.weights["input_centre"] = centre.astype(np.float32)
+        self.weights["input_gain"] = encoder.feature_gains(self.config.gap_gain, centre)
+
+    def _train(
+        self,
+        covariates: Covariates,
+        endings: Endings,
+        sampler: Poisson | Rows,
+        sizes: tuple[float, float],
+        events: np.ndarray,
+        **options: Any,
+    ) -> None:
+        """``sizes`` count the patients and their rows, and ``events`` those of each cause."""
+        config, design = self.config, self.design
+        self.weights["code_weight"] = _code_weights(design.kinds[1], config)
+        data: dict[str, Any] = covariates.arrays()
+        data |= settings(config, *sizes, hide_codes=bool(design.categories))
+        data |= {name: array for name, array in self.weights.items() if array.dtype == np.float32}
+        data |= {"time": endings.time / config.time_scale, "happened": endings.happened}
+        data["member"] = (endings.patient % config.members).astype(np.int32)
+        start = {}
+        if config.clock:
+            start["weibull.bias"] = np.log(np.maximum(events / events.sum(), 1e-9))
+            if not events[1]:
+                data["death_weight"] = 0.0
+        schedule = Schedule(
+            config.steps,
+            config.learning_rate,
+            config.optimiser,
+            average=config.average,
+            decay=config.decay,
+            checks=config.checks,
+        )
+        model = Bound.of(config, len(design.variables), len(design.codes))
+        trained = train(model, data, sampler, schedule, seed=self.seed, start=start, **options)
+        self.weights, self.history = trained.weights | self.weights, trained.history
+
+    def _calibrate_later_visits(self, patients: np.ndarray) -> None:
+        def expected(rows: np.ndarray, years: np.ndarray) -> np.ndarray:
+            predictive = PREDICTIVES[self.hazard](self.config, self.weights, self._covariates(rows))
+            return predictive.cumulative_hazards(years)
+
+        horizon = self.horizons[0]
+        ratios = calibration.log_ratios(self.design, patients, expected, horizon, self.sums)
+        self.weights["levels"] = ratios
+
+
+@dataclass
+class ExactFit(NetworkFit):
+    """A fit without privacy, by stochastic gradients on a pool of rows."""
+
+    early_stopping: bool
+
+    def run(self) -> None:
+        design, rng = self.design, np.random.default_rng(self.seed)
+        held = np.zeros(len(design.patients), bool)
+        if self.early_stopping:
+            held = splits.validating(design.patients)
+        patients, every = (~held).sum(), np.flatnonzero(~held[design.patient])
+        rows, chance, endings = self._pool(every, patients, rng)
+        covariates = self._covariates(rows)
+        if self.config.encoder is not None:
+            drawn = covariates.at(rng.choice(len(rows), min(2 * len(rows), SAMPLE), p=chance))
+            self._set_centre(encoder.feature_table(drawn).mean(axis=0))
+        self._shorten(patients)
+        self._train(
+            covariates,
+            endings,
+            Rows(len(rows), self.config.batch, chance),
+            (patients, len(every)),
+            endings.weight @ endings.happened,
+            monitor=self._monitor(design.first_rows[held][:SAMPLE]) if held.any() else None,
+        )
+        if self.config.evidence:
+            with threadpool_limits(1):  # on a busy machine, many small products starve each other
+                self._fit_spline(covariates, endings, rng)
+        elif self.config.recalibrate:
+            self._calibrate_later_visits(~held)
+
+    def _pool(
+        self, every: np.ndarray, patients: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, Endings]:
+        """Some of ``every`` row, the share of the draws that each gets, and how they ended."""
+        design, config = self.design, self.config
+        (time, width), happened = self._times(), design.happened
+        events, competing = happened.sum(axis=0)
+        if config.evidence and competing > events:
+            # Two fits that swap the event and the competing one are then one model.
+            self.weights["swapped"], happened = np.array(True), happened[:, ::-1]
+        information = sampling.information(happened[every]) if config.evidence else 1.0
+        # A patient's months are much alike once each holds all her history.
+        most = min(max(4 * patients, _POOL // 8), _POOL) if config.history else _POOL
+        kept, chance = sampling.thinned(
+            sampling.chances(design, every, config), most, rng, information
+        )
+        rows, chance = every[kept], chance / chance.sum()
+        person = pd.factorize(design.patients.patient_id)[0]
+        person = rng.permutation(person.max() + 1)[person][design.patient[rows]]
+        endings = Endings(time[rows], happened[rows], patients * chance, person, width[rows])
+        return rows, chance, endings
+
+    def _times(self) -> tuple[np.ndarray, np.ndarray]:
+        """Set the model's time scale. Returns each row's time on it, and the width of its step."""
+        design, first_rows = self.design, self.design.first_rows
+        duration, no_width = design.duration, np.zeros_like(design.duration)
+        if design.has_history and not self.config.clock:
+            return duration, no_width
+        ended = design.happened[first_rows].any(axis=1)
+        if not self.config.clock:  # plain time, in a unit that the cohort sets
+            rate = ended.sum() / duration.sum()
+            self.weights["clock"] = np.outer([1, rate * self._unit], [0, 1e9 / rate])
+            return rate * duration * self._unit, no_width
+        knots, time, width = Clock.of(duration[first_rows], ended, ended)
+        # Past the last event, the clock keeps the pace of its last quarter.
+        late, longest = knots[:, 3 * (knots.shape[1] - 1) // 4], duration.max()
+        far = 1e3 * (knots[1, -1] - late[1]) / max(1 - late[0] / longest, 1e-3)
+        knots = np.column_stack([knots, knots[:, -1] + [1e3 * longest, far]])
+        self.weights["clock"] = knots * [[1], [self._unit]]
+        if design.rows > len(first_rows):
+            time, width = np.interp(duration, *knots), no_width
+        return time * self._unit, width * self._unit
+
+    def _shorten(self, patients: int) -> None:
+        """Take fewer and smaller steps if the cohort is too small for the configured ones."""
+        config = self.config
+        if config.epochs:
+            draws = config.epochs * patients
+            batch = config.batch // 2 if 2 * draws < config.steps * config.batch else config.batch
+            steps = min(config.steps, max(_LEAST_STEPS, round(draws / batch)))
+            self.config = config.but(steps=steps, batch=batch)
+
+    def _monitor(self, rows: np.ndarray) -> Callable[[Weights], float]:
+        """Minus the mean predictive log likelihood of some rows, as a function of the weights."""
+        covariates = self._covariates(rows)
+        duration, event = self.design.duration[rows], self.design.happened[rows, 0]
+
+        def loss(weights: Weights) -> float:
+            predictive = WeibullRisk(self.config, weights | self.weights, covariates)
+            return -predictive.log_likelihood(duration, event).mean()
+
+        return loss
+
+    def _fit_spline(self, pool: Covariates, endings: Endings, rng: np.random.Generator) -> None:
+        """Learn to impute from the network's latents, and then solve the spline regression."""
+        network, categories = SplineRisk(self.config, self.weights, pool), self.design.categories
+        most = min(max(2 * round(endings.weight.sum()), _SPLINE_ROWS // 6), _SPLINE_ROWS)
+        information = sampling.information(endings.happened)
+        kept, weight = sampling.thinned(endings.weight, most, rng, information)
+        endings = Endings(*(part[kept] for part in endings))._replace(weight=weight)
+        covariates = pool.at(kept)
+        category_of_code = np.repeat(np.arange(len(categories or ())), categories or 0)
+
+        whole = covariates.at(rng.choice(len(kept), _IMPUTATION_ROWS, p=weight / weight.sum()))
+        hidden = whole.hiding(1 / 3, rng, codes=bool(categories))
+        latents, usual = network.scores_and_latents(hidden)[1], imputation.usual(covariates)
+        imputer = imputation.learn(whole, hidden, latents, category_of_code, usual)
+        input_of_code = category_of_code if categories else np.arange(covariates.codes.shape[1])
+        regression = spline.fit(network.encoded(covariates, imputer), endings, input_of_code, rng)
+        self.weights |= {f"gaps.{name}": array for name, array in imputer.items()}
+        self.weights |= {f"last.{name}": array for name, array in regression.items()}
+        self.hazard = "spline"
+
+
+def _code_weights(kinds: Any, config: Config) -> np.ndarray:
+    """Each code's weight in the likelihood. An empty vocabulary gets one code of weight zero."""
+    kinds = pd.Series(kinds, dtype=object)
+    vocabulary = kinds.map(kinds.value_counts()) if config.overdisperse else 1
+    weights = (kinds.isin(config.kinds) / vocabulary).to_numpy(np.float32)
+    return weights if len(weights) else np.zeros(1, np.float32)

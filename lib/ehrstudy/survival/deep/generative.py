@@ -1,0 +1,188 @@
+"""The generative model, and the terms of its evidence lower bound (ELBO)."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ehrstudy.backend import tf
+from ehrstudy.survival.config import Config
+from ehrstudy.survival.deep import likelihoods
+from ehrstudy.survival.deep.batches import Batch, Codes
+from ehrstudy.survival.deep.likelihoods import CodeTerms
+from ehrstudy.training import Layers, Weights, glorot
+from ehrstudy.training.layers import Tensors
+
+if TYPE_CHECKING:
+    from ehrstudy.survival.deep.distributions import Weibull
+
+ANCHORS = np.array([[1.0, 1.0], [0.5, 0.0], [0.0, 0.5]], np.float32)
+"""How the first latents enter the log hazards of the event and of other deaths."""
+
+_NODES, _MASSES = likelihoods.quadrature(5)
+USUAL_LOG_HAZARD = -3.0  # a risk of 5% within one time scale, as a starting point
+
+
+class Posterior(NamedTuple):
+    """Independent normals for every latent, shape (units, rows, latents), lowest layer first."""
+
+    mean: tf.Tensor
+    scale: tf.Tensor
+
+    @classmethod
+    def joined(cls, parts: list["Posterior"]) -> "Posterior":
+        """The latents of ``parts`` side by side."""
+        return cls(*(tf.concat(list(side), -1) for side in zip(*parts, strict=True)))
+
+    def pooled(self, members: int) -> "Posterior":
+        """The mean over ``members`` whose latents lie side by side."""
+        if members == 1:
+            return self
+        return Posterior(*(tf.add_n(tf.split(part, members, -1)) / members for part in self))
+
+    def stacked(self, members: int) -> "Posterior":
+        """Each of those ``members`` as a row of its own."""
+        shape = tf.shape(self.mean)[0], -1, self.mean.shape[-1] // members
+        return self if members == 1 else Posterior(*(tf.reshape(part, shape) for part in self))
+
+
+class Outcome(NamedTuple):
+    """``time`` (units, rows, 1) in time scales, and for the event and for death from another
+    cause (units, rows, 2), whether it ``happened`` then. ``weights`` (2,) weighs the two."""
+
+    time: tf.Tensor
+    happened: tf.Tensor
+    weights: tf.Tensor
+
+
+def initial_weights(
+    config: Config, variables: int, codes: int, rng: np.random.Generator
+) -> Weights:
+    """Starting values for ``variables`` measurements, besides age and sex, and ``codes`` codes."""
+    k = config.latents
+    weights = {
+        "values": 0.1 * rng.standard_normal((k, variables + 2)),  # age first and sex last
+        "values.bias": np.zeros(variables + 2),
+        "values.scale": np.zeros(variables + 1),
+        "codes": 0.1 * rng.standard_normal((codes, config.code_width + 1)),
+        "weibull.bias": np.zeros(2),
+    }
+    if not config.anchored:
+        weights["weibull"] = 0.1 * rng.standard_normal((k, 2))
+    if config.learn_shape:
+        weights["weibull.shape"] = np.zeros(2)
+    for layer, (width, parents) in enumerate(pairwise(config.widths)):
+        for name in (f"layer{layer}.mean", f"layer{layer}.variance"):
+            weights[f"{name}.hidden"] = glorot(rng, parents, parents)
+            weights[name] = 0.3 * glorot(rng, parents, width)
+            weights[f"{name}.hidden.bias"], weights[f"{name}.bias"] = (
+                np.zeros(parents),
+                np.zeros(width),
+            )
+    return weights
+
+
+def affine(layers: Layers, name: str, inputs: tf.Tensor) -> tf.Tensor:
+    """``inputs`` (units, rows, width) times the weight ``name``, plus its bias."""
+    return layers.dense(name, inputs) + _by_row(layers, f"{name}.bias")
+
+
+def divergence(config: Config, layers: Layers, q: Posterior, draws: list[tf.Tensor]) -> tf.Tensor:
+    """KL divergence of ``q`` from the DEF, with each layer's parents at their ``draws`` from it."""
+    from ehrstudy.survival.deep.distributions import tfd
+
+    means, scales = (tf.split(part, config.widths, -1) for part in q)
+    priors = []
+    for layer, parents in enumerate(draws[1:]):
+        mean, variance = (
+            affine(layers, name, tf.nn.relu(affine(layers, f"{name}.hidden", parents)))
+            for name in (f"layer{layer}.mean", f"layer{layer}.variance")
+        )
+        priors.append(tfd.Normal(mean, tf.sqrt(tf.nn.softplus(variance) + 1e-4)))
+    priors.append(tfd.Normal(0.0, 1.0))
+    terms = [
+        tf.reduce_sum(tfd.Normal(mean, scale).kl_divergence(prior), -1)
+        for mean, scale, prior in zip(means, scales, priors, strict=True)
+    ]
+    return tf.add_n(terms)
+
+
+def code_terms(layers: Layers, data: Tensors, present: Codes) -> CodeTerms:
+    """Read the code weights once for a batch.
+
+    The loadings are log-Gaussian, in a unit at which the prior's mode gives about one code a row.
+    """
+    table, weight = tf.exp(layers.shared("codes")), data["code_weight"]
+    unit = 1 / (table.shape[1] * table.shape[2])
+    total = unit * tf.matmul(weight[None, None], table)
+    return CodeTerms(
+        present.row, tf.gather(weight, present.code), unit * present.rows_of(table), total
+    )
+
+
+def covariate_bound(
+    config: Config, layers: Layers, q: Posterior, noise: tf.Tensor, x: Batch, codes: CodeTerms
+) -> tf.Tensor:
+    """Each row's ELBO of its covariates, estimated at one draw of standard normal ``noise``."""
+    from ehrstudy.survival.deep.distributions import tfd
+
+    draws = tf.split(q.mean + q.scale * noise, config.widths, -1)
+    modes, sex = tf.split(affine(layers, "values", draws[0]), [x.values.shape[-1], 1], -1)
+    scale = likelihoods.LEAST_SCALE + tf.nn.softplus(_by_row(layers, "values.scale"))
+    measured = x.observed * likelihoods.measurement_log_prob(x.values, modes, scale)
+    return (
+        tf.reduce_sum(measured, -1)
+        + tf.squeeze(tfd.Bernoulli(logits=sex).log_prob(x.male), -1)
+        + likelihoods.code_log_prob(_first(draws[0], config.code_width), codes)
+        - divergence(config, layers, q, draws)
+    )
+
+
+def failure_time(
+    config: Config, layers: Layers, q: Posterior, nodes: np.ndarray, level: np.ndarray | None = None
+) -> "Weibull":
+    """The Weibulls of the event and of other deaths, batch shape (nodes, units, rows, 2).
+
+    Time is in time scales. Each Weibull sees the latents through one sum, which is normal under
+    ``q``, and is given at ``nodes`` standard deviations from that sum's mean plus ``level``.
+    """
+    from ehrstudy.survival.deep.distributions import Weibull
+
+    head = tf.constant(ANCHORS[None]) if config.anchored else layers.shared("weibull")
+    mean = _project(q.mean, head) + _by_row(layers, "weibull.bias")
+    mean = mean if level is None else mean + level
+    deviation = tf.sqrt(_project(tf.square(q.scale), tf.square(head)) + 1e-12)
+    total = mean + deviation * nodes[:, None, None, None]
+    shape = tf.constant(config.shape, tf.float32)
+    if config.learn_shape:
+        shape *= tf.exp(_by_row(layers, "weibull.shape"))
+    if not config.anchored:
+        return Weibull(shape, tf.nn.softplus(total + 1) + 1e-3)
+    log_hazard = tf.clip_by_value(total + USUAL_LOG_HAZARD, -20, 10)
+    return Weibull(shape, tf.exp(-log_hazard / shape))
+
+
+def failure_bound(config: Config, layers: Layers, q: Posterior, outcome: Outcome) -> tf.Tensor:
+    """Each row's expected log likelihood of its censored times under ``q``."""
+    weibull = failure_time(config, layers, q, _NODES)
+    at_nodes = weibull.censored_log_prob(outcome.time, outcome.happened)
+    return tf.reduce_sum(at_nodes * (_MASSES[:, None, None, None] * outcome.weights), (0, 3))
+
+
+def _by_row(layers: Layers, name: str) -> tf.Tensor:
+    """A vector of weights that broadcasts against (units, rows, width)."""
+    return tf.expand_dims(layers.shared(name), 1)
+
+
+def _first(latents: tf.Tensor, count: int) -> tf.Tensor:
+    """``latents[..., :count]``, with a gradient that is several times faster."""
+    spare = latents.shape[-1] - count
+    return tf.split(latents, [count, spare], -1)[0] if spare else latents
+
+
+def _project(latents: tf.Tensor, head: tf.Tensor) -> tf.Tensor:
+    """The first latents times ``head``, shape (1 or units, width, 2), in one product if it can."""
+    latents = _first(latents, head.shape[1])
+    if head.shape[0] != 1:
+        return latents @ head
+    return Layers({"head": tf.squeeze(head, 0)}).dense("head", latents)
