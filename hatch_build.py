@@ -12,7 +12,7 @@ class BookSources(BuildHookInterface):
         if version == "editable":  # reads them from the clone
             return
         root = Path(self.root)
-        files = runpy.run_path(str(root / "lib" / "ehrstudy" / "study" / "book" / "files.py"))
+        files = runpy.run_path(str(root / "lib" / "ehrstudy" / "book_files.py"))
         for path in files["sources"](root):
             target = Path("ehrstudy", files["PACKAGED"], path)
             build_data["force_include"][str(root / path)] = target.as_posix()

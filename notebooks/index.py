@@ -47,15 +47,115 @@ from ehrstudy.study import Study
 
 study = Study.open("index", globals())
 
-# %% tags=["remove-input", "nbval-check-output"]
-from ehrstudy import plots
-from ehrstudy.study.book import headlines
+# %% tags=["remove-cell"]
+import pandas as pd
 
-study.say(headlines.findings(study.results()) or "This run has no headline results.")
+from ehrstudy import plots, tables
+
+# The front page's figure and its text both read these, so they have one baseline.
+ARMS = {
+    "No privacy": ("private_models", "baseline"),
+    "The paper's High": ("privacy_causes", "high"),
+    "Our recipe": ("private_models", "eps.*"),
+}
+
+
+def mortality_scores(results: pd.DataFrame) -> pd.DataFrame:
+    """Logistic regression's AUROC and expected over observed deaths, in each `arm`."""
+    parts = [
+        rows_of(results, chapter, metric, "lr", setting)
+        .query("task == 'mortality'")
+        .assign(arm=arm)
+        for arm, (chapter, setting) in ARMS.items()
+        for metric in ("auroc", "expected_over_observed")
+    ]
+    rows = pd.concat(parts).groupby(["dataset", "arm"]).filter(lambda arm: len(arm) == 2)
+    return rows.groupby("dataset").filter(lambda data: set(data.arm) > {"No privacy"})
+
+
+def findings(results: pd.DataFrame) -> str:
+    """Markdown with a question and its answer for each finding that the results hold."""
+    answers = {
+        "Does Deep Survival Analysis rank patients better than the Framingham score?": (
+            against_framingham(results)
+        ),
+        "Is our version better than the best of today's other models?": against_rivals(results),
+        "What does the paper's High privacy cost a model of death?": cost(
+            results, "The paper's High"
+        ),
+        "What does our own private recipe cost a model of death?": cost(results, "Our recipe"),
+    }
+    return "\n\n".join(f"**{question}** {answer}" for question, answer in answers.items() if answer)
+
+
+def rows_of(
+    results: pd.DataFrame, chapter: str, metric: str, model: str, setting: str = ".*"
+) -> pd.DataFrame:
+    wanted = {"chapter": chapter, "metric": metric, "model": model, "group": "all"}
+    rows = results[(results[list(wanted)] == pd.Series(wanted)).all(axis=1)].dropna(subset="value")
+    return rows[rows.setting.str.fullmatch(setting) & (rows.dataset != "simulated")]
+
+
+def against_framingham(results: pd.DataFrame) -> str:
+    paper, ours = (
+        rows_of(results, "survival", "claim_beats_framingham", "dsa", setting)
+        for setting in ("paper", "default")
+    )
+    if paper.empty or ours.empty:
+        return ""
+    everywhere = {
+        (True, True): "Yes.",
+        (False, True): "Only with our changes does it win on every dataset.",
+    }
+    answer = everywhere.get(
+        ((paper.low > 0).all(), (ours.low > 0).all()), "Not clearly everywhere."
+    )
+    published, changed = "As the paper describes it, its", "With our changes, its"
+    return f"{answer} {leads(paper, published)} {leads(ours, changed)}"
+
+
+def against_rivals(results: pd.DataFrame) -> str:
+    rows = rows_of(results, "survival_beyond", "target_above_best_baseline", "dsa")
+    if rows.empty:
+        return ""
+    ahead = rows.low > 0
+    answer = "Yes." if ahead.all() else "In part." if ahead.any() else "That is not shown."
+    return f"{answer} {leads(rows, 'Its')}"
+
+
+def leads(rows: pd.DataFrame, whose: str) -> str:
+    """A difference is called a lead only where its interval excludes zero."""
+
+    def clause(row) -> str:
+        word = "a lead" if row.low > 0 else "a loss" if row.high < 0 else "inconclusive"
+        data = plots.spelled("dataset", row.dataset)
+        return f"by {tables.interval(row, '+.3f', bound=0)} on {data}, which is {word}"
+
+    clauses = map(clause, rows.itertuples())
+    return f"{whose} concordance differs {'; and '.join(clauses)}."
+
+
+def cost(results: pd.DataFrame, arm: str) -> str:
+    sentences, points = [], mortality_scores(results)
+    for dataset in points[points.arm == arm].dataset.unique():
+        rows = points[points.dataset == dataset]
+        found = rows.set_index(["arm", "metric"]).value
+        auroc, level = found[:, "auroc"], found[:, "expected_over_observed"]
+        epsilon = rows[rows.arm == arm].epsilon.max()
+        sentences.append(
+            f"On {plots.spelled('dataset', dataset)}, at ε = {epsilon:,.1f}, AUROC goes from "
+            f"{auroc['No privacy']:.3f} to {auroc[arm]:.3f}, and the model predicts "
+            f"{level[arm]:.2f} times the deaths ({level['No privacy']:.2f} without privacy)."
+        )
+    return " ".join(sentences)
+
+
+# %% tags=["remove-input", "nbval-check-output"]
+study.say(findings(study.results()) or "This run has no headline results.")
 
 # %% tags=["remove-input"]
-if len(shown := headlines.mortality(study.results())):
-    colours = dict(zip(headlines.ARMS, [plots.BLACK, plots.VERMILION, plots.GREEN], strict=True))
+if len(shown := mortality_scores(study.results())):
+    colours = dict(zip(ARMS, [plots.BLACK, plots.VERMILION, plots.GREEN], strict=True))
     figure, panels = plots.intervals(shown, "dataset", hue="arm", colours=colours, height=2.1)
     panels[0, 1].axvline(1, color=plots.GREY, linewidth=1)
     alt = "AUROC and expected over observed deaths without privacy, under High and with our recipe."

@@ -55,9 +55,12 @@ from ehrstudy.classifiers import LEVELS, default_recipe, paper_level
 from ehrstudy.classifiers.layout import Layout
 from ehrstudy.evaluation import compare
 from ehrstudy.metrics import Estimate
-from ehrstudy.privacy import Charge, Ledger, Mechanism, accounting, tf_privacy
+from ehrstudy.privacy import Charge, Ledger, Mechanism, accounting
 from ehrstudy.study.cohorts import labelled, sources
 from ehrstudy.training import Layers, Poisson, Schedule, as_tensors, train
+
+# isort: split
+from tensorflow_privacy import VectorizedDPKerasSGDOptimizer
 
 # %% [markdown]
 # ## The mechanism
@@ -360,7 +363,9 @@ def our_steps(network, data, start, count, recipe, seed):
 def stock_steps(network, data, start, count, recipe, seed):
     tf.random.set_seed(seed)
     weights = {name: tf.Variable(value, dtype=tf.float32) for name, value in start.items()}
-    optimiser = tf_privacy.stock_optimiser(recipe.clip, recipe.noise, recipe.learning_rate)
+    optimiser = VectorizedDPKerasSGDOptimizer(  # with one patient in each microbatch
+        l2_norm_clip=recipe.clip, noise_multiplier=recipe.noise, learning_rate=recipe.learning_rate
+    )
 
     def losses():  # one for each patient, so that the optimiser clips each
         return network.loss(Layers(weights), data, tf.range(count)[:, None], None)[:, 0]

@@ -38,19 +38,24 @@ study = Study.open("privacy_causes", globals())
 p = study.params
 
 # %%
+import json
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from scipy import optimize, special, stats
 
 from ehrprep.cohorts.scorable import scorable_splits
 from ehrprep.presets import windows
 from ehrprep.sources import breast
 from ehrstudy import Classifier, Cohort, plots, tables
 from ehrstudy.classifiers import paper_level
-from ehrstudy.classifiers.audit import audit, audit_table
 from ehrstudy.evaluation import compare
+from ehrstudy.privacy.accounting import DELTA
 from ehrstudy.study.cohorts import labelled, sources
 
 cohorts = {each.name: labelled(study, each) for each in sources(study, p.mortality_datasets)}
@@ -197,8 +202,60 @@ study.figure(figure, caption, alt=alt, data=names)
 # each with one huge feature that nobody else has. A coin decides which of them join the training
 # set, and the attacker, who sees only the final weights, guesses. Under $\varepsilon$-DP a guess is
 # right with probability at most $e^\varepsilon / (1 + e^\varepsilon)$, so many right guesses refute
-# a small ε.
-#
+# a small ε. The attacker guesses only for the tenth of the canaries at each end of her ranking.
+
+
+# %%
+def lower_bound(canaries, guesses, correct, delta=DELTA, confidence=0.95):
+    """The largest epsilon that so many correct guesses refute (Steinke et al. 2023)."""
+
+    def p_value(epsilon):
+        tail = stats.binom(guesses, special.expit(epsilon)).sf
+        short = np.arange(1, correct + 1)
+        slack = ((tail(correct - 1 - short) - tail(correct - 1)) / short).max(initial=0)
+        return tail(correct - 1) + 2 * canaries * delta * slack
+
+    if p_value(0) >= 1 - confidence:
+        return 0.0
+    return optimize.brentq(lambda epsilon: p_value(epsilon) - (1 - confidence), 0, 40)
+
+
+def guessed(score, planted, model, confidence=0.95):
+    """Guess "in" for the canaries with the highest scores, and "out" for the lowest."""
+    tenth, ranked = int(0.1 * len(score)), planted[np.argsort(score)]
+    correct = int((~ranked[:tenth]).sum() + ranked[-tenth:].sum())
+    bound = lower_bound(len(score), 2 * tenth, correct, confidence=confidence)
+    accounted = model.statement.epsilon
+    return SimpleNamespace(
+        guesses=2 * tenth, correct=correct, lower_bound=bound, accounted=accounted
+    )
+
+
+# %% [markdown]
+# A canary's score is the final weight of its own feature. The learning rate is tiny, so that no
+# canary's gradient fades during training. The guarantee does not depend on that rate.
+
+
+# %%
+def audit(windows, recipe, canaries, seed):
+    """Turn the first patients into canaries, train on a random half of those, and guess which."""
+    patients = len(windows.patients)
+    own_feature = 1000 * np.eye(patients, canaries, dtype=np.float32)  # far past any clip norm
+    marked = replace(
+        windows,
+        static=np.hstack([windows.static, own_feature]),
+        static_names=(*windows.static_names, *(f"canary {n}" for n in range(canaries))),
+        codes=windows.codes + canaries,
+        label=np.where(np.arange(patients) < canaries, 1, windows.label).astype(np.int32),
+    )
+    planted = np.random.default_rng([seed, 2]).random(canaries) < 0.5
+    members = np.append(planted, np.ones(patients - canaries, bool))
+    model = Classifier(recipe=recipe.but(learning_rate=1e-9), seed=seed)
+    model.fit(marked.subset(members))
+    return guessed(model.weights_["static"][-canaries:, 0], planted, model)
+
+
+# %% [markdown]
 # An audit that cannot fail says nothing. So two mechanisms that are broken on purpose run beside
 # the true one: one adds a fiftieth of the noise, and one lets gradients be fifty times too long.
 
@@ -233,10 +290,50 @@ study.table(table, "Lower bounds on ε at 95% confidence.", data=subjects, digit
 
 # %% [markdown]
 # Sound gradients are not enough. A model of a table also keeps each column's scale, kind and
-# levels, and many tools take those from the patients uncharged. So the second audit goes from a
+# levels, and many tools take those from the patients without noise. So the second audit goes from a
 # file to a saved folder. Its canaries each have a level of their own, a value of $10^{300}$, a word
 # among numbers and a record follow-up, and the attacker looks for each trace. Beside our fit at ε =
 # 1 runs the same fit with an exact scaler.
+
+
+# %%
+def with_canaries(table, canaries, time, rng, seed):
+    """The table and then copies of its rows, each marked in the four ways."""
+    rows, number = len(table), np.arange(canaries)
+    cells = rng.normal(size=(rows + canaries, canaries)).round(2).astype(object)
+    cells[rows + number, number] = 1e300
+    cells[rows + number, number - 1] = "pending"
+    copies = table.sample(canaries, replace=True, random_state=seed)
+    copies[time] = table[time].max() * (2 + number)
+    if "patient_id" in table:
+        copies["patient_id"] = [f"canary {n}" for n in number]
+    marked = pd.concat([table, copies], ignore_index=True)
+    marked = marked.join(pd.DataFrame(cells).add_prefix("canary "))
+    marked["canary level"] = ["usual"] * rows + [f"only {n} has this" for n in number]
+    return marked
+
+
+def audit_table(table, fit, canaries, seed, **question):
+    """Fit to a file with a random half of the canaries, and read each trace in the saved model."""
+    rng = np.random.default_rng([seed, 2])
+    planted = rng.random(canaries) < 0.5
+    marked = with_canaries(table, canaries, question["time"], rng, seed)
+    with TemporaryDirectory() as folder:
+        file, saved = Path(folder, "table.csv"), Path(folder, "model")
+        marked[np.append(np.ones(len(table), bool), planted)].to_csv(file, index=False)
+        model = fit(file, **question)
+        model.save(saved)
+        text = (saved / "model.json").read_text("utf-8")
+    stored, copies = json.loads(text)["model"], marked[len(table) :]
+    columns = pd.DataFrame(stored["columns"]).set_index("name").filter(regex=r"^canary \d", axis=0)
+    scores = {
+        "level": np.array([level in text for level in copies["canary level"]]),
+        "1e300": np.hypot(columns.centre, columns.spread).to_numpy(),
+        "word": np.roll(columns.levels.notna(), 1),
+        "follow-up": -abs(copies[question["time"]].to_numpy() - stored["population"]["follow_up"]),
+    }
+    confidence = 1 - 0.05 / len(scores)  # so that the four bounds hold together
+    return {trace: guessed(score, planted, model, confidence) for trace, score in scores.items()}
 
 
 # %%
@@ -246,7 +343,7 @@ def as_claimed(file, **question):
 
 def with_an_uncharged_scaler(file, **question):
     model = as_claimed(file, **question)
-    model.columns_ = Cohort.from_table(file, **question).learn_predictors()
+    model.encoder_.columns = Cohort.from_table(file, **question).learn_predictors()
     return model
 
 

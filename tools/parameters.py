@@ -2,8 +2,8 @@
 
 import json
 
+from ehrstudy.book_files import SOURCE
 from ehrstudy.parameters import Parameters
-from ehrstudy.study.book.files import SOURCE
 
 HEADING = "## All parameters\n"
 
@@ -14,7 +14,7 @@ def tables() -> str:
     lines = [HEADING]
     for section in sorted(Parameters.__bases__, key=lambda section: section.__name__):
         summary = str(section.__doc__).splitlines()[0]
-        lines.append(f"### {section.__name__}\n\n{summary}\n")
+        lines.append(f"### {section.__name__.removesuffix('Section')}\n\n{summary}\n")
         lines.append("| Name | Default | Meaning |\n|---|---|---|")
         for name, field in Parameters.model_fields.items():
             if name in section.__annotations__:

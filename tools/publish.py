@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ehrprep.errors import DataError
+from ehrstudy.book_files import PUBLISHED_RESULTS
 from ehrstudy.errors import StudyError
 from ehrstudy.parameters.reading import read
 from ehrstudy.report import results
 from ehrstudy.study.book import chapters, pages
-from ehrstudy.study.book.files import PUBLISHED_RESULTS
 from ehrstudy.study.runner.execute import Executor
 from ehrstudy.study.runner.run import TOTALS, Run, choose
 from ehrstudy.study.session import Session

@@ -3,9 +3,9 @@
 import re
 import textwrap
 
+from ehrstudy.book_files import PUBLISHED_RESULTS, SOURCE
 from ehrstudy.report import results
-from ehrstudy.study.book import headlines
-from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
+from tools.chapter import definitions
 
 README = SOURCE / "README.md"
 START, END = "<!-- findings: written by `python -m tools.readme` -->", "<!-- end of findings -->"
@@ -13,7 +13,7 @@ START, END = "<!-- findings: written by `python -m tools.readme` -->", "<!-- end
 
 def updated(readme: str) -> str:
     """The text with the published findings between its markers."""
-    paragraphs = headlines.findings(results.read(PUBLISHED_RESULTS)).split("\n\n")
+    paragraphs = definitions("index").findings(results.read(PUBLISHED_RESULTS)).split("\n\n")
     items = (textwrap.fill(f"- {each}", 100, subsequent_indent="  ") for each in paragraphs)
     before, _, after = re.split(f"{re.escape(START)}|{re.escape(END)}", readme)
     return "\n".join([before + START, *items, END + after])

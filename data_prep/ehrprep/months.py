@@ -63,9 +63,11 @@ def _observed(records: Records) -> tuple[_Rows, pd.DataFrame]:
                   UNION ALL SELECT patient, 0, 0, origin, false FROM origins WHERE indexed)
             GROUP BY ALL ORDER BY patient, month
         """).df()
-    each = months.groupby("patient")
-    totals = each.agg({"events": "sum", "latest": "max", "treated": "max"})
-    totals["gap"] = MONTH * (each.month.max() - each.month.min()) / (each.size() - 1)
+    by_patient = months.groupby("patient")
+    totals = by_patient.agg({"events": "sum", "latest": "max", "treated": "max"})
+    totals["gap"] = (
+        MONTH * (by_patient.month.max() - by_patient.month.min()) / (by_patient.size() - 1)
+    )
     totals = totals.reindex(patients.index).fillna({"events": 0})
     return _Rows(months.patient.to_numpy(), months.month.to_numpy()), totals
 
@@ -203,7 +205,7 @@ def _assemble(
     entries = []
     with records.connect() as connection:
         for table, fed in feature_tables(records, given):
-            scaling = None if tables else catalogue.Scaling.of(table.name)
+            scaling = None if tables else catalogue.Scaling.of(table.name)  # codes come second
             tables.append(table)
             entries.append(bin_by_month(connection, members, fed, starts, rows.month, scaling))
 

@@ -49,16 +49,15 @@ def windows(records: Records, task: str, inputs: Names | None = None) -> Windows
         if any(names for names, _ in having):
             rebuild = partial(windows, records, task)
             others = Others(records.patients.patient_id, having, rebuild)
-        variables, named = (
-            catalogue.of_kind(records.variables, kinds) + _commonest(*local)[:most]
-            for kinds, local, most in (
-                (catalogue.MEASURED, having[0], LOCAL if visits else LOCAL_HOURLY),
-                (catalogue.CODED, having[1], LOCAL),
-            )
-        )
-        inputs = variables + [records.protocol.intervention] * (task == "intervention"), named
-    found = _visit_mortality(records, *inputs) if visits else stay_windows(records, task, *inputs)
-    return replace(found, others=others)
+        variables = catalogue.of_kind(records.variables, catalogue.MEASURED)
+        variables += _commonest(*having[0])[: LOCAL if visits else LOCAL_HOURLY]
+        codes = catalogue.of_kind(records.variables, catalogue.CODED)
+        codes += _commonest(*having[1])[:LOCAL]
+        if task == "intervention":
+            variables.append(records.protocol.intervention)
+        inputs = variables, codes
+    cohort = _visit_mortality(records, *inputs) if visits else stay_windows(records, task, *inputs)
+    return replace(cohort, others=others)
 
 
 def usual_care(in_icu: float, patients: float, enough: float = 100) -> Care:
@@ -73,10 +72,12 @@ def with_usual_care(records: Records) -> Records:
 
 def dead(records: Records) -> np.ndarray:
     """Who is known to have died."""
-    found = records.patients.death.notna()
+    is_dead = records.patients.death.notna()
     if records.stays is not None and "died" in records.stays:
-        found |= found.index.isin(records.stays.patient[records.stays.died.eq(True).fillna(False)])
-    return found.to_numpy()
+        is_dead |= is_dead.index.isin(
+            records.stays.patient[records.stays.died.eq(True).fillna(False)]
+        )
+    return is_dead.to_numpy()
 
 
 def _commonest(names: Sequence[str], having: sparse.csr_matrix) -> list[str]:
@@ -100,8 +101,11 @@ def _local(records: Records, kinds: Sequence[str]) -> tuple[Sequence[str], spars
 
 
 def _visit_mortality(records: Records, variables: Sequence[str], named: Sequence[str]) -> Windows:
-    """Death within the horizon. Nobody is dropped for being lost before it, so the dead and the
-    living are treated alike, and no patient's place depends on when the records end."""
+    """Death within the horizon.
+
+    Nobody is dropped for being censored before it, so the dead and the living are treated alike,
+    and no patient's place depends on when the records end.
+    """
     months = monthly_rows(records, "death", (variables, named))
-    found = windows_at(months, months.later_rows(HORIZON, VISITS), HORIZON, variables, named)
-    return replace(found, question=Question(preset="mortality"))
+    cohort = windows_at(months, months.later_rows(HORIZON, VISITS), HORIZON, variables, named)
+    return replace(cohort, question=Question(preset="mortality"))

@@ -68,7 +68,7 @@ Duration = Annotated[str | None, BeforeValidator(lambda text: text if days(text)
 
 
 class Declared(BaseModel):
-    """What is known of a column beforehand. A value outside its range or levels is a gap."""
+    """What is known of a column beforehand. Outside its range or levels, a value is missing."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -165,17 +165,17 @@ class Question(BaseModel):
         try:
             return cls(**{name: value for name, value in values.items() if value is not None})
         except ValidationError as error:
-            found = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise DataError(f"The question is not valid. {'; '.join(found)}.") from None
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise DataError(f"The question is not valid. {'; '.join(problems)}.") from None
 
 
 def horizons(names: Any, in_years: bool, bare: bool = True) -> dict[str, float]:
     """Horizons by name: numbers, which ``in_years`` end in h, d or y, or may be ``bare``."""
-    found = {}
+    times = {}
     for name in _listed(names):
         parts = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) *([hdy]?)", name.lower())
         if not parts or not float(parts[1]) or not (in_years if parts[2] else bare):
             form = "such as 30d or 5y" if in_years else "in the unit of the time column"
             raise DataError(f"The horizon {name} is not a positive number {form}.")
-        found[name] = days(name) / 365.25 if parts[2] in ("h", "d") else float(parts[1])
-    return found
+        times[name] = days(name) / 365.25 if parts[2] in ("h", "d") else float(parts[1])
+    return times

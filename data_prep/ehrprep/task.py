@@ -65,9 +65,9 @@ class Task(Question):
                 occurs = len(events.of(records, self.outcome))
                 names = [c for c in self.outcome if not (occurs and re.fullmatch(_ICD, c))]
                 events.of(records, ["death", *names], strict=True)
-            found = months.monthly_rows(records, self.outcome, inputs, self.min_age)
-            asked = Question(**self.given() | {"outcome": found.question.outcome})
-            return replace(found, question=asked)
+            cohort = months.monthly_rows(records, self.outcome, inputs, self.min_age)
+            asked = Question(**self.given() | {"outcome": cohort.question.outcome})
+            return replace(cohort, question=asked)
         if self.label_file:
             rows, steps = _labels(records, self.label_file)
         else:
@@ -143,9 +143,9 @@ class Task(Question):
     ) -> dict[str, np.ndarray]:
         """Each row's follow-up. Those that are not at risk are dropped from ``steps``."""
         patient, time, outcome = rows.patient.to_numpy(), rows.time.to_numpy(), self.outcome or []
-        found = events.of(records, outcome, strict)
+        outcomes = events.of(records, outcome, strict)
         rivals = events.of(records, [*self.competing, "death"], strict)
-        onset, rival = (events.next_after(each, rows) for each in (found, rivals))
+        onset, rival = (events.next_after(each, rows) for each in (outcomes, rivals))
         longest = YEAR * max(horizons(self.horizons, in_years=True).values(), default=np.inf)
         opens, reach = time + days(self.gap), REACH * longest
         visits, of_death = months.visits(records), outcome == ["death"]

@@ -48,17 +48,17 @@ def as_arrays(boosted: Any, columns: np.ndarray | None = None) -> dict[str, np.n
 
 def total(weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
     """The sum of the trees' leaves for each row of ``x``: a logit, or a log hazard."""
-    found = np.full(len(x), weights["start"][0])
+    sums = np.full(len(x), weights["start"][0])
     columns = np.asfortranarray(x)
     for tree in np.split(weights["nodes"], weights["roots"][1:]):
         waiting = [(0, np.arange(len(x)))]
         while waiting:
             node, rows = waiting.pop()
-            feature, threshold, gaps_left, left, right, is_leaf, value = tree[node]
+            feature, threshold, missing_left, left, right, is_leaf, value = tree[node]
             if is_leaf:
-                found[rows] += value
+                sums[rows] += value
             else:
                 cells = columns[:, int(feature)][rows].astype(float)
-                goes_left = ~(cells > threshold) if gaps_left else cells <= threshold
+                goes_left = ~(cells > threshold) if missing_left else cells <= threshold
                 waiting += [(int(left), rows[goes_left]), (int(right), rows[~goes_left])]
-    return found
+    return sums

@@ -18,8 +18,8 @@ from nbclient import NotebookClient
 from playwright.sync_api import sync_playwright
 
 import ehrstudy
+from ehrstudy.book_files import PUBLISHED_RESULTS, SOURCE
 from ehrstudy.study.book import chapters
-from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 PHONE = {"width": 375, "height": 720}

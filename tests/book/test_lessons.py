@@ -3,8 +3,8 @@
 import nbformat
 import pytest
 
+from ehrstudy.book_files import SOURCE
 from ehrstudy.study.book import chapters
-from ehrstudy.study.book.files import SOURCE
 
 each_lesson = pytest.mark.parametrize("name", chapters.lessons())
 

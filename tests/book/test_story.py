@@ -11,11 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ehrstudy import plots, tables
+from ehrstudy.book_files import PUBLISHED_RESULTS, SOURCE
 from ehrstudy.report import results
 from ehrstudy.study import display
-from ehrstudy.study.book import chapters, headlines
-from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
+from ehrstudy.study.book import chapters
 from tools import readme
+from tools.chapter import definitions
+
+headlines = definitions("index")
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +39,7 @@ def test_the_published_results_answer_every_question(published):
 
 
 def test_the_text_gives_the_figures_own_points(published):
-    text, points = headlines.findings(published), headlines.mortality(published)
+    text, points = headlines.findings(published), headlines.mortality_scores(published)
     assert set(points.arm) == set(headlines.ARMS)
     for row in points.itertuples():
         assert format(row.value, ".3f" if row.metric == "auroc" else ".2f") in text

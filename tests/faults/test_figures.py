@@ -17,7 +17,7 @@ from ehrstudy import plots
 from ehrstudy.metrics import Survival
 from ehrstudy.report import disclosure, results
 from ehrstudy.study.book import chapters
-from tests.influence.chapter import definitions
+from tools.chapter import definitions
 
 HORIZONS = (5.0, 1.0, 3.0, 10.0)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ehrstudy.metrics import Estimate
-from tests.influence.chapter import definitions
+from tools.chapter import definitions
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from ehrprep.errors import DataError, Unsupported
 from ehrprep.presets import windows
 from ehrstudy.influence import agreement
 from ehrstudy.metrics import Bootstrap
-from tests.influence.chapter import definitions
+from tools.chapter import definitions
 
 PAIR = ["White", "Black"]
 

@@ -6,10 +6,10 @@ import re
 import nbformat
 import pytest
 
+from ehrstudy.book_files import PUBLISHED_RESULTS, SOURCE
 from ehrstudy.parameters import Parameters
 from ehrstudy.report import results
 from ehrstudy.study.book import chapters, pages
-from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
 
 each_chapter = pytest.mark.parametrize("name", chapters.names())
 

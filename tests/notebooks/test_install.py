@@ -41,7 +41,7 @@ def test_an_installed_copy_runs_in_an_empty_folder(
     empty.mkdir()
     monkeypatch.chdir(empty)
     monkeypatch.setenv("PYTHONPATH", str(site))
-    where = "from ehrstudy.study.book.files import SOURCE; print(SOURCE)"
+    where = "from ehrstudy.book_files import SOURCE; print(SOURCE)"
     assert subprocess.check_output([sys.executable, "-c", where], text=True).startswith(str(site))
     book = "--book" if route == "wheel" else "--no-book"  # the same files; render them once
     command = [site / "bin" / "ehrstudy", "run", "--only", "preprocessing", book]

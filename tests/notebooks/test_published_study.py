@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 import yaml
 
+from ehrstudy.book_files import PUBLISHED_RESULTS, SOURCE
 from ehrstudy.report import results
 from ehrstudy.study.book import chapters
-from ehrstudy.study.book.files import PUBLISHED_RESULTS, SOURCE
 
 INSTALLED_DATA = ["own_records", "report", *chapters.SUMMARIES]
 OPEN_DATA = [

@@ -14,7 +14,7 @@ from ehrstudy.classifiers.layout import Layout
 from ehrstudy.privacy import Ledger, Mechanism
 from ehrstudy.training import Layers, Model, Poisson, Schedule, as_tensors, loop, train
 from ehrstudy.training.layers import clipped_sum
-from tests.influence.chapter import definitions
+from tools.chapter import definitions
 
 
 def flat(weights):

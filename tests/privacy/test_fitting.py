@@ -12,7 +12,6 @@ from ehrprep import presets
 from ehrprep.cohorts.scorable import scorable_splits
 from ehrprep.errors import DataError, Unsupported
 from ehrstudy.classifiers import Classifier, Recipe, default_recipe, paper_level
-from ehrstudy.classifiers.audit import audit, lower_bound
 from ehrstudy.classifiers.calibration import Line, Predicted
 from ehrstudy.classifiers.networks import GRUD
 from ehrstudy.classifiers.summaries import summarise
@@ -20,6 +19,7 @@ from ehrstudy.evaluation import cross_validate
 from ehrstudy.privacy import Ledger, tf_privacy
 from ehrstudy.privacy.sums import Sums
 from ehrstudy.training import Layers, as_tensors, loop, step
+from tools.chapter import definitions
 
 
 def fit(windows, recipe):
@@ -72,12 +72,12 @@ def test_a_private_model_depends_on_patients_only_through_its_queries(cohort, mo
 
     def deaf(total, clip, noise, draws):
         answer = [800, 0, 0] if total.shape == (3,) else 800  # three votes on the records
-        return noised_sum(
+        return noisy_sum(
             tf_privacy.tf.nest.map_structure(lambda x: 0 * x + answer, total), clip, noise, draws
         )
 
-    noised_sum = tf_privacy.noised_sum
-    monkeypatch.setattr(tf_privacy, "noised_sum", deaf)
+    noisy_sum = tf_privacy.noisy_sum
+    monkeypatch.setattr(tf_privacy, "noisy_sum", deaf)
     monkeypatch.setattr(step, "_graph", step._graph.__wrapped__)  # keep it out of the cache
     other = replace(cohort, hours=5 * cohort.hours[::-1], label=1 - cohort.label)
     recipe = default_recipe("lr", 1.0)
@@ -139,6 +139,7 @@ def test_pooled_predictions_line_up_with_their_patients(cohort):
 
 def test_lower_bound_matches_the_binomial_without_delta():
     """All of 100 guesses right has probability q ** 100."""
+    lower_bound = definitions("privacy_causes").lower_bound
     assert lower_bound(100, 100, 100, delta=0) == pytest.approx(special.logit(0.05**0.01))
     assert lower_bound(100, 100, 100) < lower_bound(100, 100, 100, delta=0)
     assert lower_bound(100, 100, 50) == 0
@@ -153,7 +154,7 @@ def test_the_audit_catches_a_broken_mechanism_and_no_other(cohort, monkeypatch, 
         monkeypatch.setattr(step, "clipped_sum", lambda *given: clipped_sum(*given[:3], 1e9))
         monkeypatch.setattr(step, "_graph", step._graph.__wrapped__)
     recipe = paper_level("lr", "high", summary=True).but(noise=None, epsilon=1.0, epochs=10)
-    found = audit(cohort, recipe, canaries=600, seed=0)
+    found = definitions("privacy_causes").audit(cohort, recipe, canaries=600, seed=0)
     assert (found.lower_bound > found.accounted) == bool(broken)
 
 

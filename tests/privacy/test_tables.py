@@ -14,10 +14,10 @@ from scipy import optimize, sparse, stats
 from ehrprep.cohorts.predictors import PLAIN
 from ehrprep.errors import DataError
 from ehrstudy import Classifier, Cohort, DeepSurvival, evaluate
-from ehrstudy.classifiers.audit import audit_table
 from ehrstudy.privacy import Charge, Ledger, Statement, accounting, ledger, tables, total
 from ehrstudy.privacy.statement import page
 from ehrstudy.privacy.sums import Sums
+from tools.chapter import definitions
 
 SIZE = 5000
 TIMED = {"time": "days", "event": "died"}
@@ -149,7 +149,7 @@ def with_exact_scaler(file, **question):
 
 def test_the_audit_passes_our_fit_and_catches_an_uncharged_scaler(frame):
     ours, other = (
-        audit_table(frame[:600], fit, 200, 0, **TIMED, horizons=365)
+        definitions("privacy_causes").audit_table(frame[:600], fit, 200, 0, **TIMED, horizons=365)
         for fit in (Classifier(epsilon=1.0).fit, with_exact_scaler)
     )
     assert max(each.lower_bound for each in ours.values()) < ours["1e300"].accounted <= 1

@@ -32,7 +32,7 @@ class IndexRows(Months):
     its time. Where a label file gave the outcome, ``duration`` is NaN.
 
     Where a row is followed to the end of the records, ``unbounded`` is its duration if they never
-    ended, and elsewhere NaN. That end is found from all patients, so a private fit finds its own.
+    ended, and elsewhere NaN. That end is table from all patients, so a private fit finds its own.
     """
 
     records: Records
@@ -158,11 +158,11 @@ def _encounters(records: Records, rows: pd.DataFrame, lookback: float) -> pd.Dat
     pairs = rows[["patient", "time"]].assign(row=range(len(rows))).merge(records.admissions)
     pairs = pairs[(pairs.start <= pairs.time) & ~(pairs.end <= pairs.time - lookback)]
     pairs = pairs.assign(days=np.fmin(pairs.end, pairs.time) - pairs.start)
-    each = pairs.sort_values(["start", "days"]).groupby("row").days
-    found = pd.concat([each.size(), each.last()], axis=1, keys=ENCOUNTER_VARIABLES).reindex(
+    stays = pairs.sort_values(["start", "days"]).groupby("row").days
+    table = pd.concat([stays.size(), stays.last()], axis=1, keys=ENCOUNTER_VARIABLES).reindex(
         range(len(rows))
     )
-    return np.arcsinh(found.fillna({ENCOUNTER_VARIABLES[0]: 0}).astype(np.float32))
+    return np.arcsinh(table.fillna({ENCOUNTER_VARIABLES[0]: 0}).astype(np.float32))
 
 
 def _entries(
@@ -182,7 +182,7 @@ def _entries(
         connection.register("f", features)
         for begin in range(0, len(rows), _PIECE):
             connection.register("m", piece := asked[begin : begin + _PIECE])
-            found = connection.sql(f"""SELECT row, feature {unpacked} FROM (
+            table = connection.sql(f"""SELECT row, feature {unpacked} FROM (
                 SELECT row, feature {latest}
                 FROM events e JOIN f ON {vocabulary.MATCHES} JOIN m ON m.patient = e.patient
                 WHERE e.patient BETWEEN {piece.patient.min()} AND {piece.patient.max()}
@@ -190,17 +190,17 @@ def _entries(
                 GROUP BY row, feature)""").df()
             if variables is not None and extra is not None:
                 scaled = catalogue.Scaling.of(variables).scale(
-                    found["value"].to_numpy(float), found.feature.to_numpy()
+                    table["value"].to_numpy(float), table.feature.to_numpy()
                 )
-                month = (found.pop("time") - asked.time.to_numpy()[found.row]) / MONTH
+                month = (table.pop("time") - asked.time.to_numpy()[table.row]) / MONTH
                 more = extra[begin : begin + _PIECE].stack().rename_axis(["row", "feature"])
                 more = more.rename("value").reset_index().assign(month=0)
-                found = pd.concat([found.assign(value=scaled, month=month), more][: 1 + extra.size])
-            found = found.astype(np.float32).assign(row=found.row, feature=found.feature)
-            parts.append(found.sort_values(["row", "feature"]))
-    found = pd.concat(parts, ignore_index=True)
-    ends = found.row.to_numpy().searchsorted(np.arange(len(rows) + 1)).astype(np.int32)
-    column = found.feature.to_numpy(np.int32)
-    month, value = found.get("month", 0 * column), found.get("value")
+                table = pd.concat([table.assign(value=scaled, month=month), more][: 1 + extra.size])
+            table = table.astype(np.float32).assign(row=table.row, feature=table.feature)
+            parts.append(table.sort_values(["row", "feature"]))
+    table = pd.concat(parts, ignore_index=True)
+    ends = table.row.to_numpy().searchsorted(np.arange(len(rows) + 1)).astype(np.int32)
+    column = table.feature.to_numpy(np.int32)
+    month, value = table.get("month", 0 * column), table.get("value")
     value = None if value is None else value.to_numpy()
     return Entries(column, np.asarray(month), value, ends[starts[:-1]], ends[:-1], ends[1:])

@@ -81,7 +81,9 @@ def bin_by_month(
     pieces = arrays.pieces(cohort.events.to_numpy(), BATCH)
     first_keys = _key(members, -MONTHS // 2)
     edges = first_keys[[piece.start for piece in pieces[1:]]]
-    nothing = _Cells(np.empty(0, np.int64), *[np.empty(0, np.int32)] * (2 if scaling else 0))
+    nothing = _Cells(np.empty(0, np.int64))
+    if scaling:
+        nothing = _Cells(nothing.key, np.empty(0, np.int32), np.empty(0, np.int32))
     waiting = [[nothing] for _ in pieces]
     for batch in keys.to_arrow_reader(BATCH):
         key, *value = (column.to_numpy() for column in batch.columns)

@@ -27,19 +27,12 @@ def of(records: Records, names: Sequence[str], strict: bool = False) -> pd.DataF
 
 
 def _worded(records: Records, word: str) -> pd.DataFrame:
+    """The events that one of the `WORDS` names."""
     patients = records.patients
-    if word in ("death", "index_date"):
-        patient, time = patients.index, patients.death if word == "death" else patients.index_time
-        time = time + DAY_END * (
-            time % 1 == 0
-        )  # given only its date, it is known by that day's end
-        for stays in (records.admissions, records.stays) * (word == "death"):
-            if stays is not None and "died" in stays:  # a fatal stay says when on that day
-                ends = stays[stays.died.eq(True).fillna(False)].groupby("patient").end.max()
-                ends = ends.reindex(patients.index)
-                time = time.mask(
-                    (np.floor(ends) == np.floor(time)) & (ends < time) & (ends % 1 > 0), ends
-                )
+    if word == "death":
+        patient, time = patients.index, _time_of_death(records)
+    elif word == "index_date":
+        patient, time = patients.index, _known_by(patients.index_time)
     else:
         table = records.stays if word == "icu_admission" else records.admissions
         if table is None:
@@ -51,14 +44,32 @@ def _worded(records: Records, word: str) -> pd.DataFrame:
     return pd.DataFrame({"patient": patient, "start": time, "time": time}).dropna()
 
 
-def next_after(found: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
+def _known_by(time: pd.Series) -> pd.Series:
+    """What has only a date is known by the end of that day."""
+    return time + DAY_END * (time % 1 == 0)
+
+
+def _time_of_death(records: Records) -> pd.Series:
+    """When each death was known. A fatal stay that ends on its day gives the hour."""
+    time = _known_by(records.patients.death)
+    for stays in (records.admissions, records.stays):
+        if stays is not None and "died" in stays:
+            ends = stays[stays.died.eq(True).fillna(False)].groupby("patient").end.max()
+            ends = ends.reindex(records.patients.index)
+            gives_the_hour = (np.floor(ends) == np.floor(time)) & (ends < time) & (ends % 1 > 0)
+            time = time.mask(gives_the_hour, ends)
+    return time
+
+
+def next_after(events: pd.DataFrame, rows: pd.DataFrame) -> np.ndarray:
     """When the first of these events starts after each row's ``time``; NaN if none does."""
-    asked = pd.DataFrame({"patient": rows.patient.astype(int), "after": rows.time + _AT_ONCE})
-    asked, found = asked.sort_values("after"), found[["patient", "start"]].sort_values("start")
+    moments = pd.DataFrame({"patient": rows.patient.astype(int), "after": rows.time + _AT_ONCE})
+    moments = moments.sort_values("after")
+    events = events[["patient", "start"]].sort_values("start")
     joined = pd.merge_asof(
-        asked, found, left_on="after", right_on="start", by="patient", direction="forward"
+        moments, events, left_on="after", right_on="start", by="patient", direction="forward"
     )
-    return joined.start.set_axis(asked.index).reindex(rows.index).to_numpy()
+    return joined.start.set_axis(moments.index).reindex(rows.index).to_numpy()
 
 
 def had(records: Records, names: Sequence[str], rows: pd.DataFrame) -> np.ndarray:

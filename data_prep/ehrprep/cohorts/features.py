@@ -22,11 +22,11 @@ def feature_tables(
     records: Records, given: tuple[Sequence[str], Sequence[str]] | None
 ) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
     """For variables and then codes: the ``given`` columns or all, and the codes that feed them."""
-    seen, found = vocabulary.recorded(records), []
+    seen, tables = vocabulary.recorded(records), []
     for index, kinds in enumerate((catalogue.MEASURED, catalogue.CODED)):
         table = _named(seen, given[index], kinds) if given else None
         declared = records.variables if table is None else list(table.name[table.declared])
         fed = vocabulary.features(seen, declared, kinds)
         table = vocabulary.columns(fed, declared, kinds) if table is None else table
-        found.append((table, vocabulary.numbered(fed, table.name)))
-    return found
+        tables.append((table, vocabulary.numbered(fed, table.name)))
+    return tables

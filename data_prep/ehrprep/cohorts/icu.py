@@ -26,7 +26,7 @@ ICU_AGE = 64.0
 
 
 def stay_windows(
-    records: Records, task: str, variables: Sequence[str], named: Sequence[str]
+    records: Records, task: str, variables: Sequence[str], codes: Sequence[str]
 ) -> Windows:
     """The labelled windows of each patient's first stay, with these variables and codes."""
     protocol, death = records.protocol, records.patients.death
@@ -45,7 +45,7 @@ def stay_windows(
     stays, hours = stays[cohort.kept], hours[cohort.kept]
 
     if task == "intervention":
-        return _intervention(records, cohort, stays, variables, named)
+        return _intervention(records, cohort, stays, variables, codes)
     if task == "long_stay":
         label = hours > protocol.long_stay_days * 24 + TOLERANCE
     else:
@@ -53,7 +53,7 @@ def stay_windows(
         if "died" in stays:
             label = stays.died.astype("boolean").fillna(label)
     lengths = np.full(len(stays), protocol.input_hours)
-    result = _from_stays(records, task, cohort, stays, lengths, lengths[0], variables, named)
+    result = _from_stays(records, task, cohort, stays, lengths, lengths[0], variables, codes)
     return replace(result, label=label.to_numpy(np.int32))
 
 
@@ -69,7 +69,7 @@ def latest_windows(
     It comes from the latest stay, which need not have ended: the first hours for ``mortality``
     and ``long_stay``, the latest hours for ``intervention``.
     """
-    named = [name for name in static_names if name not in (*OF_STAYS, *OF_VISITS)]
+    codes = [name for name in static_names if name not in (*OF_STAYS, *OF_VISITS)]
     require_task(records, task, visits=False)
     length = length or (INPUT if task == "intervention" else records.protocol.input_hours)
     cohort, stays = _one_stay_each(records, "last")
@@ -79,7 +79,7 @@ def latest_windows(
     cohort.drop(f"Under {length} hours of the stay recorded", ~(known >= length))
     stays, known = stays[cohort.kept], known[cohort.kept].astype(int)
     lengths = known if task == "intervention" else np.full(len(stays), length)
-    result = _from_stays(records, task, cohort, stays, lengths, length, variables, named)
+    result = _from_stays(records, task, cohort, stays, lengths, length, variables, codes)
     return replace(result, first=(arrays.offsets(lengths)[1:] - length).astype(np.int32))
 
 
@@ -145,7 +145,7 @@ def _intervention(
     cohort: Attrition,
     stays: pd.DataFrame,
     variables: Sequence[str],
-    named: Sequence[str],
+    codes: Sequence[str],
 ) -> Windows:
     recorded = _recorded_hours(records, stays).astype(int)
     counts = recorded - (INPUT + GAP + TARGET) + 1
@@ -155,7 +155,7 @@ def _intervention(
     changes = target.any(axis=1) & ~target.all(axis=1)
     label = np.where(changes, target[:, 0], 3 - target[:, 0])
     lengths = recorded - GAP - TARGET
-    result = _from_stays(records, "intervention", cohort, stays, lengths, INPUT, variables, named)
+    result = _from_stays(records, "intervention", cohort, stays, lengths, INPUT, variables, codes)
     return replace(
         result,
         static=result.static.repeat(counts, axis=0),
@@ -173,7 +173,7 @@ def _from_stays(
     lengths: np.ndarray,
     length: int,
     variables: Sequence[str],
-    named: Sequence[str],
+    codes: Sequence[str],
 ) -> Windows:
     """One unlabelled window at the start of each stay, over its first ``lengths`` hours."""
     patients = records.patients[cohort.kept].assign(age=stays.age).reset_index(drop=True)
@@ -181,7 +181,7 @@ def _from_stays(
     static = [
         np.column_stack([(patients.age - ICU_AGE) / AGE_SPREAD, maleness(patients)]),
         unit[:, None] == np.array(ICU_TYPES, object),
-        _known_before(records, stays, named),
+        _known_before(records, stays, codes),
     ]
     return Windows(
         name=records.name,
@@ -199,12 +199,12 @@ def _from_stays(
         length=int(length),
         hours=hourly(records, stays, lengths, list(variables)),
         static=np.hstack(static, dtype=np.float32),
-        static_names=(*OF_STAYS, *named),
-        codes=len(named),
+        static_names=(*OF_STAYS, *codes),
+        codes=len(codes),
         question=Question(preset=task),
         population=_population(records.protocol),
         protocol=records.protocol,
-        local=frozenset([*variables, *named]) - {*catalogue.names(), records.protocol.intervention},
+        local=frozenset([*variables, *codes]) - {*catalogue.names(), records.protocol.intervention},
     )
 
 
@@ -215,17 +215,17 @@ def _population(protocol: Protocol) -> str:
     return f"first ICU stays of {lasting}, of patients aged {YOUNGEST} or more"
 
 
-def _known_before(records: Records, stays: pd.DataFrame, named: Sequence[str]) -> np.ndarray:
-    """Which conditions and drug classes were recorded before the day of admission, (P, named).
+def _known_before(records: Records, stays: pd.DataFrame, codes: Sequence[str]) -> np.ndarray:
+    """Which conditions and drug classes were recorded before the day of admission, (P, codes).
 
     Billing codes are assigned at discharge but often dated on admission, so that day is left out.
     """
-    known = np.zeros((len(stays), len(named)), bool)
-    if named:
-        declared = [name for name in named if name in catalogue.names()]
+    known = np.zeros((len(stays), len(codes)), bool)
+    if codes:
+        declared = [name for name in codes if name in catalogue.names()]
         fed = vocabulary.features(vocabulary.recorded(records), declared, catalogue.CODED)
         with records.connect() as connection:
-            connection.register("f", vocabulary.numbered(fed, named))
+            connection.register("f", vocabulary.numbered(fed, codes))
             connection.register("stays", stays[["patient", "start"]].assign(row=range(len(stays))))
             found = connection.sql(f"""
                 SELECT DISTINCT row, feature

@@ -210,18 +210,18 @@ class Months(Cohort):
         it needs no look at the future.
         """
         key = self.patient.astype(np.int64) * 2**20 + self.month
-        found = [self.headline]
+        rows = [self.headline]
         for _ in range(most - 1):
-            after = key.searchsorted(key[found[-1]] + round(12 * spacing))
-            found.append(after[after < self.starts[self.patient[found[-1]] + 1]])
-        return np.sort(np.concatenate(found))
+            after = key.searchsorted(key[rows[-1]] + round(12 * spacing))
+            rows.append(after[after < self.starts[self.patient[rows[-1]] + 1]])
+        return np.sort(np.concatenate(rows))
 
     def measured(self, variable: str) -> np.ndarray:
         """Whether each row's own month has a value of the named variable, shape (R,)."""
         entries = self.measurements
         named = (self.variables.name == variable).to_numpy()
-        found = np.flatnonzero(named[entries.column])
-        return found.searchsorted(entries.end) > found.searchsorted(entries.start)
+        matching = np.flatnonzero(named[entries.column])
+        return matching.searchsorted(entries.end) > matching.searchsorted(entries.start)
 
     def unscale(self, values: np.ndarray) -> np.ndarray:
         """Scaled values of shape (..., V) in the catalogue's clinical units."""

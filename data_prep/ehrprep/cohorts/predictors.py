@@ -31,21 +31,8 @@ from ehrprep.question import Declared, spelled
 MOST_LEVELS = 200
 BUCKETS = 1024
 PLAIN = (
-    *(
-        MISSING,
-        "no",
-        "yes",
-        "n",
-        "y",
-        "f",
-        "m",
-        "t",
-        "female",
-        "male",
-        "negative",
-        "positive",
-        "none",
-    ),
+    MISSING,
+    *("no", "yes", "n", "y", "f", "m", "t", "female", "male", "negative", "positive", "none"),
     *("other", "unknown", "i", "ii", "iii", "iv", "a", "b", "c", "d", *map(str, range(10))),
 )
 """Words that each have a `bucket` to themselves. Saved models depend on their order."""
@@ -73,7 +60,7 @@ class Predictor:
 
     Attributes:
         levels: Those of a category, or None for a number. A level may be a `bucket` of words whose
-            names a private fit could not release.
+            names a private fit could not make public.
         centre, spread: A number's mean and standard deviation.
         values, scores: Some of its quantiles, and their normal scores.
         range: The schema's limits. A number outside them is a missing value.

@@ -28,7 +28,7 @@ _NAMES_ANYTHING = re.compile(
 )
 
 
-class Outcomes(NamedTuple):
+class OutcomeCells(NamedTuple):
     """What a table says of its rows' outcomes.
 
     Attributes:
@@ -125,13 +125,13 @@ def _hashed(column: pd.Series) -> np.ndarray:
 
 def outcomes_of(
     frame: pd.DataFrame, question: Question, training: bool, attrition: Attrition
-) -> Outcomes:
+) -> OutcomeCells:
     """Read each row's outcome, and drop the rows that have none from ``attrition``."""
     names = question.time, question.event, question.label
     faulty, problems = np.zeros(len(frame), bool), []
     if not any(names):
         nothing = Truth(np.zeros(len(frame), np.int32))
-        return Outcomes(nothing, [], faulty, faulty, pd.Series(dtype=int), [])
+        return OutcomeCells(nothing, [], faulty, faulty, pd.Series(dtype=int), [])
     if list(map(bool, names)) not in ([True, True, False], [False, False, True]):
         raise DataError("Name the columns time and event, or else the column label.")
     if question.label and (question.horizons or question.competing):
@@ -157,4 +157,4 @@ def outcomes_of(
     problems += status.problems(counts, question, training)
     competing = None if duration is None else statuses.competing
     truth = Truth(statuses.event.astype(np.int32), duration, competing)
-    return Outcomes(truth, used, faulty | statuses.unreadable, no_status, counts, problems)
+    return OutcomeCells(truth, used, faulty | statuses.unreadable, no_status, counts, problems)

@@ -42,26 +42,28 @@ def refuse(causes: dict[str, str]) -> None:
 
 
 def _identifies(column: pd.Series) -> str:
+    """Why a column names the patients, or an empty string."""
     named = bool(NAMED_ID.search(str(column.name)))
     if not named and column.dtype != object and (column.iloc[:1000] % 1).any():
         return ""
     values = column.dropna()
     distinct, rows = values.nunique(), len(values)
     if values.dtype == object:
-        found = distinct > max(20, rows / 4)
-        if found and values.str.match(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}").mean() > _MOSTLY:
+        is_identifier = distinct > max(20, rows / 4)
+        if is_identifier and values.str.match(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}").mean() > _MOSTLY:
             return "is a date, which a model cannot carry to other times"
     elif distinct < 50 or (values % 1).any():
-        found = False
+        is_identifier = False
     else:
         serial = distinct > 0.95 * rows and np.ptp(values) < 3 * distinct
         long = values.min() >= max(1e6, values.max() / 10) and distinct > rows / 4
-        found = serial or (long and (values % 10).any())
-    found |= named and distinct > max(10, rows / 5)
-    return IDENTIFIER * bool(found)
+        is_identifier = serial or (long and (values % 10).any())
+    is_identifier |= named and distinct > max(10, rows / 5)
+    return IDENTIFIER if is_identifier else ""
 
 
 def _gives_away(column: pd.Series, truth: Truth, horizon: float | None) -> str:
+    """How a column gives the outcome away, or an empty string."""
     event, given, time = truth.label == 1, column.notna().to_numpy(), truth.duration
     if given.sum() < 2 * MIN_EVENTS:
         return ""
@@ -80,10 +82,12 @@ def _gives_away(column: pd.Series, truth: Truth, horizon: float | None) -> str:
         if equal or abs(stats.spearmanr(column, time).statistic) > _ALL_BUT:
             return "gives the time of the outcome away"
     known = event | (time >= horizon)
-    return "gives the outcome away" * _separates(column[known], (event & (time <= horizon))[known])
+    by_horizon = event & (time <= horizon)
+    return "gives the outcome away" if _separates(column[known], by_horizon[known]) else ""
 
 
 def _separates(column: pd.Series, event: np.ndarray) -> bool:
+    """Whether the column alone has an AUROC of next to 1, or next to 0, for the event."""
     events, others, score = event.sum(), (~event).sum(), column.to_numpy()
     if min(events, others) < MIN_EVENTS / 2 or len(event) < 2 * MIN_EVENTS:
         return False
@@ -92,9 +96,6 @@ def _separates(column: pd.Series, event: np.ndarray) -> bool:
             return False
         score = pd.Series(event).groupby(score).transform("mean").to_numpy()
     area = (stats.rankdata(score)[event].mean() - (events + 1) / 2) / others
-    exact = min(events, others) < MIN_EVENTS
-    return bool(
-        max(area, 1 - area) == 1 and column.nunique() <= 3
-        if exact
-        else max(area, 1 - area) > _ALL_BUT
-    )
+    if min(events, others) < MIN_EVENTS:  # among so few, only a perfect flag is clear
+        return bool(max(area, 1 - area) == 1 and column.nunique() <= 3)
+    return bool(max(area, 1 - area) > _ALL_BUT)

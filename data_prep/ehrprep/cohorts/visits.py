@@ -29,12 +29,13 @@ def commonest(months: Months, most: int = LOCAL) -> Names:
     """The declared variables and codes, and of each the ``most`` common others, if not rare."""
     known = months.known()
     counts = pd.Series(known.counts(), known.names)
-    width, found = len(months.variables), []
-    for part in (np.s_[:width], np.s_[width:]):
-        declared, each = known.declared[part], counts.iloc[part]
-        others = each[~declared & (each >= MIN_EVENTS)].nlargest(most)
-        found.append([*each.index[declared], *others.index])
-    return found[0], found[1]
+
+    def kept(block: slice) -> list[str]:
+        declared, patients = known.declared[block], counts.iloc[block]
+        others = patients[~declared & (patients >= MIN_EVENTS)].nlargest(most)
+        return [*patients.index[declared], *others.index]
+
+    return kept(np.s_[: known.width]), kept(np.s_[known.width :])
 
 
 def windows_at(
@@ -42,35 +43,37 @@ def windows_at(
     rows: np.ndarray,
     horizon: float | None,
     variables: Sequence[str],
-    named: Sequence[str],
+    codes: Sequence[str],
     length: int = 1,
 ) -> Windows:
     """The numbered rows as a classifier reads them. The label is the event by a ``horizon``.
 
     Given a ``length``, a window has so many hours before each row's time, and not one look back.
     """
-    found, label, followed = _visits(months, rows, variables, named), months.event[rows], None
+    windows, label, followed = _visits(months, rows, variables, codes), months.event[rows], None
     if length > 1:
         if not isinstance(months, IndexRows):
             raise Unsupported("To read hours, name an index event or a label file.")
         patient = months.patients.number.to_numpy()[months.patient[rows]]
         spans = pd.DataFrame({"patient": patient, "start": months.time[rows] - length / 24 + 1e-7})
         hours = hourly(months.records, spans, np.full(len(rows), length), variables)
-        local = found.local | (set(variables) - {*catalogue.names()})
-        found = replace(found, hours=hours, first=found.first * length, length=length, local=local)
+        local = windows.local | (set(variables) - {*catalogue.names()})
+        windows = replace(
+            windows, hours=hours, first=windows.first * length, length=length, local=local
+        )
     if horizon:
         # After a competing event it is known that the event never comes.
         lasted = np.where(months.died[rows], np.inf, months.duration[rows] / horizon)
         followed, label = Followed(lasted, label, months.overrun[rows]), label & (lasted <= 1)
-    return replace(found, label=label.astype(np.int32), followed=followed, horizon=horizon or 0)
+    return replace(windows, label=label.astype(np.int32), followed=followed, horizon=horizon or 0)
 
 
 def _visits(
-    months: Months, rows: np.ndarray, variables: Sequence[str], named: Sequence[str]
+    months: Months, rows: np.ndarray, variables: Sequence[str], codes: Sequence[str]
 ) -> Windows:
     """The numbered rows as unlabelled windows of length 1."""
-    values, ages, codes = months.snapshot(rows, names=(variables, named))
-    local = frozenset([*variables, *named]) - {*catalogue.names(), *ENCOUNTER_VARIABLES}
+    values, ages, present = months.snapshot(rows, names=(variables, codes))
+    local = frozenset([*variables, *codes]) - {*catalogue.names(), *ENCOUNTER_VARIABLES}
     scaled = np.where(
         pd.Index(variables).isin(local), values, np.nan_to_num(values.clip(-CLIP, CLIP))
     )
@@ -78,7 +81,7 @@ def _visits(
     static = [(months.age[rows] - TYPICAL_AGE) / AGE_SPREAD, months.male[rows]]
     if months.has_history:
         static.append(np.log1p(months.elapsed[rows]) / 2)
-    static.append(codes.toarray())
+    static.append(present.toarray())
     return Windows(
         name=months.name,
         task=months.task or "mortality",
@@ -97,8 +100,8 @@ def _visits(
         length=1,
         hours=np.hstack(blocks, dtype=np.float32),
         static=np.column_stack(static).astype(np.float32),
-        static_names=(*OF_VISITS[: len(static) - 1], *named),
-        codes=len(named),
+        static_names=(*OF_VISITS[: len(static) - 1], *codes),
+        codes=len(codes),
         question=months.question,
         population=months.population,
         local=local,

@@ -82,7 +82,7 @@ class Windows(Cohort):
     local: frozenset[str] = frozenset()
     others: Others | None = None
     horizon: float = HORIZON  # years
-    followed: Followed | None = None  # where patients can be lost before the label is known
+    followed: Followed | None = None  # where patients can be censored before the label is known
 
     @property
     def patient(self) -> np.ndarray:
@@ -187,7 +187,7 @@ class Windows(Cohort):
         )
 
     def endings(self) -> tuple[np.ndarray, np.ndarray]:
-        """As in `ehrprep.cohorts.monthly.Months`; all false where nobody can be lost."""
+        """As in `Months`; all false where nobody can be censored."""
         _, event, overrun = self.followed or np.zeros((3, len(self.label)), bool)
         return event[self.headline], overrun[self.headline]
 
@@ -209,7 +209,7 @@ class Windows(Cohort):
         )
 
     def outside(self, known: Known) -> Outside:
-        """As in `ehrprep.cohorts.monthly.Months`, but by all that a patient's records hold."""
+        """As in `Months`, but by all that a patient's records hold."""
         if self.others is None:
             return [((), sparse.csr_matrix((len(self.patients), 0)))] * 2
         everyone = pd.Index(self.others.patient_ids)

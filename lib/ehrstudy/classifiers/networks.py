@@ -1,4 +1,4 @@
-"""The privacy paper's three classifiers, over windows of hourly values, masks and gaps."""
+"""The privacy paper's three classifiers, over windows of hourly values, masks and their ages."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -100,7 +100,7 @@ class Logistic(Network):
 class GRUD(Network):
     """A gated recurrent network whose inputs and state decay between measurements.
 
-    Following Che et al. (2018), each decays by exp(-relu(w * gap + b)): a value toward its
+    Following Che et al. (2018), each decays by exp(-relu(w * age + b)): a value toward its
     typical level, which is zero after scaling, and the state toward zero. The gates see the mask.
     The reset gate acts after the recurrent product, so each hour needs only one.
     """
@@ -148,11 +148,11 @@ class GRUD(Network):
             candidate = tf.tanh(new + tf.sigmoid(reset + past_reset) * past)
             return candidate + tf.sigmoid(update + past_update) * (state - candidate)
 
-        value, mask, gap = tf.split(self._hours(data, rows), 3, -1)
-        kept = decay(gap * shared("value_decay") + shared("value_decay_bias"))
+        value, mask, age = tf.split(self._hours(data, rows), 3, -1)
+        kept = decay(age * shared("value_decay") + shared("value_decay_bias"))
         faded = value * (mask + (1 - mask) * kept)
         gates = layers.dense("gates", faded, mask) + shared("gates_bias")
-        fades = decay(layers.dense("state_decay", gap) + shared("state_decay_bias"))
+        fades = decay(layers.dense("state_decay", age) + shared("state_decay_bias"))
         return layers.recur("recurrent", hour, gates, fades)
 
 

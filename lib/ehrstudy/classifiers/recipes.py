@@ -2,7 +2,7 @@
 
 Every constant here was chosen on public development patients: PhysioNet set A against set B,
 NHANES 1999-2004, the simulator, and the eight tables of the accuracy benchmark. That tuning is
-not charged to any budget.
+not counted against any budget.
 """
 
 import math
@@ -33,7 +33,7 @@ class Recipe:
         decay: The share of the learning rate that is gone by the last step.
         noise: The noise multiplier, which needs a `clip` and a `learning_rate`.
         epsilon: A target that sets the noise instead.
-        delta: That of the guarantee; by default it follows the cohort's noised size.
+        delta: That of the guarantee; by default it follows the cohort's noisy size.
         summary: Whether logistic regression reads `summaries` and not every hour. It
             always does for windows of a single visit.
         batch: Expected patients in a step. Infinity means all of them.
@@ -51,7 +51,7 @@ class Recipe:
         recalibrate: Whether to correct the level and slope of the predicted risk afterwards.
             Without privacy only the levels at first and later visits need it.
         local: Whether to read the inputs that the patients have, in the catalogue or not, and not
-            the declared ones. A private fit finds its own, by charged releases.
+            the declared ones. A private fit finds its own, from counts with noise added.
         early_stopping: Whether to hold back an eighth of the patients and keep the weights that
             suit them best. Never in a private fit.
     """
@@ -86,7 +86,7 @@ class Recipe:
         if self.clip is not None and not self.private:
             raise ValueError("A clip norm needs a noise multiplier, which may be 0, or an epsilon.")
         if self.private and self.early_stopping:
-            raise ValueError("A private fit cannot stop early: that reads patients uncharged.")
+            raise ValueError("A private fit cannot stop early: that reads patients without noise.")
         if self.private and self.local:
             raise ValueError("A private fit cannot take its list of inputs from the patients.")
         if self.learning_rate is None and self.noise is not None:
@@ -130,7 +130,7 @@ WINDOWS_PER_PATIENT = 40.0  # a patient's summed loss is divided by this, never 
 def reach(size: float, noise: float, norm: float) -> float:
     """How far the weights may travel: the sum of learning rate * clip norm / (1 - momentum).
 
-    `noise` is the multiplier of one release that would spend the whole budget, and `norm` the
+    `noise` is the multiplier of one noisy sum that would spend the whole budget, and `norm` the
     typical norm of a patient's features. The noise in a predicted logit grows as
     reach * norm * noise / size, so the reach holds that constant until overfitting takes over.
     """

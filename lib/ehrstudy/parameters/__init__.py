@@ -9,12 +9,20 @@ from pydantic import model_validator
 from ehrprep.question import Question
 from ehrstudy.errors import StudyError
 from ehrstudy.parameters.own import Own
-from ehrstudy.parameters.sections import Cohorts, Common, Influence, Privacy, Survival
+from ehrstudy.parameters.sections import (
+    CohortsSection,
+    CommonSection,
+    InfluenceSection,
+    PrivacySection,
+    SurvivalSection,
+)
 
 _STATUS = ("outcome", "competing")
 
 
-class Parameters(Common, Cohorts, Own, Survival, Privacy, Influence, Question):
+class Parameters(
+    CommonSection, CohortsSection, Own, SurvivalSection, PrivacySection, InfluenceSection, Question
+):
     """Every parameter of every chapter."""
 
     @model_validator(mode="before")

@@ -9,9 +9,9 @@ import yaml
 from pydantic import ValidationError
 
 from ehrprep.errors import suggest
+from ehrstudy.book_files import SOURCE
 from ehrstudy.errors import StudyError
 from ehrstudy.parameters import Parameters
-from ehrstudy.study.book.files import SOURCE
 
 _PATHS = ("data", "label_file", "ledger")
 

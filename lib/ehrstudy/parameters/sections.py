@@ -22,7 +22,7 @@ class Section(BaseModel):
     )
 
 
-class Common(Section):
+class CommonSection(Section):
     """Whose records to study, and how often to repeat a fit or a measurement."""
 
     data: str | None = Field(
@@ -54,7 +54,7 @@ class Common(Section):
     )
 
 
-class Cohorts(Section):
+class CohortsSection(Section):
     """The built-in cohorts."""
 
     described_datasets: list[Dataset] = Field(
@@ -91,7 +91,7 @@ class Cohorts(Section):
         return settings.get(name, {})
 
 
-class Survival(Section):
+class SurvivalSection(Section):
     """The cohorts, sizes and budgets of Deep Survival Analysis."""
 
     survival_datasets: list[Literal["nafld", "nhanes", "simulated"]] = Field(
@@ -121,7 +121,7 @@ class Survival(Section):
     )
 
 
-class Privacy(Section):
+class PrivacySection(Section):
     """Which classifiers to fit, and what privacy they must give."""
 
     epsilon: Epsilon = Field(
@@ -180,7 +180,7 @@ class Privacy(Section):
     canaries: int = Field(2000, ge=200, le=10_000, description="Canaries in each audit.")
 
 
-class Influence(Section):
+class InfluenceSection(Section):
     """Whose influence to measure, and how hard to test it."""
 
     influence_datasets: list[str] = Field(

@@ -1,4 +1,4 @@
-"""From charged steps to epsilon, and from a target epsilon to a noise multiplier."""
+"""From noisy sums and DP-SGD to epsilon, and from a target epsilon to a noise multiplier."""
 
 import logging
 import math
@@ -22,14 +22,14 @@ logging.getLogger("absl").setLevel(logging.ERROR)  # it warns of Renyi orders th
 
 @dataclass(frozen=True)
 class Charge:
-    """`steps` Gaussian releases of a sum over a Poisson sample of the patients.
+    """What is counted against a budget: `steps` Gaussian mechanisms on Poisson samples of patients.
 
     Each patient adds at most `clip` to the sum, and the noise has deviation `noise * clip`. Where
     the sums are counts of names, and a name is released if its count passes a `threshold`, `delta`
     is the chance that one which only a single patient has is among them.
 
-    Sampled steps that are `like` a multiplier reveal no more than one release over all the patients
-    with that noise, but for a chance of `delta`. They are composed as that release.
+    Sampled steps that are `like` a multiplier reveal no more than one sum over all the patients
+    with that noise, except with probability `delta`. They are composed as that sum.
     """
 
     name: str
@@ -80,10 +80,10 @@ def total(statements: Iterable[Statement]) -> Statement:
     return statement(charges, delta, any(each.seeded for each in statements))
 
 
-def beside_slips(charges: list[Charge]) -> Statement:
+def at_usual_delta(charges: list[Charge]) -> Statement:
     """What `charges` spend at `DELTA` plus their own deltas.
 
-    Gaussian releases compose exactly, so no grid can make a part cost more than its whole.
+    Gaussian mechanisms compose exactly, so no grid can make a part cost more than its whole.
     """
     delta = float(f"{DELTA + sum(charge.delta for charge in charges):.12g}")
     if not (charges and all(it.like or (it.rate == 1 and it.noise) for it in charges)):
@@ -96,9 +96,9 @@ def beside_slips(charges: list[Charge]) -> Statement:
 
 
 def gaussian_noise(target: float, delta: float) -> float:
-    """The multiplier of the one release that spends `target`, but for rounding."""
-    found = brentq(lambda log: _gaussian_delta(math.exp(log), target) - delta, -20, 40)
-    return math.exp(found + 1e-8)
+    """The multiplier of the one Gaussian mechanism that spends `target`, but for rounding."""
+    root = brentq(lambda log: _gaussian_delta(math.exp(log), target) - delta, -20, 40)
+    return math.exp(root + 1e-8)
 
 
 def _gaussian_delta(noise: float, at: float) -> float:
@@ -110,17 +110,20 @@ def _gaussian_delta(noise: float, at: float) -> float:
 def epsilon(charges: Iterable[Charge], delta: float) -> tuple[float, str]:
     """Epsilon at `delta`, and the accountant that gave it: "PLD", or "RDP" for large losses."""
     steps: Counter[tuple[float, float]] = Counter()
-    slips = []
+    extra_deltas = []
     for charge in charges:
         key = (charge.like, 1.0) if charge.like else (charge.noise, charge.rate)
         steps[key] += 1 if charge.like else charge.steps
-        slips += [charge.delta] * bool(charge.delta)
-    return _epsilon(tuple(sorted(steps.items())), tuple(sorted(slips)), delta)
+        if charge.delta:
+            extra_deltas.append(charge.delta)
+    return _epsilon(tuple(sorted(steps.items())), tuple(sorted(extra_deltas)), delta)
 
 
 @lru_cache(maxsize=4096)
 def _epsilon(
-    steps: tuple[tuple[tuple[float, float], int], ...], slips: tuple[float, ...], delta: float
+    steps: tuple[tuple[tuple[float, float], int], ...],
+    extra_deltas: tuple[float, ...],
+    delta: float,
 ) -> tuple[float, str]:
     import dp_accounting as dp
 
@@ -142,13 +145,15 @@ def _epsilon(
         accountant = dp.rdp.RdpAccountant(_ORDERS)
         for (noise, rate), count in steps:
             accountant.compose(dp.PoissonSampledDpEvent(rate, dp.GaussianDpEvent(noise)), count)
-        return float(accountant.get_epsilon(max(delta - sum(slips), 0))), "RDP"
+        return float(accountant.get_epsilon(max(delta - sum(extra_deltas), 0))), "RDP"
     # Rounding is pessimistic: a coarse grid can only overstate epsilon.
     per_step = mu / math.sqrt(sum(count for _, count in steps))
     grid = 2 ** round(math.log2(max(per_step / 20, 1e-4 / least_noise)))
     losses = [_loss(noise, rate, count, grid) for (noise, rate), count in steps]
-    for slip in slips:  # past a threshold, a name that only one patient has shows that she is there
-        guarantee = dp.pld.common.DifferentialPrivacyParameters(0, slip)
+    for (
+        extra_delta
+    ) in extra_deltas:  # past a threshold, a name that only one patient has shows that she is there
+        guarantee = dp.pld.common.DifferentialPrivacyParameters(0, extra_delta)
         losses.append(dp.pld.privacy_loss_distribution.from_privacy_parameters(guarantee, grid))
     composed = reduce(lambda one, other: one.compose(other), losses)
     return float(composed.get_epsilon_for_delta(delta)), "PLD"
@@ -166,19 +171,20 @@ def _loss(noise: float, rate: float, count: int, grid: float) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def as_gaussian(charge: Charge, slip: float) -> Charge:
-    """A sampled charge with the Gaussian release that bounds it at every epsilon, but for `slip`.
+def as_gaussian(charge: Charge, extra_delta: float) -> Charge:
+    """A sampled charge, with the Gaussian mechanism that bounds it but for an `extra_delta`.
 
-    Gaussian releases may take their settings from earlier noised values, and sampled steps may not.
+    The bound holds at every epsilon. Gaussian mechanisms may take their settings from earlier noisy
+    values, and sampled steps may not.
     """
-    if charge.rate == 1 or epsilon([charge], slip)[1] != "PLD":  # a loss too large to hold
+    if charge.rate == 1 or epsilon([charge], extra_delta)[1] != "PLD":  # a loss too large to hold
         return charge
     usual = charge.rate * math.sqrt(math.expm1(charge.noise**-2))
     grid = 2 ** round(math.log2(max(usual / 20, 1e-4 / charge.noise)))
     loss = _loss(charge.noise, charge.rate, charge.steps, grid)
     # Both curves fall, so the bound holds between two points if it does from one to the next.
-    at = np.linspace(0, 1.01 * loss.get_epsilon_for_delta(slip) + 1e-9, 2000)
-    needed, at = (deltas(loss, at)[:-1] - slip) / (1 - slip), at[1:]
+    at = np.linspace(0, 1.01 * loss.get_epsilon_for_delta(extra_delta) + 1e-9, 2000)
+    needed, at = (deltas(loss, at)[:-1] - extra_delta) / (1 - extra_delta), at[1:]
 
     def excess(log_mu: float) -> float:
         mu = math.exp(log_mu)
@@ -186,7 +192,7 @@ def as_gaussian(charge: Charge, slip: float) -> Charge:
         return float((needed - special.ndtr(mu / 2 - at / mu) + far).max())
 
     log_mu = brentq(excess, -20, 8, xtol=1e-6) + 2e-6 if excess(-20) > 0 else -20
-    return replace(charge, like=math.exp(-log_mu), delta=slip)
+    return replace(charge, like=math.exp(-log_mu), delta=extra_delta)
 
 
 def deltas(loss: Any, epsilons: np.ndarray) -> np.ndarray:
@@ -194,15 +200,15 @@ def deltas(loss: Any, epsilons: np.ndarray) -> np.ndarray:
 
     It reads private fields of dp_accounting, whose version TensorFlow Privacy fixes.
     """
-    found = []
+    of_sides = []
     for side in (loss._pmf_remove.to_dense_pmf(), loss._pmf_add.to_dense_pmf()):
         losses = (np.arange(side.size) + side._lower_loss) * side._discretization
         losses, mass = losses[losses > 0], side._probs[losses > 0]
         masses = np.pad([mass, mass * np.exp(-losses)], [(0, 0), (0, 1)])
         above = len(losses) - losses.searchsorted(epsilons, "right")
         upper, lower = masses[:, ::-1].cumsum(axis=1)[:, above]
-        found.append(side._infinity_mass + upper - np.exp(epsilons) * lower)
-    return np.max(found, axis=0)
+        of_sides.append(side._infinity_mass + upper - np.exp(epsilons) * lower)
+    return np.max(of_sides, axis=0)
 
 
 def calibrate(
@@ -225,7 +231,7 @@ def calibrate(
             raise ValueError(f"No amount of noise brings these steps within epsilon {target}.")
     while excess(low) <= 0:
         low, high, step = low - step, low, min(3 * step, 1)
-    found = brentq(excess, low, high, xtol=1e-3)
-    while excess(found) > 0:
-        found += 1e-3
-    return math.exp(found)
+    root = brentq(excess, low, high, xtol=1e-3)
+    while excess(root) > 0:
+        root += 1e-3
+    return math.exp(root)

@@ -27,6 +27,7 @@ from ehrstudy.privacy.ledger import Ledger
 from ehrstudy.privacy.statement import rounded_up
 from ehrstudy.writing import write_atomically
 
+State = Literal["reserved", "finished", "stopped"]
 FOLDER = "EHRSTUDY_LEDGERS"  # the variable that moves the default ledgers
 
 _BLANK: dict[str, Any] = {"name": "", "clip": 1.0, "threshold": None}  # no total needs them
@@ -55,13 +56,14 @@ class Plan(NamedTuple):
         return cls(f"fit of {model.name}", asked.epsilon, asked.delta, *level)
 
     def reserved(self) -> "LedgerEntry":
-        """One Gaussian release of the whole target; without one, every epoch as a full batch."""
+        """The whole target as one Gaussian mechanism; without one, each epoch as a full batch."""
         epsilon, delta = 1.0 if self.epsilon is None else self.epsilon, self.delta or DELTA
         if not 0 < epsilon < math.inf:
             raise DataError(f"Epsilon must be a positive number, not {epsilon}.")
         whole = accounting.gaussian_noise(epsilon, delta)
-        training = [Charge("", self.noise, steps=math.ceil(self.epochs))] * (self.epsilon is None)
-        charges = (Charge("", whole), *training)
+        charges: tuple[Charge, ...] = (Charge("", whole),)
+        if self.epsilon is None:
+            charges += (Charge("", self.noise, steps=math.ceil(self.epochs)),)
         return LedgerEntry(
             what=self.what, day=date.today(), state="reserved", delta=delta, charges=charges
         )
@@ -74,7 +76,7 @@ class LedgerEntry(BaseModel):
 
     what: str
     day: date
-    state: Literal["reserved", "finished", "stopped"]
+    state: State
     delta: float
     charges: tuple[Charge, ...]
 
@@ -169,16 +171,17 @@ class Budget:
     def __str__(self) -> str:
         entries = self.entries().values()
         total, waiting = _total(entries), sum(each.state == "reserved" for each in entries)
+        unfinished = f" ({waiting:,} unfinished)" if waiting else ""
         limit = "" if self.limit() is None else f" of a budget of {self.limit():g}"
         return (
             f"Total spent: epsilon {rounded_up(total.epsilon)}{limit} at delta "
             f"{total.delta:.2g}, in {len(entries):,} {'entry' if len(entries) == 1 else 'entries'}"
-            f"{f' ({waiting:,} unfinished)' * bool(waiting)}.\nLedger: {self.ledger}"
+            f"{unfinished}.\nLedger: {self.ledger}"
         )
 
     @contextlib.contextmanager
     def entry(self, plan: Plan) -> Iterator[list[Ledger]]:
-        """Reserve ``plan``, and at the end enter what the ledgers put in this list were charged.
+        """Reserve ``plan``, and at the end enter what the ledgers put in this list have spent.
 
         Inside another entry, or a job of a grid, it is that one's list.
         """
@@ -218,14 +221,14 @@ class Budget:
     def _check(self, plans: list[Plan]) -> None:
         if (limit := self.limit()) is None:
             return
-        for plan in (plan for plan in plans if plan.epsilon is None):
+        if without_target := [plan.what for plan in plans if plan.epsilon is None]:
             raise OverBudget(
-                f"A {plan.what} at a set noise multiplier cannot be held to a budget, since its "
-                "epsilon is known only afterwards. Fit at a target epsilon instead."
+                f"A {without_target[0]} at a set noise multiplier cannot be held to a budget, "
+                "since its epsilon is known only afterwards. Fit at a target epsilon instead."
             )
         after = _total([*self.entries().values(), *(plan.reserved() for plan in plans)]).epsilon
         if after > limit:
-            asked = f"{len(plans)} fits" if plans[1:] else plans[0].what
+            asked = f"{len(plans)} fits" if len(plans) > 1 else plans[0].what
             raise OverBudget(
                 f"Refused: the {asked} would bring the total to epsilon {rounded_up(after)}, "
                 f"which is past the budget. The ledger keeps that until you give another.\n{self}"
@@ -241,7 +244,7 @@ class Budget:
                 entries[key] = reserved
 
     def settle(self, key: str, outcome: "Settlement") -> None:
-        """Replace a reservation with what was charged. After a crash it stays as it is."""
+        """Replace a reservation with what was spent. After a crash it stays as it is."""
         with self._held() as entries:
             if key in entries and not outcome.charges:
                 del entries[key]
@@ -277,18 +280,20 @@ class Budget:
 
 
 class Settlement(NamedTuple):
-    """How a fit or an evaluation ended, and what it had been charged by then."""
+    """How a fit or an evaluation ended, and what it had spent by then."""
 
-    state: Literal["reserved", "finished", "stopped"]
+    state: State
     delta: float
     charges: tuple[Charge, ...]
 
     @classmethod
     def of(cls, ledgers: list[Any], error: Exception | None = None) -> Self:
         """A refusal on noisy counts has spent those alone. Any other ``error`` is a crash."""
-        state = "stopped" if isinstance(error, DataError) else "reserved" if error else "finished"
-        charges = (replace(it, **_BLANK) for each in ledgers for it in each.charges)
-        return cls(state, min((each.delta for each in ledgers), default=DELTA), tuple(charges))  # type: ignore[arg-type]
+        state: State = "finished"
+        if error:
+            state = "stopped" if isinstance(error, DataError) else "reserved"
+        charges = (replace(charge, **_BLANK) for ledger in ledgers for charge in ledger.charges)
+        return cls(state, min((each.delta for each in ledgers), default=DELTA), tuple(charges))
 
 
 @contextlib.contextmanager
@@ -308,4 +313,4 @@ def spends(model: Any, data: Any) -> bool:
 
 def _total(entries: Iterable[LedgerEntry]) -> Statement:
     """At one delta, whatever each entry chose, so that no later entry reprices an earlier one."""
-    return accounting.beside_slips([charge for entry in entries for charge in entry.charges])
+    return accounting.at_usual_delta([charge for entry in entries for charge in entry.charges])

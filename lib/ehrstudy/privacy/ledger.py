@@ -1,4 +1,4 @@
-"""One fit's randomness and its charges, kept together so that they cannot disagree."""
+"""One fit's randomness and the record of what it spends, kept together so that they agree."""
 
 import math
 import secrets
@@ -17,8 +17,8 @@ from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 
 _VOTE_SHARE = 0.05  # of each adaptive step's budget
 _THRESHOLD_SHARE = 0.01  # of delta
-_SAMPLING_SHARE = 0.1  # of delta, for the tail in which sampled steps are unlike a Gaussian release
-_CLEAR = 2.5  # noise deviations
+_SAMPLING_SHARE = 0.1  # of delta, for the tail in which sampled steps are unlike a Gaussian one
+_CLEAR = 2.5  # standard deviations of the noise
 _TRAINING = "DP-SGD"
 _KEY_BYTES = 16
 
@@ -54,7 +54,7 @@ class Ledger:
 
     Only `public` data may `seed` the noise and the batches. For any other data they come from
     AES in counter mode, whose key is from the system's entropy and is never stored. Unless `delta`
-    is given it is 1e-5, lowered on such data to a tenth of one over the noised cohort size.
+    is given it is 1e-5, lowered on such data to a tenth of one over the noisy cohort size.
     """
 
     def __init__(self, public: bool, seed: int | None = None, delta: float | None = None) -> None:
@@ -77,8 +77,8 @@ class Ledger:
         once, however often it is asked for.
         """
         if self._size is None:
-            noised = self.release("cohort size", np.ones((patients, 1)), 1.0, noise)[0]
-            self._size = float(f"{max(noised, noise, 1):.2g}")
+            noisy = self.release("cohort size", np.ones((patients, 1)), 1.0, noise)[0]
+            self._size = float(f"{max(noisy, noise, 1):.2g}")
             if self._delta_follows_size:
                 self.delta = min(DELTA, 0.1 / self._size)
         return self._size
@@ -94,7 +94,7 @@ class Ledger:
         return self.sample(patients, rate)
 
     def release(self, name: str, records: Any, clip: float, noise: float) -> np.ndarray:
-        """The noised sum of `records`, which has one row for each patient, and is charged.
+        """The noisy sum of `records`, which has one row a patient. It is accounted.
 
         Rows are clipped to norm `clip`, and those that are not finite count as zero. An iterator
         gives them some at a time.
@@ -104,54 +104,55 @@ class Ledger:
         pieces = records if isinstance(records, Iterator) else [records]
         total = np.sum([_clipped_sum(piece, clip) for piece in pieces], axis=0)
         draws = self._rng.standard_normal(total.shape)
-        noised, event = tf_privacy.noised_sum(tf_privacy.tf.constant(total), clip, noise, draws)
+        noisy, event = tf_privacy.noisy_sum(tf_privacy.tf.constant(total), clip, noise, draws)
         self.charges.append(Charge(name, _multiplier(event), clip=clip))
-        return np.asarray(noised)
+        return np.asarray(noisy)
 
     def common(
         self, name: str, blocks: Outside, clip: float, noise: float, most: int
     ) -> list[pd.Series]:
-        """For each block of names, the noised counts of those that pass a threshold.
+        """For each block of names, the noisy counts of those that pass a threshold.
 
-        A block's matrix has a row for each patient, with at most 1 for each name that she has. Who
-        has over `most` in all counts for none. A name that is hers alone has a count of 1 or less,
+        This is Gaussian thresholding. A block's matrix has a row for each patient, with at most 1
+        for each name that she has. A patient with over `most` names in all counts for none of them.
+        A name that is hers alone has a count of 1 or less,
         and the chance that any such passes is a hundredth of delta.
         """
-        having = sparse.hstack([each for _, each in blocks], "csr")
+        having = sparse.hstack([matrix for _, matrix in blocks], "csr")
         having = sparse.diags(1.0 * (having.getnnz(axis=1) <= most)) @ having
         counts = self.release(name, having, clip, noise) * (having.getnnz(axis=0) > 0)
-        slip = _THRESHOLD_SHARE * self.delta
-        threshold = _round_up(1 + clip * noise * -special.ndtri(slip / most))
-        self.charges[-1] = replace(self.charges[-1], threshold=threshold, delta=slip)
+        extra_delta = _THRESHOLD_SHARE * self.delta
+        threshold = _round_up(1 + clip * noise * -special.ndtri(extra_delta / most))
+        self.charges[-1] = replace(self.charges[-1], threshold=threshold, delta=extra_delta)
         parts = np.split(counts, np.cumsum([len(names) for names, _ in blocks])[:-1])
         return [
-            pd.Series(each, pd.Index(names, dtype=object))[each > threshold].sort_index()
-            for (names, _), each in zip(blocks, parts, strict=True)
+            pd.Series(part, pd.Index(names, dtype=object))[part > threshold].sort_index()
+            for (names, _), part in zip(blocks, parts, strict=True)
         ]
 
     def centre(self, records: Any, clip: float, noise: float, size: float) -> np.ndarray:
-        """The released mean of `records`, with zero wherever it could be noise alone.
+        """The noisy mean of `records`, with zero wherever it could be noise alone.
 
         Otherwise centring would turn each variable that nobody has into a constant input.
         """
-        noised = self.release("mean of the features", records, clip, noise)
-        return np.where(np.abs(noised) > _CLEAR * clip * noise, noised / size, 0.0)
+        noisy = self.release("mean of the features", records, clip, noise)
+        return np.where(np.abs(noisy) > _CLEAR * clip * noise, noisy / size, 0.0)
 
     def charge_training(self, mechanism: Mechanism, rate: float, steps: int) -> np.random.Generator:
-        """Charge a run of DP-SGD, and return the generator for its batches and its noise."""
+        """Account for a run of DP-SGD, and return the generator for its batches and its noise."""
         from ehrstudy.privacy import tf_privacy
 
         zero = tf_privacy.tf.zeros(())
-        _, event = tf_privacy.noised_sum(zero, mechanism.clip, mechanism.noise, zero)
+        _, event = tf_privacy.noisy_sum(zero, mechanism.clip, mechanism.noise, zero)
         name = _TRAINING if mechanism.quantile is None else f"{_TRAINING}, adaptive clip"
         charge = Charge(name, _multiplier(event), rate, steps, mechanism.clip)
         self.charges.append(self._bounded(charge) if self._aimed else charge)
         return child(self._rng)
 
     def noise_for_share(self, epsilon: float, share: float) -> float:
-        """The multiplier of one release that takes `share` of a budget of `epsilon`.
+        """The multiplier of one noisy sum that takes `share` of a budget of `epsilon`.
 
-        Shares are of the budget's Gaussian precision, in which releases add up.
+        Shares are of the budget's Gaussian precision, in which noisy sums add up.
         """
         whole = accounting.calibrate(lambda noise: [Charge("", noise)], epsilon, self.delta)
         return _round_up(whole / math.sqrt(share))
@@ -161,7 +162,7 @@ class Ledger:
     ) -> float:
         """The multiplier with which DP-SGD spends what is left of `epsilon`.
 
-        `later` holds the multipliers of releases that are still to come.
+        `later` holds the multipliers of the noisy sums that are still to come.
         """
         others = [*self.charges, *(Charge("", noise) for noise in later)]
         self._aimed = True
@@ -176,7 +177,7 @@ class Ledger:
         return _round_up(accounting.calibrate(charges, epsilon, self.delta, near**-0.5))
 
     def statement(self) -> Statement:
-        """The guarantee for everything charged so far."""
+        """The guarantee for everything accounted so far."""
         return accounting.statement(self.charges, self.delta, self.seeded)
 
     def _bounded(self, charge: Charge) -> Charge:
@@ -192,7 +193,8 @@ def child(rng: np.random.Generator) -> np.random.Generator:
 
 def _clipped_sum(records: Any, clip: float) -> np.ndarray:
     if sparse.issparse(records):
-        norms = sparse.linalg.norm(records := records.astype(np.float64).tocsr(), axis=1)
+        records = records.astype(np.float64).tocsr()
+        norms = sparse.linalg.norm(records, axis=1)
     else:
         records = np.asarray(records, np.float64)
         norms = np.sqrt(np.einsum("ij,ij->i", records, records))
@@ -211,6 +213,6 @@ def _multiplier(event: object) -> float:
 
 
 def _round_up(noise: float) -> float:
-    """To four significant figures, so that what is planned is exactly what is charged."""
+    """To four significant figures, so that what is planned is exactly what is spent."""
     unit = 10.0 ** (math.floor(math.log10(noise)) - 3)
     return float(f"{math.ceil(noise / unit) * unit:.4g}")

@@ -1,7 +1,7 @@
-"""Where numbers lie, with no bounds given, from a few noised histograms.
+"""Private quantiles of numbers that have no known bounds, from a few histograms with noise added.
 
 Each column starts from a guess that covers every magnitude. A round cuts the guess into bins of
-equal chance, releases how many patients are in each, and moves the guess toward those counts. So
+equal chance, counts the patients in each, and moves the guess toward those counts. So
 the bins close in on the patients, by as many times a round as there are bins.
 """
 
@@ -64,20 +64,20 @@ def locate(
     cuts = np.arange(1, width) / width
     for turn in range(rounds):
         bins = [
-            np.where(np.isnan(each), -1, guess.at(cuts).searchsorted(each))
-            for each, guess in zip(numbers, guesses, strict=True)
+            np.where(np.isnan(column), -1, guess.at(cuts).searchsorted(column))
+            for column, guess in zip(numbers, guesses, strict=True)
         ]
         called = f"{name}, round {turn + 1}"
         counts, noise = sums.tally(called, np.array(bins), width, share / rounds)
         guesses = [
-            guess.given(_shares(each, max(total, noise, 1), noise))
-            for guess, each, total in zip(guesses, counts, filled, strict=True)
+            guess.given(_shares(histogram, max(total, noise, 1), noise))
+            for guess, histogram, total in zip(guesses, counts, filled, strict=True)
         ]
     return list(guesses)
 
 
 def _shares(counts: np.ndarray, total: float, noise: float) -> np.ndarray:
-    """The nearest shares that sum to 1, drawn toward equal ones as far as noise explains them."""
+    """The nearest shares that sum to 1, shrunk toward equal ones as far as noise explains them."""
     width, apart = len(counts), counts - counts.mean()
     trust = max(0, 1 - (width - 3) * noise**2 / max(apart @ apart, 1e-9))  # James and Stein
     shares = 1 / width + trust * apart / total

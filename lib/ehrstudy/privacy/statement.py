@@ -55,9 +55,9 @@ norm times the multiplier. Each patient enters a step independently, at its samp
 
 {thresholds}Nothing else was read of them. Taken as public are the question, the names of the files
 and columns, a schema, and the clinical catalogue. The rules for all settings were tuned on public
-data, and that is not charged.
+data, and that is not counted against the budget.
 
-## Settings that follow from a noised size
+## Settings that follow from a noisy size
 
 {adaptive}
 
@@ -78,29 +78,29 @@ _OUTSIDE = {
     "are also\n  scored here, the two guarantees add up, and a model without one leaves them none.",
 }
 _THRESHOLD = """\
-In the step "{name}", a name was released only if its noised count passed {threshold:g}. The chance
+In the step "{name}", a name was released only if its noisy count passed {threshold:g}. The chance
 that one patient's own name does so is {delta:.2g}, which is part of delta.
 
 """
 _ADAPTIVE = """\
 The exact number of patients is never used. Steps after the first take their settings, such as
-bins, clip norms, noise and the number of steps, from the noised results of earlier ones. Gaussian
+bins, clip norms, noise and the number of steps, from the noisy results of earlier ones. Gaussian
 steps may be chosen so at no further cost, because their total is capped beforehand: this is fully
 adaptive composition for Gaussian differential privacy (Smith and Thakurta, 2022).
 
-Unless it was given, delta is the smaller of 1e-5 and a tenth of one over the noised size. The
+Unless it was given, delta is the smaller of 1e-5 and a tenth of one over the noisy size. The
 guarantee then holds with 1e-5 over all results, and with the delta above over all those that state
 it or less."""
 _BOUNDED = """
 
 The steps with a sampling rate under 1 reveal no more than one Gaussian step over all the patients
 with a multiplier of {like:.4g}, but for a chance of {delta:.2g}, which is part of delta. They are
-charged as that step, so the theorem covers their rate and their number too."""
+accounted as that step, so the theorem covers their rate and their number too."""
 _SAMPLED = """
 
 That theorem does not cover a step with a sampling rate under 1. Such a step is composed here at the
 rate, noise and length that came out, as if they had been fixed. So the guarantee is proved over
-the results that state these same steps, and not over those of every noised size."""
+the results that state these same steps, and not over those of every noisy size."""
 
 
 def page(

@@ -1,4 +1,4 @@
-"""The one module that imports TensorFlow Privacy.
+"""The one module of the library that imports TensorFlow Privacy.
 
 Its Gaussian query draws from TensorFlow's global seed. The subclass here takes its standard
 normal draws from the caller, so that each fit owns its noise.
@@ -26,12 +26,12 @@ class _OwnedNoiseQuery(tensorflow_privacy.GaussianSumQuery):
             deviation = tf.cast(global_state.stddev, value.dtype)
             return value + deviation * tf.reshape(draw, value.shape)
 
-        noised = tf.nest.map_structure(add_noise, sample_state, self._draws)
+        noisy = tf.nest.map_structure(add_noise, sample_state, self._draws)
         multiplier = global_state.stddev / global_state.l2_norm_clip
-        return noised, global_state, dp_accounting.GaussianDpEvent(multiplier)
+        return noisy, global_state, dp_accounting.GaussianDpEvent(multiplier)
 
 
-def noised_sum(total: Any, clip: Any, noise: Any, draws: Any) -> tuple[Any, Any]:
+def noisy_sum(total: Any, clip: Any, noise: Any, draws: Any) -> tuple[Any, Any]:
     """A sum of records clipped to norm `clip`, plus `noise * clip * draws`, and its DpEvent."""
     query = _OwnedNoiseQuery(clip, noise * clip, draws)
     result, _, event = query.get_noised_result(total, query.initial_global_state())
@@ -39,7 +39,7 @@ def noised_sum(total: Any, clip: Any, noise: Any, draws: Any) -> tuple[Any, Any]
 
 
 def adapted_clip(clip: Any, votes: Any, quantile: Any, noise: Any, batch: Any, draw: Any) -> Any:
-    """The next clip norm, moved toward a quantile of the gradient norms by a noised vote.
+    """The next clip norm, moved toward a quantile of the gradient norms by a noisy vote.
 
     Each patient in the batch votes 1/2 if unclipped and -1/2 otherwise.
     """
@@ -51,10 +51,3 @@ def adapted_clip(clip: Any, votes: Any, quantile: Any, noise: Any, batch: Any, d
 
     query = Estimator(clip, quantile, _ADAPTATION_RATE, noise / 2, batch, geometric_update=True)
     return query.get_noised_result(votes, query.initial_global_state())[0]
-
-
-def stock_optimiser(clip: float, noise: float, learning_rate: float) -> Any:
-    """TensorFlow Privacy's vectorised Keras SGD, with one example in each microbatch."""
-    return tensorflow_privacy.VectorizedDPKerasSGDOptimizer(
-        l2_norm_clip=clip, noise_multiplier=noise, learning_rate=learning_rate
-    )

@@ -12,6 +12,7 @@ from ehrprep import sources
 from ehrprep.errors import Unsupported
 from ehrprep.presets import with_usual_care
 from ehrprep.records import Records
+from ehrstudy.book_files import PUBLISHED_RESULTS
 from ehrstudy.errors import StudyError
 from ehrstudy.parameters import Parameters
 from ehrstudy.parameters.reading import validate
@@ -19,7 +20,6 @@ from ehrstudy.plots import DATASETS
 from ehrstudy.privacy.budget import Budget
 from ehrstudy.report import disclosure, results
 from ehrstudy.study import display, stale
-from ehrstudy.study.book.files import PUBLISHED_RESULTS
 from ehrstudy.study.cache import Cache, Entry
 from ehrstudy.study.grid import run_grid
 from ehrstudy.study.session import OWN, Account, ChapterRecord, Session

@@ -13,15 +13,15 @@ from typing import Any
 
 from ehrprep.question import Question
 from ehrstudy.errors import StudyError
-from ehrstudy.parameters import Cohorts, Common, Own, Parameters
+from ehrstudy.parameters import CohortsSection, CommonSection, Own, Parameters
 from ehrstudy.study.layout import ELSEWHERE, RunFolder
 from ehrstudy.study.session import Account, ChapterRecord
 from ehrstudy.writing import write_atomically
 
-REVISION = 3  # raise it in a release that changes results, which makes earlier ones stale
+REVISION = 4  # raise it in a release that changes results, which makes earlier ones stale
 RELEASE, DATA = "the release", "the data"
 RECORDS = {RELEASE, DATA, *Own.model_fields}
-STUDY = RECORDS | {*Cohorts.model_fields, *Question.model_fields} - {"described_datasets"}
+STUDY = RECORDS | {*CohortsSection.model_fields, *Question.model_fields} - {"described_datasets"}
 
 
 def inputs(params: Parameters) -> list[Path]:
@@ -48,7 +48,7 @@ def claim(folder: RunFolder, params: Parameters, others: Sequence[Path] = ()) ->
 
 def basis(params: Parameters, folder: RunFolder) -> dict[str, Any]:
     """All that decides the question. Seeds and resamples only repeat it, and are left out."""
-    values = params.model_dump(mode="json", exclude=set(Common.model_fields))
+    values = params.model_dump(mode="json", exclude=set(CommonSection.model_fields))
     return values | {RELEASE: REVISION, DATA: _contents(inputs(params), folder)}
 
 

@@ -1,4 +1,4 @@
-"""Training from start to finish: draw batches and noise, run the steps, charge the ledger."""
+"""Training from start to finish: draw batches and noise, run the steps, and account for them."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -48,7 +48,7 @@ def train(
     """Minimise the units' mean loss plus the model's ridge penalty.
 
     With a `mechanism` this is DP-SGD: the `ledger` supplies the batches and the noise and is
-    charged for every step, empty ones too, and `seed` sets only the starting weights. Without
+    told of every step, empty ones too, and `seed` sets only the starting weights. Without
     one, a `monitor` may score the weights on validation patients, and the lowest score wins.
     `start` replaces some of the model's initial weights.
     """
@@ -103,10 +103,10 @@ def train(
             if history[-1][1] <= np.nanmin([np.inf, *(loss for _, loss in history)]):
                 best = _result(step, state)
     bar.close()
-    found = best or _result(step, state)
-    if not all(np.isfinite(value).all() for value in found.values()):
+    result = best or _result(step, state)
+    if not all(np.isfinite(value).all() for value in result.values()):
         raise FloatingPointError("Training diverged. Lower the learning rate.")
-    return Trained(found, tuple(history))
+    return Trained(result, tuple(history))
 
 
 def as_tensors(data: Mapping[str, Any]) -> Tensors:

@@ -22,7 +22,7 @@ class Poisson:
 
     Patient `i` owns rows `starts[i]` to `starts[i + 1]`, whose losses are summed and divided by
     the constant `row_divisor`. The step's sum is divided by the expected batch size,
-    `rate * size`. In a private fit `size` is a declared or noised cohort size. Patients outside
+    `rate * size`. In a private fit `size` is a declared or noisy cohort size. Patients outside
     the mask `keep` are drawn and then left out, so that everyone else's batches stay the same.
     """
 
@@ -77,7 +77,7 @@ class Rows:
         return Batches(np.repeat(np.arange(steps), self.batch), first, np.ones_like(first))
 
 
-class Plan(NamedTuple):
+class Chunks(NamedTuple):
     """Batches cut into chunks. Chunk `c` holds units `chunks[c]` to `chunks[c + 1]`, and step
     `s` holds chunks `steps[s]` to `steps[s + 1]`."""
 
@@ -87,7 +87,7 @@ class Plan(NamedTuple):
     steps: np.ndarray
 
 
-def plan(batches: Batches, steps: int, chunk: int, exact: bool, room: int = 0) -> Plan:
+def plan(batches: Batches, steps: int, chunk: int, exact: bool, room: int = 0) -> Chunks:
     """Cut each step into chunks of about `chunk` rows, never dividing a patient.
 
     With `exact`, every chunk but a step's last has exactly `chunk` rows. Otherwise a step is cut
@@ -108,7 +108,7 @@ def plan(batches: Batches, steps: int, chunk: int, exact: bool, room: int = 0) -
     length = 1 << (max(len(step), room) + chunk).bit_length()
     padded = [np.pad(array, (0, length - len(array))).astype(np.int32) for array in arrays]
     bounds = np.searchsorted(step[opens], np.arange(steps + 1)).astype(np.int32)
-    return Plan(padded[0], padded[1], padded[2], bounds)
+    return Chunks(padded[0], padded[1], padded[2], bounds)
 
 
 def standard_normal(rng: np.random.Generator, rows: int, width: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from ehrstudy.backend import TRACING, start_xla, tf
 from ehrstudy.training import optimisers
 from ehrstudy.training.layers import Layers, Tensors, clipped_sum, gradient_sum
 from ehrstudy.training.model import Model
-from ehrstudy.training.sampling import Plan
+from ehrstudy.training.sampling import Chunks
 
 
 class State(NamedTuple):
@@ -28,7 +28,7 @@ class State(NamedTuple):
 class Block(NamedTuple):
     """What a run of steps needs: batches, and a row a step of schedule, seeds and normal draws."""
 
-    plan: Plan
+    plan: Chunks
     steps: Any
     schedule: Any
     seeds: Any
@@ -77,7 +77,7 @@ class Step:
         clip: tf.Tensor,
         data: Tensors,
         settings: Tensors,
-        plan: Plan,
+        plan: Chunks,
         index: Any,
         seed: Any,
     ) -> tuple[list[tf.Tensor], tf.Tensor]:
@@ -97,8 +97,8 @@ class Step:
 
         if self.clipped:
             sums, norms = clipped_sum(loss, weights, units, clip)
-            each = tf.where(norms <= clip, 0.5, -0.5)
-            votes = tf.reduce_sum(tf.where(place < end, each, 0.0))
+            vote = tf.where(norms <= clip, 0.5, -0.5)
+            votes = tf.reduce_sum(tf.where(place < end, vote, 0.0))
         else:
             sums, votes = gradient_sum(loss, weights), tf.constant(0.0)
         return [tf.reshape(sums[name], [-1]) for name in weights], votes
@@ -149,7 +149,7 @@ class Step:
             from ehrstudy.privacy import tf_privacy
 
             normal, spare = tf.split(draws, [total.shape[0], 1])
-            total, _ = tf_privacy.noised_sum(total, clip, settings["noise"], normal)
+            total, _ = tf_privacy.noisy_sum(total, clip, settings["noise"], normal)
             if self.quantile is not None:
                 clip = tf_privacy.adapted_clip(
                     clip,

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import click
 
+from ehrstudy import book_files
 from ehrstudy.errors import StudyError
-from ehrstudy.study.book import files
 from ehrstudy.study.layout import RunFolder
 from ehrstudy.writing import DISK_FULL
 
@@ -28,7 +28,10 @@ def build(folder: RunFolder, pages: Mapping[str, bytes]) -> str:
     and it offers the run's own results in place of the published ones.
     """
     stage = folder.private / "sphinx"
-    contents = {path: (files.SOURCE / path).read_bytes() for path in files.sources(files.SOURCE)}
+    contents = {
+        path: (book_files.SOURCE / path).read_bytes()
+        for path in book_files.sources(book_files.SOURCE)
+    }
     contents |= {Path("notebooks", f"{name}.ipynb"): page for name, page in pages.items()}
     contents[Path("notebooks", "results.csv")] = (folder.private / "results.csv").read_bytes()
     shutil.rmtree(stage, ignore_errors=True)

@@ -6,7 +6,7 @@ import jupytext
 from nbformat import NotebookNode
 from sphinx_external_toc.parsing import parse_toc_yaml
 
-from ehrstudy.study.book.files import SOURCE
+from ehrstudy.book_files import SOURCE
 
 # These read the other chapters' results, so they run last, and in every run.
 SUMMARIES = ("budget", "scorecard", "index")

@@ -50,7 +50,8 @@ def _standalone(path: Path, references: BibliographyData) -> NotebookNode:
         for entry in (references.entries[key.strip()] for key in match[2].split(",")):
             first, *others = entry.persons["author"]
             author = Text.from_latex(" ".join(first.prelast_names + first.last_names))
-            works.append(f"{author}{' et al.' * bool(others)} {entry.fields['year']}")
+            authors = f"{author} et al." if others else author
+            works.append(f"{authors} {entry.fields['year']}")
         return f"({'; '.join(works)})" if match[1] == "p" else "; ".join(works)
 
     notebook = jupytext.read(path)

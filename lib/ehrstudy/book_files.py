@@ -17,7 +17,7 @@ PATTERNS = (
     "params/*.yml",
 )
 
-_PACKAGE = Path(__file__).parents[2]
+_PACKAGE = Path(__file__).parent
 # A wheel carries the files inside the package. In a clone they are at the top of the repository.
 _OURS = _PACKAGE / PACKAGED if (_PACKAGE / PACKAGED).is_dir() else _PACKAGE.parents[1]
 SOURCE = Path(os.environ.get("EHRSTUDY_BOOK") or _OURS).absolute()
