@@ -48,13 +48,14 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts.cohort import Table
+from ehrprep.cohorts.scorable import scorable_splits
 from ehrprep.errors import Unsupported
 from ehrstudy import Classifier, plots, tables
 from ehrstudy.classifiers import default_recipe, paper_level
 from ehrstudy.evaluation import compare, fitted
 from ehrstudy.metrics import MIN_EVENTS, verdict
 from ehrstudy.study import display
-from ehrstudy.study.cohorts import labelled, scorable_splits, sources
+from ehrstudy.study.cohorts import labelled, sources
 
 datasets = sources(study, p.mortality_datasets)
 tabular = isinstance(datasets[0], Table)

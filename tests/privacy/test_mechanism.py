@@ -248,4 +248,4 @@ def test_sampled_steps_at_a_target_are_charged_as_a_gaussian_that_bounds_them(ra
     bound = np.array(from_gaussian_mechanism(charge.like).get_delta_for_epsilon(at)) + charge.delta
     assert (sampled.get_delta_for_epsilon(at) <= bound).all()
     assert 2.85 < sampled.get_epsilon_for_delta(1e-5) <= ledger.statement().epsilon <= 3
-    assert "charged as that step" in page(ledger.statement())
+    assert "accounted as that step" in page(ledger.statement())
