@@ -14,8 +14,8 @@ TABLE = "Title\ntime,event\n1,0\n2,1\n"  # The title makes the reader copy the f
 # Once the data are in the scratch folder, the reader runs a query that does not end.
 STALLED = """
 import signal, sys, threading
-from ehrprep import reading
-from ehrprep.sources import frames, scans
+from ehrprep.files import frames, scans
+from ehrprep.formats import reading
 
 def stall(scan):
     threading.Timer(0.2, print, ["reading"], {"flush": True}).start()
