@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import duckdb
 import numpy as np
@@ -15,9 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ehrprep.errors import DataError, Unsupported
-
-if TYPE_CHECKING:
-    from ehrprep.problems import Problem
+from ehrprep.problems import Problem
 
 Care = Literal["icu", "visits"]
 
@@ -141,8 +139,8 @@ class Records:
     dropped: pd.DataFrame | None = field(default=None, repr=False)
     conflicts: dict[str, int] = field(default_factory=dict, repr=False)
     unused: tuple[str, ...] = field(default=(), repr=False)
-    skipped: tuple["Problem", ...] = field(default=(), repr=False)
-    lost: dict[str, list["Problem"]] = field(default_factory=dict, repr=False)
+    skipped: tuple[Problem, ...] = field(default=(), repr=False)
+    lost: dict[str, list[Problem]] = field(default_factory=dict, repr=False)
     counts: dict[str, tuple[int, int]] = field(default_factory=dict, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
     source: Path | None = field(default=None, repr=False)

@@ -3,11 +3,16 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
 
 from ehrprep.check import check
+from ehrprep.errors import DataError
+from ehrprep.sources.options import Options
 from ehrstudy.parameters import reading
 from ehrstudy.parameters.own import Own
 
@@ -66,11 +71,25 @@ def test_the_command_starts_without_tensorflow(plain, write):
         ({"code_map": {"K": "creatinin"}}, "did you mean creatinine"),
         ({"code_map": {"K": "creatinine@umol"}}, "did you mean umol/L"),
         ({"variables": ["statin"]}, "not a vital or lab"),
+        ({"variables": []}, "at least 1 item"),
+        ({"date_order": "dmy"}, "'day_first' or 'month_first'"),
+        ({"deaths_linked_until": "soon"}, "valid date"),
     ],
 )
-def test_parameters_outside_the_catalogue_are_refused(given, hint):
+def test_bad_options_are_refused_as_parameters_and_in_python(given, hint):
     with pytest.raises(ValidationError, match=hint):
         Own(**given)
+    (name,) = given
+    with pytest.raises(DataError, match=f"option {name} is not valid.*{hint}"):
+        Options(**given)
+
+
+def test_equal_options_have_the_same_text_for_the_working_copy_to_hash():
+    as_text = {"variables": ["hdl"], "deaths_linked_until": "2024-12-31", "true_years": "years.csv"}
+    typed = Options(variables=("hdl",), deaths_linked_until=date(2024, 12, 31))
+    typed = replace(typed, true_years=Path("years.csv"))
+    assert repr(typed) == repr(Options(**as_text)) == repr(Own(**as_text).source_options())
+    assert repr(typed) != repr(replace(typed, decimal_mark="comma"))
 
 
 @pytest.mark.parametrize(("name", "basis"), [("mimic", "systems"), ("hospital", "years")])

@@ -23,10 +23,10 @@ from ehrprep.cohorts.table_columns import find, where
 from ehrprep.cohorts.table_rows import Excluded, predictor_names, usable_rows
 from ehrprep.cohorts.unfit import refuse_unfit
 from ehrprep.errors import DataError, Skipped, Unsupported, suggest
+from ehrprep.files.ambiguous_formats import CellOptions
 from ehrprep.files.given import as_frame
 from ehrprep.question import Declared, Question
 from ehrprep.records import Protocol
-from ehrprep.sources.options import Options
 
 _LEFT_OUT = "Some lines of the file are not patients, and were left out."
 
@@ -221,7 +221,7 @@ class Table(Cohort):
         table: pd.DataFrame | str | Path,
         question: Question,
         predictors: Sequence[str] | None = None,
-        options: Options | None = None,
+        options: CellOptions | None = None,
         screen: bool = True,
         private: bool = False,
     ) -> Self:

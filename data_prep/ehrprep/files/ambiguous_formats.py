@@ -1,12 +1,46 @@
 """Choosing between the two readings of a table's dates, and of its numbers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple
 
+from pydantic import Field, TypeAdapter, ValidationError
+
+from ehrprep.errors import DataError
 from ehrprep.files.cells import FIRST_YEAR, LAST_YEAR
 from ehrprep.files.scans import Tally
-from ehrprep.sources.options import Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class CellOptions:
+    """How to read ambiguous dates and numbers. By default, the table's other cells decide.
+
+    Each field, here or in a subclass, is checked against its annotation and converted to that type.
+    """
+
+    date_order: Annotated[
+        Literal["day_first", "month_first"] | None,
+        Field(description="How to read 01/02/2024: day_first or month_first."),
+    ] = None
+    decimal_mark: Annotated[
+        Literal["point", "comma"] | None,
+        Field(description="How to read 1.234: point or comma."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        for name, validator in _validators(type(self)).items():
+            try:
+                value = validator.validate_python(getattr(self, name))
+            except ValidationError as error:
+                cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+                raise DataError(f"The option {name} is not valid: {cause}") from None
+            object.__setattr__(self, name, value)
+
+
+@cache
+def _validators(options: Any) -> dict[str, TypeAdapter[Any]]:
+    return {field.name: TypeAdapter(field.type) for field in fields(options)}
 
 
 class Fault(NamedTuple):
@@ -34,7 +68,7 @@ class Spelling:
         return f"the {self.subject} is ambiguous (as in {self.example}); {advice}"
 
     def settle(
-        self, tallies: Mapping[str, Tally], options: Options, commas: bool
+        self, tallies: Mapping[str, Tally], options: CellOptions, commas: bool
     ) -> tuple[dict[str, str], list[Fault]]:
         """SQL for the reading to take of each column, and the cells that it leaves unread.
 

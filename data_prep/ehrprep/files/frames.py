@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from ehrprep.errors import DataError
 from ehrprep.files import cells, margins, paths, text
-from ehrprep.files.ambiguous_formats import NUMBERS, Fault
+from ehrprep.files.ambiguous_formats import NUMBERS, CellOptions, Fault
 from ehrprep.files.columns import TEXT, Column
 from ehrprep.files.delimited import HEADER_WITHIN, Header, column_name
 from ehrprep.files.interruptions import standard_interruptions
@@ -24,7 +24,6 @@ from ehrprep.files.scans import MAX_COLUMNS, Scan, Tally
 from ehrprep.files.scratch import scratch_folder
 from ehrprep.problems import SHOWN_LINES, Damaged, Problem, Unreadable
 from ehrprep.records import database
-from ehrprep.sources.options import Options
 
 # One table is held in memory. A folder of records is not, and has its own limits.
 MAX_ROWS = 20_000_000
@@ -42,7 +41,7 @@ _ENCODING_NAMES = {text.UTF_16: "UTF-16", text.WINDOWS_1252: "Windows-1252"}
 
 def read_frame(
     path: Path | str,
-    options: Options | None = None,
+    options: CellOptions | None = None,
     request: Request | None = None,
     private: bool = False,
 ) -> pd.DataFrame:
@@ -72,7 +71,7 @@ def read_frame(
             frame = _stored(path, header, request)
         else:
             with standard_interruptions(), scratch_folder() as scratch, database(scratch) as db:
-                frame = _parsed(db, scratch, path, header, request, options or Options())
+                frame = _parsed(db, scratch, path, header, request, options or CellOptions())
         is_text = not (paths.is_parquet(path) or text.is_workbook(path))
         encoding = text.encoding(path) if is_text else text.UTF_8
     except Damaged as error:
@@ -202,7 +201,7 @@ def _parsed(
     path: Path,
     header: Header,
     request: Request,
-    options: Options,
+    options: CellOptions,
 ) -> pd.DataFrame:
     cells.install(db)
     db.execute("SET disabled_optimizers = 'common_subexpressions'")  # quadratic in columns
@@ -290,7 +289,7 @@ def _fetch(
 
 
 def _readings(
-    tallies: dict[str, Tally], options: Options, commas: bool
+    tallies: dict[str, Tally], options: CellOptions, commas: bool
 ) -> tuple[dict[str, str], list[Fault]]:
     """SQL for each column's numbers, and the cells that are in doubt.
 

@@ -11,12 +11,12 @@ import pandas as pd
 import pyarrow as pa
 
 from ehrprep.errors import DataError
+from ehrprep.files.ambiguous_formats import CellOptions
 from ehrprep.files.delimited import column_name
 from ehrprep.files.frames import from_arrow, read_frame
 from ehrprep.files.request import Request
 from ehrprep.problems import Problem, Unreadable
 from ehrprep.question import Question
-from ehrprep.sources.options import Options
 
 
 def is_table(x: Any) -> bool:
@@ -33,7 +33,7 @@ def as_frame(
     table: Any,
     question: Question,
     predictors: Sequence[str] | None,
-    options: Options | None,
+    options: CellOptions | None,
     private: bool,
 ) -> pd.DataFrame:
     """The table of which ``question`` is asked. ``predictors`` are a fitted model's, if any.
@@ -54,7 +54,7 @@ def as_frame(
     return frame
 
 
-def _read(path: Path, request: Request, options: Options | None, private: bool) -> pd.DataFrame:
+def _read(path: Path, request: Request, options: CellOptions | None, private: bool) -> pd.DataFrame:
     try:
         frame = read_frame(path, options, request, private)
     except Unreadable as error:

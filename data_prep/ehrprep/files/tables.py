@@ -11,13 +11,12 @@ from pathlib import Path
 import duckdb
 
 from ehrprep.files import misnamed, paths, text
-from ehrprep.files.ambiguous_formats import DATES, NUMBERS, Fault
+from ehrprep.files.ambiguous_formats import DATES, NUMBERS, CellOptions, Fault
 from ehrprep.files.columns import Column
 from ehrprep.files.delimited import Header
 from ehrprep.files.paths import is_parquet, read_header
 from ehrprep.files.scans import MAX_COLUMNS, Scan
 from ehrprep.problems import Damaged, Findings, Problem
-from ehrprep.sources.options import Options
 
 MAX_TABLE_BYTES = 100 * 10**9
 # What is left of an identifier when a spreadsheet or a typist has been at it.
@@ -29,13 +28,13 @@ def _few(count: int, total: int, share: float = 0.01) -> bool:
 
 
 @dataclass
-class Folder:
+class TableFolder:
     """A folder being read: where it is, where its tables and copies go, and what was found."""
 
     path: Path
     db: duckdb.DuckDBPyConnection
     scratch: Path
-    options: Options
+    options: CellOptions
     findings: Findings = field(default_factory=Findings)
 
     def load(
@@ -99,7 +98,7 @@ class Folder:
 class Loaded:
     """A loaded table. It is ``whole`` unless rows are missing from it because of a problem."""
 
-    folder: Folder
+    folder: TableFolder
     name: str
     columns: Mapping[str, Column]
     scan: Scan

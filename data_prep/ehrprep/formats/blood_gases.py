@@ -1,6 +1,6 @@
 """MIMIC files blood gases from any vessel under the same items; another row names the specimen."""
 
-from ehrprep.files.tables import Folder
+from ehrprep.formats.extract import Folder
 
 SPECIMEN_ITEMS = (50800, 52028, 52033)  # in MIMIC-III, and in MIMIC-IV before and since 2.0
 # The laboratory's item, and then the items under which the ICU's chart copies it as arterial.

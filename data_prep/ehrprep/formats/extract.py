@@ -10,12 +10,13 @@ import pandas as pd
 
 from ehrprep import catalogue
 from ehrprep.catalogue.standardise import standardise
-from ehrprep.files.tables import Folder, Loaded
+from ehrprep.files.tables import Loaded, TableFolder
 from ehrprep.formats import demographics
 from ehrprep.formats.conflicts import DATES, Histories
 from ehrprep.formats.timeline import Timeline
 from ehrprep.problems import Problem, Unreadable
 from ehrprep.records import DAY_END, Care, Records
+from ehrprep.sources.options import Options
 
 MAX_PATIENTS = 10_000_000
 VASOPRESSOR = "vasopressor"
@@ -31,6 +32,13 @@ CREATE MACRO icu_type(text) AS CASE
     WHEN regexp_matches(text, '(?i)MICU|medical') THEN 'medical'
     WHEN regexp_matches(text, '(?i)SICU|surgical') THEN 'surgical' END;
 """
+
+
+@dataclass
+class Folder(TableFolder):
+    """A folder of records that is being read, with all the options that a format may need."""
+
+    options: Options
 
 
 @dataclass(frozen=True)

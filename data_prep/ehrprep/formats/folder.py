@@ -12,9 +12,8 @@ from ehrprep.files import cells, misnamed, paths
 from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.files.scratch import scratch_folder
 from ehrprep.files.store import stored
-from ehrprep.files.tables import Folder
 from ehrprep.formats import meds, mimic3, mimic4, omop, plain
-from ehrprep.formats.extract import MACROS, Extract, assemble
+from ehrprep.formats.extract import MACROS, Extract, Folder, assemble
 from ehrprep.problems import Problem, Unreadable
 from ehrprep.records import Records, database
 from ehrprep.sources.options import Options

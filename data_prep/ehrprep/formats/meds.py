@@ -7,13 +7,13 @@ import pyarrow as pa
 from ehrprep import catalogue
 from ehrprep.files import paths
 from ehrprep.files.columns import LABEL, NUMBER, TEXT, TIME
-from ehrprep.files.tables import Folder
 from ehrprep.formats import blood_gases, meds_metadata, mimic, mimic4, omop_concepts
 from ehrprep.formats.date_only_times import known_by, with_known_times
 from ehrprep.formats.extract import (
     MAX_PATIENTS,
     VASOPRESSOR,
     Extract,
+    Folder,
     codes_for,
     register_local_codes,
 )

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ehrprep.files.tables import Folder
+from ehrprep.formats.extract import Folder
 from ehrprep.formats.meds_codes import Described
 from ehrprep.problems import Problem
 from ehrprep.records import YEAR

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from ehrprep.files.columns import EVENT_TIME, LABEL, NUMBER, TEXT, TIME, WHOLE, Column
-from ehrprep.files.tables import Folder, Loaded
+from ehrprep.files.tables import Loaded
 from ehrprep.formats import blood_gases
-from ehrprep.formats.extract import VASOPRESSOR, Extract, check_patients, codes_for
+from ehrprep.formats.extract import VASOPRESSOR, Extract, Folder, check_patients, codes_for
 
 VOCABULARIES = ("mimic",)
 TABLES = (

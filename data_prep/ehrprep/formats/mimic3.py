@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ehrprep.files import paths
 from ehrprep.files.columns import LABEL, NUMBER, TEXT, TIME
-from ehrprep.files.tables import Folder, Loaded
+from ehrprep.files.tables import Loaded
 from ehrprep.formats import mimic
-from ehrprep.formats.extract import VASOPRESSOR, Extract
+from ehrprep.formats.extract import VASOPRESSOR, Extract, Folder
 from ehrprep.problems import Problem
 from ehrprep.records import DAY_END, YEAR
 

@@ -2,9 +2,8 @@
 
 from ehrprep.files import paths
 from ehrprep.files.columns import EVENT_TIME, LABEL, NUMBER, TEXT, TIME
-from ehrprep.files.tables import Folder
 from ehrprep.formats import mimic
-from ehrprep.formats.extract import Extract
+from ehrprep.formats.extract import Extract, Folder
 from ehrprep.records import DAY_END, YEAR
 
 TABLES = (*mimic.TABLES, "inputevents", "procedureevents", "omr")

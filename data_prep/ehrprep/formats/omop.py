@@ -8,10 +8,15 @@ from ehrprep import catalogue
 from ehrprep.catalogue import vocabulary
 from ehrprep.files.cells import FIRST_YEAR, LAST_YEAR, read_time
 from ehrprep.files.columns import LABEL, NUMBER, TEXT, TIME, WHOLE, Column
-from ehrprep.files.tables import Folder
 from ehrprep.formats import mimic, omop_concepts
 from ehrprep.formats.date_only_times import day_end, known_by, with_known_times
-from ehrprep.formats.extract import VASOPRESSOR, Extract, check_patients, register_local_codes
+from ehrprep.formats.extract import (
+    VASOPRESSOR,
+    Extract,
+    Folder,
+    check_patients,
+    register_local_codes,
+)
 
 _ID, _CONCEPT, _TEXT = TEXT.optional, NUMBER.or_blank, TEXT.optional
 _PERSON = {

@@ -5,8 +5,8 @@ from dataclasses import replace
 from ehrprep import catalogue
 from ehrprep.files import paths
 from ehrprep.files.columns import EVENT_TIME, LABEL, RESULT, TEXT, TIME, Column
-from ehrprep.files.tables import Folder, Loaded
-from ehrprep.formats.extract import Extract, check_patients, codes_for
+from ehrprep.files.tables import Loaded
+from ehrprep.formats.extract import Extract, Folder, check_patients, codes_for
 from ehrprep.records import DAY_END
 
 TABLES = ("patients", "events", "admissions", "stays", "interventions")
@@ -108,7 +108,7 @@ def read(folder: Folder) -> Extract:
             last_contact, index_date AS index_time,
             {", ".join(map(_one_spelling, ["race", *groups]))}
             FROM (SELECT * REPLACE (race_or_label(race) AS race) FROM patients)""",
-        events=_events(events),
+        events=_events(folder, events),
         typed=True,
         vocabularies=_VOCABULARIES,
         stays="""SELECT patient_id, start, "end", icu_type(unit) AS unit, flag(died) AS died
@@ -129,9 +129,8 @@ def read(folder: Folder) -> Extract:
     )
 
 
-def _events(events: Loaded) -> list[str]:
+def _events(folder: Folder, events: Loaded) -> list[str]:
     """Queries for the events. A blood pressure written 120/80 is two, and a word has no value."""
-    folder = events.folder
     kind = "kind"
     if folder.count("distinct_cells WHERE lower(kind) = 'observation'"):
         kind = "if(lower(kind) = 'observation' AND value IS NOT NULL, 'lab', kind)"

@@ -1,38 +1,104 @@
 """What a user can tell the readers that the files themselves do not say."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import date
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ehrprep import catalogue
+from ehrprep.catalogue import units
+from ehrprep.files.ambiguous_formats import CellOptions
 from ehrprep.records import Care
 
-DateOrder = Literal["day_first", "month_first"]
-DecimalMark = Literal["point", "comma"]
-Periods = Literal["years", "systems", "none"]
+
+def _require(name: str, known: Iterable[str], what: str) -> None:
+    """Refuse a name that is not among the ``known`` ones, and offer the nearest two."""
+    known = list(known)
+    if name not in known:
+        nearest = " or ".join(difflib.get_close_matches(name, known, n=2, cutoff=0.5))
+        hint = f"; did you mean {nearest}?" if nearest else ""
+        raise ValueError(f"{name!r} is not {what}{hint}")
+
+
+def _check_code_map(code_map: Mapping[str, str]) -> Mapping[str, str]:
+    for target in code_map.values():
+        name, _, unit = target.partition("@")
+        _require(name, catalogue.names(), "a catalogue name")
+        takes_any_unit = catalogue.table().unit[name] in ("", "fraction")
+        if unit and not takes_any_unit and units.conversion(name, unit) is None:
+            listed = catalogue.conversions()
+            _require(unit, listed.unit[listed.name == name], f"a unit of {name}")
+    return code_map
+
+
+def _check_variables(variables: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    if variables is not None:
+        measured = catalogue.of_kind(catalogue.names(), catalogue.MEASURED)
+        for name in variables:
+            _require(name, measured, "a vital or lab of the catalogue")
+    return variables
+
+
+def _path_as_text(path: object) -> object:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(CellOptions):
     """Settings for reading a folder. The defaults suit tidy files in standard codes.
 
-    Attributes:
-        code_map: local codes, each mapped to a catalogue ``name`` or ``name@unit``.
-        variables: the catalogue names to declare; by default all that the format can hold.
-        date_order: how to read 01/02/2024; by default the table's other dates must settle it.
-        decimal_mark: how to read 1.234; by default the table's other numbers must settle it.
-        true_years: a table (hadm_id, year) of real admission years for MIMIC-III.
-        period_basis: "years", "systems" (MIMIC-III's CareVue and then MetaVision), or "none".
-        deaths_linked_until: the last day on which any patient's death would be on record, even
-            after their last contact.
-        care: "icu" or "visits", as in `Records`; by default it follows from the format.
+    Each setting is also a parameter of the study, and the manual describes it in the table "Own".
+
+    Raises:
+        DataError: If a value is not valid. The message names the setting and the cause.
     """
 
-    code_map: Mapping[str, str] = field(default_factory=dict)
-    variables: tuple[str, ...] | None = None
-    date_order: DateOrder | None = None
-    decimal_mark: DecimalMark | None = None
-    true_years: str | None = None
-    period_basis: Periods = "years"
-    deaths_linked_until: date | None = None
-    care: Care | None = None
+    code_map: Annotated[
+        Mapping[str, str],
+        Field(description="Local codes, each mapped to a catalogue name or to name@unit."),
+        AfterValidator(_check_code_map),
+    ] = field(default_factory=dict)
+    variables: Annotated[
+        tuple[str, ...] | None,
+        Field(
+            min_length=1,
+            description="Vitals and labs that classifiers and private fits use on your records; "
+            "by default, all that the format can hold.",
+        ),
+        AfterValidator(_check_variables),
+    ] = None
+    _: KW_ONLY
+    period_basis: Annotated[
+        Literal["years", "systems", "none"],
+        Field(
+            description="Periods of care in your records: years, systems (MIMIC-III's CareVue and "
+            "then MetaVision), or none if the dates are shifted."
+        ),
+    ] = "years"
+    deaths_linked_until: Annotated[
+        date | None,
+        Field(
+            description="The last day on which any patient's death would be on your records, even "
+            "after their last contact; as 2024-12-31."
+        ),
+    ] = None
+    care: Annotated[
+        Care | None,
+        Field(
+            description="What mortality means on your records: icu (death in the stay) or visits "
+            "(within 36 months). By default icu, given over 100 patients with stays or a majority."
+        ),
+    ] = None
+    true_years: Annotated[
+        str | None,
+        Field(
+            min_length=1,
+            description="Table (hadm_id, year) of MIMIC-III's real years, relative to the data "
+            "folder.",
+        ),
+        BeforeValidator(_path_as_text),
+    ] = None
