@@ -3,7 +3,7 @@
 import pytest
 
 from ehrprep.check import check
-from ehrprep.files.store import stored
+from ehrprep.files.scratch import stored
 
 
 def places(problems):

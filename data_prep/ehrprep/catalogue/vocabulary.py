@@ -1,15 +1,16 @@
 """Which recorded codes are the outcome, and which feature each code feeds."""
 
+import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from ehrprep import catalogue
-from ehrprep.catalogue import nearest
 from ehrprep.errors import DataError
 from ehrprep.follow_up import day_start
+from ehrprep.question import WORDS
 from ehrprep.records import Records
 from ehrprep.splits import MIN_EVENTS
 
@@ -39,7 +40,8 @@ _ICD = r"\d{1,5}|[A-Z](\d[0-9A-Z]{0,5})?"
 _SNOMED = r"\d{6,18}"
 _SERIAL = ("SNOMED", "OMOP", "RXNORM", "LOINC")  # serial numbers, of which a prefix means nothing
 _BILLING = {"ICD9PROC": "ICD9", "ICD10PCS": "ICD10"}  # OMOP's names for ICD's procedures
-_BY_CODE = ("diagnosis", *catalogue.UNLISTED)
+_BY_CODE = ("diagnosis", *catalogue.UNLISTED)  # kinds of event that have a code, and not a name
+_MAX_SUGGESTIONS = 3  # offered in place of each code that matches nothing
 
 
 def recorded(records: Records) -> pd.DataFrame:
@@ -251,7 +253,7 @@ def _asked(records: Records, wanted: Sequence[str], strict: bool, query: str) ->
         stated = codes[(codes.kind == "diagnosis") & ~codes.implied.astype(bool)]
         used = {None, *map(_icd_revision, stated.system, stated.code)}
         if absent := [e for e in absent if found.empty or _icd_revision(*_split(e)) in used]:
-            raise nearest.refusal(absent, _common(records, seen, codes), records.concept_names)
+            raise _no_match(absent, _common(records, seen, codes), records.concept_names)
     with records.connect() as connection:
         connection.register("f", found.astype("string"))
         return connection.sql(query.format(f"events e JOIN f ON {MATCHES}")).df()
@@ -345,3 +347,26 @@ def numbered(fed: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     numbers = map(number, fed.name, fed.event_kind, fed.aliases)
     fed = fed.assign(feature=np.fromiter(numbers, np.int32, len(fed)))
     return fed[fed.feature >= 0].astype(dict.fromkeys((*_KEY, "event_kind"), "string"))
+
+
+def _no_match(absent: Sequence[str], common: Sequence[str], names: Mapping[str, str]) -> DataError:
+    """The error for the ``absent`` codes, each with the nearest codes, catalogue names and words.
+
+    Only the ``common`` codes of the records are offered, by their spelling or by their ``names``.
+    """
+    offers: dict[str, list[str]] = {}
+    for code in (*sorted(WORDS), *catalogue.names(), *common):
+        name = names.get(code)
+        bare = code.partition(":")[2] if code.startswith(("drug:", "procedure:")) else None
+        for spelling in filter(None, (code, bare, name)):
+            offers.setdefault(spelling.lower(), []).append(f"{code} ({name})" if name else code)
+    sentences = []
+    for code in absent:
+        typed = code.strip().lower().replace(".", "")
+        close = difflib.get_close_matches(typed, offers, _MAX_SUGGESTIONS)
+        close += sorted((each for each in offers if len(typed) > 3 and typed in each), key=len)
+        found = [offer for each in close for offer in offers[each] if offer != code]
+        hint = ", ".join(list(dict.fromkeys(found))[:_MAX_SUGGESTIONS])
+        sentences.append(f"The code {code} matches nothing in these records.")
+        sentences += [f"The nearest: {hint}."] * bool(hint)
+    return DataError(" ".join(sentences))

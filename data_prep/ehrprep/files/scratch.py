@@ -5,7 +5,7 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -45,6 +45,27 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         del _owners[root]
         if not _owners:
             _replace_handlers(_remove_and_stop, signal.SIG_DFL)
+
+
+def stored(root: Path, key: str, make: Callable[[Path], object]) -> Path:
+    """The folder ``root / key``. If it is not there yet, ``make`` fills an empty one.
+
+    Only the owner can open it. A failure leaves nothing behind, and of two processes that make
+    the same folder at once, both get that of the first to finish.
+    """
+    entry = root / key
+    if not entry.exists():
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with scratch_folder(root) as scratch:
+            draft = Path(scratch, "draft")
+            draft.mkdir(mode=0o700)
+            make(draft)
+            try:
+                draft.rename(entry)
+            except OSError:
+                if not entry.is_dir():
+                    raise
+    return entry
 
 
 def _sweep(parent: Path) -> None:

@@ -12,8 +12,7 @@ from ehrprep import catalogue
 from ehrprep.catalogue.standardise import standardise
 from ehrprep.files.tables import Loaded, TableFolder
 from ehrprep.formats import demographics
-from ehrprep.formats.conflicts import DATES, Histories
-from ehrprep.formats.timeline import Timeline
+from ehrprep.formats.conflicts import DATES, Histories, Timeline
 from ehrprep.problems import Problem, Unreadable
 from ehrprep.records import DAY_END, Care, Records
 from ehrprep.sources.options import Options

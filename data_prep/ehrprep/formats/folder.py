@@ -10,8 +10,7 @@ from typing import NamedTuple
 import ehrprep
 from ehrprep.files import cells, misnamed, paths
 from ehrprep.files.interruptions import standard_interruptions
-from ehrprep.files.scratch import scratch_folder
-from ehrprep.files.store import stored
+from ehrprep.files.scratch import scratch_folder, stored
 from ehrprep.formats import meds, mimic3, mimic4, omop, plain
 from ehrprep.formats.extract import MACROS, Extract, Folder, assemble
 from ehrprep.problems import Problem, Unreadable

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from ehrprep.errors import DataError
-from ehrprep.files.store import stored
+from ehrprep.files.scratch import stored
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "IProgress not found")  # tqdm, in Jupyter without widgets
