@@ -27,8 +27,8 @@ from ehrprep.sources.options import Options
 from ehrprep.task import Task
 
 # An unmapped code is printed only if this many patients have it, lest it be a misplaced name.
-COMMON = 11
-LISTED = 20
+MIN_PATIENTS_TO_PRINT = 11
+MAX_LISTED = 20  # The lists of unmapped codes and of unknown units stop here, to fit a screen.
 # Each analysis that `support` tries, and the chapters that use it.
 CHAPTERS = {
     "survival": "survival, survival_beyond, private_survival",
@@ -100,12 +100,11 @@ class Report:
             counts = (f"{cohort[name]:,} {name}" for name in ("patients", "rows", "events"))
             steps = pd.DataFrame(cohort["steps"]).to_string(index=False)
             lines += ["", f"Cohort: {', '.join(counts)}", steps]
-        lines += ["", "Analyses"] * bool(self.chapters)
-        lines += [
-            f"- {row['analysis']} (chapters {row['chapters']}): "
-            + ("yes" if row["supported"] else f"no. {row['reason']}")
-            for row in self.chapters
-        ]
+        if self.chapters:
+            lines += ["", "Analyses"]
+        for row in self.chapters:
+            verdict = "yes" if row["supported"] else f"no. {row['reason']}"
+            lines.append(f"- {row['analysis']} (chapters {row['chapters']}): {verdict}")
         if self.notes:
             lines += ["", "Notes", *(f"- {note}" for note in self.notes)]
         return "\n".join([*lines, "", "No problems: the data can be read."])
@@ -128,22 +127,24 @@ def check(
     periods: int = 6,
 ) -> Report:
     """Read a table or a folder as `fit` would. Bad data give problems, not errors."""
-    found, question = None, question or Question()
+    question = question or Question()
+    format_name = None
     try:
         if folder.is_file():
-            found = "table"
+            format_name = "table"
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", Skipped)  # the report lists them
                 return _describe_table(Table.of(folder, question, options=options))
-        found = folders.detect(folder)
+        format_name = folders.detect(folder)
         with scratch_folder() as work:
             records = folders.read(folder, work, options)
-            records = records if options and options.care else with_usual_care(records)
-            return _describe(found, records, Task(**question.given()), folds, periods)
+            if options is None or options.care is None:
+                records = with_usual_care(records)
+            return _describe(format_name, records, Task(**question.given()), folds, periods)
     except Unreadable as error:
-        return Report(found, error.problems)
+        return Report(format_name, error.problems)
     except DataError as error:
-        return Report(found, [Problem(str(error))])
+        return Report(format_name, [Problem(str(error))])
 
 
 def coverage(records: Records) -> pd.DataFrame:
@@ -165,7 +166,7 @@ def left_out(records: Records) -> pd.DataFrame:
 
 
 def _cohort(records: Records, task: Task) -> tuple[dict[str, Any], list[str]]:
-    """The `Cohort.summary` with each step of attrition, and why it cannot be learned from."""
+    """Return `Cohort.summary`, and the reasons, if any, why no model can be fitted to it."""
     try:
         cohort = task.cohort(replace(records, variables=records.variables[:1]))
     except Unsupported as empty:
@@ -181,7 +182,7 @@ def _cohort(records: Records, task: Task) -> tuple[dict[str, Any], list[str]]:
 
 
 def _describe_table(table: Table) -> Report:
-    columns = table.learn_predictors()
+    predictors = table.learn_predictors()
     notes = [*table.skipped, *_censored(table)]
     if not table.has_outcome:
         notes.append("Name the outcome with time and event, or label.")
@@ -193,8 +194,10 @@ def _describe_table(table: Table) -> Report:
         stays=0,
         notes=notes,
         cohort=counts,
-        predictors=[_describe_column(each, table.column(each.name)) for each in columns],
-        reading=table.reading(columns).lines(),
+        predictors=[
+            _describe_column(predictor, table.column(predictor.name)) for predictor in predictors
+        ],
+        reading=table.reading(predictors).lines(),
     )
 
 
@@ -212,6 +215,7 @@ def _describe_column(predictor: Predictor, cells: pd.Series) -> dict[str, Any]:
 
 
 def _censored(table: Table) -> list[str]:
+    """Return a note for each of the first few statuses that count as censored by default."""
     if not table.question.event:
         return []
     values = status.other_values(table.statuses, table.question)
@@ -245,7 +249,10 @@ def support(
     table = []
     for name, chapters in CHAPTERS.items():
         try:
-            trials[name]() if name in trials else scorable_splits(cohort(name), periods)
+            if name in trials:
+                trials[name]()
+            else:
+                scorable_splits(cohort(name), periods)
             reason = ""
         except Unsupported as error:
             reason = str(error)
@@ -253,17 +260,21 @@ def support(
     return pd.DataFrame(table, columns=["analysis", "chapters", "supported", "reason"])
 
 
-def _describe(found: str, records: Records, task: Task, folds: int, periods: int) -> Report:
+def _describe(format_name: str, records: Records, task: Task, folds: int, periods: int) -> Report:
     counts = coverage(records)
-    unmapped = counts[~counts.mapped & (counts.patients >= COMMON)].head(LISTED)
+    unmapped = counts[~counts.mapped & (counts.patients >= MIN_PATIENTS_TO_PRINT)].head(MAX_LISTED)
     events = int(records.query("SELECT count(*) FROM events").iloc[0, 0])
     if not events:
         causes = "; ".join(left_out(records).reason) or "the tables have no rows"
-        return Report(found, [Problem(f"there are no usable events ({causes})")])
+        return Report(format_name, [Problem(f"there are no usable events ({causes})")])
     cohort, obstacles = _cohort(records, task)
-    own = bool(task.given().keys() - {"outcome"})  # a run then has one chapter
+    # The analyses are those of the papers, which a run on the user's own question leaves out.
+    asks_own_question = bool(task.given().keys() - {"outcome"})
+    chapters = []
+    if not asks_own_question:
+        chapters = support(records, task.outcome, folds, periods).to_dict("records")
     return Report(
-        found,
+        format_name,
         patients=len(records.patients),
         events=events,
         stays=0 if records.stays is None else len(records.stays),
@@ -271,7 +282,7 @@ def _describe(found: str, records: Records, task: Task, folds: int, periods: int
         coverage=counts[counts.mapped].drop(columns="mapped").to_dict("records"),
         unmapped=unmapped.drop(columns="mapped").to_dict("records"),
         left_out=left_out(records).to_dict("records"),
-        chapters=[] if own else support(records, task.outcome, folds, periods).to_dict("records"),
+        chapters=chapters,
         cohort=cohort,
         conflicts=records.conflicts,
         unused=records.unused,
@@ -287,4 +298,4 @@ def _unknown_units(records: Records) -> list[str]:
         f"Values of {name} in the unknown unit {unit[:20]!r} are left out. It takes {units[name]}; "
         f"code_map can fix a code's unit with {name}@unit."
         for name, unit in zip(rows.code, rows.unit, strict=True)
-    ][:LISTED]
+    ][:MAX_LISTED]

@@ -1,8 +1,10 @@
-"""What can be wrong with records. Messages never hold a patient's value or a path."""
+"""The errors and warnings about data. Messages never hold a patient's value or a path."""
 
 import difflib
 from collections.abc import Iterable
 from typing import Any
+
+_MAX_NAMES_LISTED = 60  # A longer list would bury the rest of the message.
 
 
 class DataError(ValueError):
@@ -19,11 +21,11 @@ class Unsupported(DataError):
 
 
 def suggest(name: str, known: Iterable[Any]) -> str:
-    """A sentence that offers the nearest of the known names, or the first of them."""
-    names = {str(each).lower(): str(each) for each in known}
+    """Return a sentence that offers the nearest known name, or else lists the known names."""
+    names = {str(candidate).lower(): str(candidate) for candidate in known}
     if nearest := difflib.get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {names[nearest[0]]}?"
-    return f"Choose from {', '.join(list(names.values())[:60])}."
+    return f"Choose from {', '.join(list(names.values())[:_MAX_NAMES_LISTED])}."
 
 
 class Skipped(UserWarning):
@@ -31,4 +33,4 @@ class Skipped(UserWarning):
 
 
 class Interpreted(UserWarning):
-    """Something in a table was not read as it looks. The commands print these among their lines."""
+    """Something in a table was not read as it looks. The commands print these warnings."""

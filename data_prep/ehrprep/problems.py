@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 from ehrprep.errors import DataError
 
-SHOWN_LINES = 5
+SHOWN_LINES = 5  # A problem names this many of its lines, and only counts the rest.
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One cause in one place. It never holds a cell's value or an absolute path.
+    """One fault in one file. It never holds a cell's value or an absolute path.
 
-    ``file`` is relative to the data folder. ``lines`` are the first few of ``rows`` affected,
-    counted from 1 as an editor shows them (in Parquet, row numbers).
+    ``file`` is relative to the data folder. ``rows`` is the number of rows affected, and ``lines``
+    are the first few of them, counted from 1 as an editor shows them (in Parquet, row numbers).
     """
 
     cause: str
@@ -58,11 +58,15 @@ class Unreadable(DataError):
 
 @dataclass
 class Findings:
-    """Everything found so far, so that the user hears of all of it at once.
+    """What reading a folder has found so far, so that the user hears of all of it at once.
 
-    ``skipped`` are the faults that stop nothing. ``left_out`` counts sound rows that are not used,
-    by reason. Notes hold no counts, because chapters print them.
-    ``unused`` names the columns that no reader asked for. ``lost`` is that of `Records`.
+    Attributes:
+        problems: The faults that stop the reading.
+        skipped: The faults that stop nothing.
+        lost: The skipped faults that cost a patient an event, by kind of event, as in `Records`.
+        left_out: The number of sound rows that are not used, by reason.
+        notes: Sentences about the data. They hold no counts, because chapters print them.
+        unused: The names of the columns that no reader asked for.
     """
 
     problems: list[Problem] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Records: the one thing that a source returns."""
+"""`Records`, which every source and format returns, and the units of time that they use."""
 
 import hashlib
 import math
@@ -19,9 +19,9 @@ from ehrprep.problems import Problem
 
 Care = Literal["icu", "visits"]
 
-YEAR = 365.25
+YEAR = 365.25  # days
 MONTH = YEAR / 12
-OLDEST = 90.0
+OLDEST = 90.0  # Ages are capped at this many years, since de-identified data hide higher ones.
 DAY_END = 86_399.75 / 86_400
 """Added to an event's date when it has no time of day, since it is known only by the day's end."""
 ICU_TYPES = ("medical", "surgical", "coronary", "cardiac_surgery")
@@ -45,7 +45,7 @@ OPTIONAL_NUMBERS = ("birth", "death", "last_contact", "linked_until", "index_tim
 
 
 def database(work: Path | None = None) -> duckdb.DuckDBPyConnection:
-    """A quiet DuckDB connection of bounded memory that spills into ``work`` or nowhere."""
+    """Open a DuckDB connection of bounded memory, which spills to disk only under ``work``."""
     connection = duckdb.connect(
         config={
             "memory_limit": "2GB",
@@ -84,9 +84,9 @@ class Records:
             ``last_contact`` is a stated end of follow-up, and ``linked_until`` the time up to
             which the patient's death would be on record wherever it happened;
             `ehrprep.follow_up` reads both. A death at a whole number has no time of day.
-            ``period_end`` is the last
-            year of a period that spans several. ``ineligible`` (categorical) gives a reason to
-            keep a patient out of cohorts with a coded outcome. Other columns are groups.
+            ``period_end`` is the last year of a period that spans several. ``ineligible``
+            (categorical) gives a reason to keep a patient out of cohorts with a coded outcome.
+            Other columns are groups.
         events: An Arrow table with the columns of `EVENTS`, or the Parquet file written by
             `ehrprep.catalogue.standardise.standardise`. Read it through `query` or `connect`.
         variables: The declared catalogue names: variables, conditions and drug classes. They
@@ -166,8 +166,8 @@ class Records:
             connection = database()
             kept = connection.from_arrow(self.events)
         if self.known_until is not None:
-            limits = pd.DataFrame({"patient": self.patients.index, "until": self.known_until})
-            kept = kept.join(connection.from_df(limits), "patient").filter("time <= until")
+            hidden_after = pd.DataFrame({"patient": self.patients.index, "until": self.known_until})
+            kept = kept.join(connection.from_df(hidden_after), "patient").filter("time <= until")
         columns = {name: f'"{name}"' for name in EVENTS.names} | {
             name: f"{name if name in kept.columns else 'NULL'}::{kind} AS {name}"
             for name, kind in OPTIONAL_EVENTS.items()
@@ -178,7 +178,7 @@ class Records:
     def as_of(self, times: np.ndarray) -> "Records":
         """The records as they stood at each patient's time. At a time of NaN, nothing is known."""
 
-        def so_far(table: pd.DataFrame | None) -> pd.DataFrame | None:
+        def known_so_far(table: pd.DataFrame | None) -> pd.DataFrame | None:
             if table is None:
                 return None
             table = table[table.start <= times[table.patient]]
@@ -190,7 +190,7 @@ class Records:
         death, index = self.patients.death, self.patients.index_time
         death = death.where(death + DAY_END * (death % 1 == 0) <= times)
         patients = self.patients.assign(death=death, index_time=index.where(index <= times))
-        parts = {name: so_far(getattr(self, name)) for name in ("stays", "admissions")}
+        parts = {name: known_so_far(getattr(self, name)) for name in ("stays", "admissions")}
         return replace(self, patients=patients, known_until=times, **parts)  # type: ignore
 
     def query(self, sql: str, *parameters: object) -> pd.DataFrame:
@@ -224,10 +224,12 @@ def maleness(patients: pd.DataFrame) -> np.ndarray:
     return patients.sex.map({"M": 1.0, "F": 0.0}).astype(np.float32).fillna(0.5).to_numpy()
 
 
-def known_content(expected: Mapping[str, int], found: Iterable[int]) -> dict[str, Any]:
-    """The fields ``counts`` and ``public`` of an open source: public if all counts match."""
-    counts = {name: (int(n), expected[name]) for name, n in zip(expected, found, strict=True)}
-    return {"counts": counts, "public": all(n == known for n, known in counts.values())}
+def known_content(expected: Mapping[str, int], counted: Iterable[int]) -> dict[str, Any]:
+    """Return an open source's ``counts``, and ``public``, which is true if all are as expected."""
+    counts = {
+        name: (int(count), expected[name]) for name, count in zip(expected, counted, strict=True)
+    }
+    return {"counts": counts, "public": all(count == known for count, known in counts.values())}
 
 
 class Attrition:
@@ -249,9 +251,14 @@ class Attrition:
             raise empty
 
     def counting(self, size: int, what: str) -> "Attrition":
-        """Go on with so many rows of the patients who remain."""
-        again = [[what, 0, size]] * int(size != self.kept.sum())
-        return Attrition(size, pd.DataFrame([*self._steps, *again]))
+        """Continue with ``size`` rows in place of the patients who remain.
+
+        If the two numbers differ, the table gains a step named ``what``.
+        """
+        steps = list(self._steps)
+        if size != self.kept.sum():
+            steps.append((what, 0, size))
+        return Attrition(size, pd.DataFrame(steps))
 
     def table(self) -> pd.DataFrame:
         """One row a filter: ``step``, patients ``dropped`` and patients ``remaining``."""

@@ -63,7 +63,7 @@ def test_the_way_it_is_saved_changes_only_the_lines(read, name):
 
 @pytest.mark.parametrize("cells", [1, 9])
 def test_columns_fetched_a_few_at_a_time_keep_their_places(read, monkeypatch, cells):
-    monkeypatch.setattr("ehrprep.files.frames._CELLS", cells)
+    monkeypatch.setattr("ehrprep.files.frames._CELLS_PER_FETCH", cells)
     pd.testing.assert_frame_equal(read(TEXT), CLEAN.set_axis([2, 3, 4, 5]))
 
 

@@ -55,10 +55,10 @@ def entries(cell: str) -> list[str]:
 
 def names(*vocabularies: str) -> tuple[str, ...]:
     """Names that have a code in any of the vocabularies; every name if none is given."""
-    known = table()
+    rows = table()
     if vocabularies:
-        known = known[(known[list(vocabularies)] != "").any(axis=1)]
-    return tuple(known.index)
+        rows = rows[(rows[list(vocabularies)] != "").any(axis=1)]
+    return tuple(rows.index)
 
 
 def of_kind(declared: Iterable[str], kinds: Sequence[str]) -> list[str]:
@@ -74,9 +74,13 @@ def codes(vocabularies: Sequence[str], code_map: Mapping[str, str]) -> pd.DataFr
     those, and `icd_equivalents` places them.
     """
     rows = [(name, "", name) for name in table().index]
-    for vocabulary in (column for column in vocabularies if column != "snomed"):
+    for vocabulary in vocabularies:
+        if vocabulary == "snomed":
+            continue
         for name, cell in table()[vocabulary].items():
-            rows += [(*entry.partition("@")[::2], name) for entry in entries(cell)]
+            for entry in entries(cell):
+                code, _, unit = entry.partition("@")
+                rows.append((code, unit, name))
     for code, target in code_map.items():
         name, _, unit = target.partition("@")
         if name not in table().index:
@@ -110,8 +114,8 @@ class Scaling:
     """Maps values in catalogue units to about zero mean and unit spread, and back.
 
     A skewed variable is scaled as log(value + centre / 20), which is finite at zero. A variable
-    outside the catalogue has no known scale and is only tamed, by the inverse hyperbolic sine.
-    All arrays have shape (V,).
+    outside the catalogue has no known scale, and is only compressed by the inverse hyperbolic sine.
+    Each array has one entry a variable.
     """
 
     centre: np.ndarray

@@ -141,7 +141,7 @@ def standardise(
         vocabularies: The catalogue's columns in which to look codes up, ignoring case.
         code_map: Local codes, each mapped to a catalogue ``name`` or ``name@unit``.
         target: A Parquet file to stream into, which also keeps the discarded rows with their
-            ``reason``. Without it the events stay in memory.
+            ``reason_type``. Without it the events stay in memory.
         typed: Whether the codes may have been through a keyboard or a spreadsheet.
         numbers: A table of ``patient_id`` and ``patient``, if ``raw`` gives the first instead.
     """
@@ -154,21 +154,24 @@ def standardise(
     connection.execute(_LOOKUPS)
     columns = connection.sql(raw).columns
     given = [*_REQUIRED, *(name for name in _OPTIONAL if name in columns)]
-    began = ", began" * ("began" in columns)
+    began = ", began" if "began" in columns else ""
     texts = ", ".join(
-        f"{n if n in given else 'NULL'}::TEXT AS raw_{n}" for n in (*_REQUIRED, *_OPTIONAL)
+        f"{name if name in given else 'NULL'}::TEXT AS raw_{name}"
+        for name in (*_REQUIRED, *_OPTIONAL)
     )
     code = _RETYPED if typed else "raw_code"
     connection.execute(_MAPPED.format(raw=f"SELECT {texts} FROM ({raw})", code=code))
     if numbers:
         raw = f"FROM ({raw}) LEFT JOIN {numbers} USING (patient_id)"
-    raw = _RAW.format(raw=raw, texts=texts, began=began and _BEGAN)
+    raw = _RAW.format(raw=raw, texts=texts, began=_BEGAN if began else "")
     connection.register("known_units", _conversions(connection))
     connection.execute(_SPELLINGS)
-    same = " AND ".join(f"r.raw_{name} IS NOT DISTINCT FROM s.raw_{name}" for name in given)
-    reason = _enumerate(connection) if target else "TEXT"
-    faults = " ".join(f"WHEN {test} THEN '{name}'::{reason}" for name, test in _FAULTS.items())
-    rows = connection.sql(_EVENTS.format(raw=raw, faults=faults, same=same, began=began))
+    same_spelling = " AND ".join(
+        f"r.raw_{name} IS NOT DISTINCT FROM s.raw_{name}" for name in given
+    )
+    reason_type = _enumerate(connection) if target else "TEXT"
+    faults = " ".join(f"WHEN {test} THEN '{name}'::{reason_type}" for name, test in _FAULTS.items())
+    rows = connection.sql(_EVENTS.format(raw=raw, faults=faults, same=same_spelling, began=began))
     if target:
         rows.write_parquet(str(target))
         rows, events = connection.read_parquet(str(target)), target
@@ -183,15 +186,14 @@ def standardise(
 
 def _conversions(connection: duckdb.DuckDBPyConnection) -> pa.Table:
     """The ``factor`` and ``shift`` of each ``name`` and ``unit`` in ``mapped`` that has them."""
-    met = connection.execute(
+    pairs = connection.execute(
         """SELECT DISTINCT * FROM (SELECT name, unnest([unit, second_unit]) AS unit FROM mapped)
         WHERE name IS NOT NULL AND unit IS NOT NULL"""
     ).fetchall()
-    rows = [
-        {"name": name, "unit": unit, **found._asdict()}
-        for name, unit in met
-        if (found := units.conversion(name, unit))
-    ]
+    rows = []
+    for name, unit in pairs:
+        if conversion := units.conversion(name, unit):
+            rows.append({"name": name, "unit": unit, **conversion._asdict()})
     text, number = pa.string(), pa.float64()
     schema = pa.schema({"name": text, "unit": text, "factor": number, "shift": number})
     return pa.Table.from_pylist(rows, schema)

@@ -28,8 +28,18 @@ class _Size(NamedTuple):
     dimension: frozenset[tuple[tuple[str, bool], int]]
 
 
-_PREFIXES = {"": 1, "k": 1e3, "d": 0.1, "c": 0.01, "m": 1e-3, "u": 1e-6, "mc": 1e-6, "n": 1e-9}
-_PREFIXES |= {"p": 1e-12, "f": 1e-15}
+_PREFIXES = {
+    "": 1,
+    "k": 1e3,
+    "d": 0.1,
+    "c": 0.01,
+    "m": 1e-3,
+    "u": 1e-6,
+    "mc": 1e-6,
+    "n": 1e-9,
+    "p": 1e-12,
+    "f": 1e-15,
+}
 # Spellings, and what they are: so many of a base unit, raised to a power.
 _METRIC = {
     "g gm": (1, "g", 1),
@@ -84,10 +94,12 @@ _REWRITES = (
     (r"10(\*\*?|\^|e)(?=-?\d)", "10e"),
     (r"\^", ""),
 )
+# One factor of a unit: an optional power of ten or whole number, and then an atom and its exponent.
 _TERM = re.compile(r"(?:10e(-?\d\d?)|([1-9]\d{0,8}))?(?:(\D+|\D+2o)(-?[1-9])?)?")
 
 
 def _key(unit: str) -> str:
+    """Normalise a unit's spelling to lower case, with no spaces, superscripts or micro signs."""
     raised = re.sub("(?<=10)(?=[\u00b2\u00b3\u00b9\u2070-\u2079])", "^", unit)
     return "".join(unicodedata.normalize("NFKC", raised).lower().replace("\u03bc", "u").split())
 
@@ -100,22 +112,27 @@ def _size(unit: str) -> _Size | None:
     # A point between digits may be a decimal one, and 10*-3/uL is a slip for 10*3/uL.
     if not text.strip("/.*") or re.search(r"\d\.\d|^10e-\d+/", text):
         return None
-    scale, dimension = 1.0, Counter[tuple[str, bool]]()
+    scale = 1.0
+    dimension: Counter[tuple[str, bool]] = Counter()
     for position, part in enumerate(text.split("/")):
         sign = -1 if position else 1
         for term in re.split(r"[.*]", part):
-            found = _TERM.fullmatch(term)
-            if not found or (found[3] and found[3] not in _ATOMS):
+            match = _TERM.fullmatch(term)
+            if not match:
                 return None
-            size, base, power = _ATOMS[found[3] or "#"]
-            exponent = sign * int(found[4] or 1)
-            scale *= (10.0 ** int(found[1] or 0) * int(found[2] or 1)) ** sign * size**exponent
+            power_of_ten, multiple, atom, raised_to = match.groups()
+            if atom and atom not in _ATOMS:
+                return None
+            size, base, power = _ATOMS[atom or "#"]
+            exponent = sign * int(raised_to or 1)
+            scale *= (10.0 ** int(power_of_ten or 0) * int(multiple or 1)) ** sign * size**exponent
             dimension[base, exponent > 0] += abs(exponent) * power
     return _Size(scale, frozenset((+dimension).items()))
 
 
 @cache
 def _listed() -> dict[str, dict[str, Conversion]]:
+    """Return the catalogue's conversions, by variable and then by `_key` of the unit."""
     listed: dict[str, dict[str, Conversion]] = {}
     for name, unit, factor, shift in catalogue.conversions().itertuples(index=False):
         listed.setdefault(name, {}).setdefault(_key(unit), Conversion(factor, shift))

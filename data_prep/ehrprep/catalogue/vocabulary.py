@@ -62,7 +62,7 @@ def _split(text: str) -> tuple[str, str]:
     return system, code.replace(".", "")
 
 
-def _placed(system: str, code: str) -> tuple[str, str]:
+def _with_system(system: str, code: str) -> tuple[str, str]:
     """A system and code. If no system is stated, it is that which the code names or resembles."""
     if system:
         return system, code
@@ -76,24 +76,33 @@ def _aliases(text: str) -> list[tuple[str, str]]:
     return [(alias.partition(":")[0], alias.partition(":")[2]) for alias in catalogue.entries(text)]
 
 
-def _every_code(seen: pd.DataFrame) -> pd.DataFrame:
+def _every_code(distinct: pd.DataFrame) -> pd.DataFrame:
     """Each ``kind``, ``system`` and ``code`` of each row of `recorded`, indexed by that row.
 
     A SNOMED code of the catalogue brings its ICD codes, in the revisions that the row lacks. Those
     are ``implied``. The names of drugs and measurements are not codes.
     """
-    rows = seen.reindex(columns=_KEY).astype("string").fillna("")
-    equivalents, found = catalogue.icd_equivalents(), []
+    rows = distinct.reindex(columns=_KEY).astype("string").fillna("")
+    equivalents = catalogue.icd_equivalents()
+    codes = []
     for row, kind, code, system, aliases in rows.itertuples():
-        named = kind not in _BY_CODE and ":" not in code
-        own = [_placed(*pair) for pair in [(system, code), *_aliases(aliases)][named:]]
-        own = [pair for pair in own if pair[0] != HISTORY]
-        stated = {_revision(c) if s == "ICD" else s for s, c in own}
-        implied = [icd for s, c in own if s == "SNOMED" for icd in equivalents.get(c, ())]
-        found += [(row, kind, *pair, False) for pair in own]
-        found += [(row, kind, _revision(c), c, True) for c in implied if _revision(c) not in stated]
+        written = _aliases(aliases)
+        if kind in _BY_CODE or ":" in code:
+            written.insert(0, (system, code))
+        stated = [_with_system(*pair) for pair in written]
+        stated = [(system, code) for system, code in stated if system != HISTORY]
+        codes += [(row, kind, system, code, False) for system, code in stated]
+
+        systems = {_revision(code) if system == "ICD" else system for system, code in stated}
+        snomed = [code for system, code in stated if system == "SNOMED"]
+        implied = [icd for code in snomed for icd in equivalents.get(code, ())]
+        codes += [
+            (row, kind, _revision(icd), icd, True)
+            for icd in implied
+            if _revision(icd) not in systems
+        ]
     columns = ["row", "kind", "system", "code", "implied"]
-    return pd.DataFrame(found, columns=columns, dtype=object).set_index("row")
+    return pd.DataFrame(codes, columns=columns, dtype=object).set_index("row")
 
 
 def _revision(icd: str) -> str:
@@ -126,38 +135,41 @@ def _matching(codes: pd.DataFrame, wanted: str) -> pd.Index:
     return codes.index[within & whole]
 
 
-def _drugs(seen: pd.DataFrame, names: Sequence[str]) -> pd.Index:
+def _drugs(distinct: pd.DataFrame, names: Sequence[str]) -> pd.Index:
     """The rows of the drugs in whose name a word begins with one of the ``names``."""
-    drugs = seen.code[seen.kind == "medication"].astype(object)
+    drugs = distinct.code[distinct.kind == "medication"].astype(object)
     pattern = rf"(?<![a-z])(?:{'|'.join(map(re.escape, names))})"
     return drugs.index[drugs.str.contains(pattern) & bool(names)]
 
 
-def _rows(
-    seen: pd.DataFrame, codes: pd.DataFrame, wanted: str, ancestors: pd.DataFrame | None = None
+def _rows_with_code(
+    distinct: pd.DataFrame, codes: pd.DataFrame, wanted: str, ancestors: pd.DataFrame | None = None
 ) -> np.ndarray:
     """Which rows of `recorded` have the code ``wanted``, in any of the forms of `occurrences`."""
-    name, known = wanted.strip().lower(), catalogue.table()
+    name = wanted.strip().lower()
+    entries = catalogue.table()
     form, _, rest = (part.strip() for part in name.partition(":"))
-    if name in known.index:
-        kind, prefixes = known.kind[name], catalogue.entries(known.prefixes[name])
+    if name in entries.index:
+        kind, prefixes = entries.kind[name], catalogue.entries(entries.prefixes[name])
         if kind == "diagnosis":
-            return seen.index.isin([row for each in prefixes for row in _matching(codes, each)])
-        own = ((seen.code == name) & (seen.kind == kind)).to_numpy(bool)
-        return np.asarray(own | seen.index.isin(_drugs(seen, prefixes)))
+            rows = [row for prefix in prefixes for row in _matching(codes, prefix)]
+            return distinct.index.isin(rows)
+        by_name = ((distinct.code == name) & (distinct.kind == kind)).to_numpy(bool)
+        return np.asarray(by_name | distinct.index.isin(_drugs(distinct, prefixes)))
     if form == "drug" and rest:
-        return seen.index.isin(_drugs(seen, [rest]))
+        return distinct.index.isin(_drugs(distinct, [rest]))
     if form == "omop" and rest.isdecimal() and ancestors is not None:
         family = {rest, *map(str, ancestors.descendant[ancestors.ancestor == int(rest)])}
-        return seen.index.isin(codes.index[(codes.system == "OMOP") & codes.code.isin(family)])
-    return seen.index.isin(_matching(codes, wanted))
+        return distinct.index.isin(codes.index[(codes.system == "OMOP") & codes.code.isin(family)])
+    return distinct.index.isin(_matching(codes, wanted))
 
 
-def diagnosed(seen: pd.DataFrame, prefixes: Sequence[str]) -> pd.Series:
+def diagnosed(distinct: pd.DataFrame, prefixes: Sequence[str]) -> pd.Series:
     """Which rows of `recorded` are diagnoses with one of the codes of `occurrences`."""
-    diagnoses = seen.kind == "diagnosis"
-    codes = _every_code(seen[diagnoses])
-    return diagnoses & np.any([_rows(seen, codes, prefix) for prefix in prefixes], axis=0)
+    diagnoses = distinct.kind == "diagnosis"
+    codes = _every_code(distinct[diagnoses])
+    masks = [_rows_with_code(distinct, codes, prefix) for prefix in prefixes]
+    return diagnoses & np.any(masks, axis=0)
 
 
 def occurrences(records: Records, codes: Sequence[str], strict: bool = False) -> pd.DataFrame:
@@ -179,12 +191,13 @@ def occurrences(records: Records, codes: Sequence[str], strict: bool = False) ->
             use and another code matches.
     """
     query = "SELECT patient, coalesce(began, time) AS start, time FROM {} ORDER BY ALL"
-    return _asked(records, codes, strict, query)
+    return _query_matches(records, codes, strict, query)
 
 
 def first_diagnosis(records: Records, codes: Sequence[str], strict: bool = False) -> np.ndarray:
     """When each patient's first of the `occurrences` was known; NaN if there is none."""
-    first = _asked(records, codes, strict, "SELECT patient, min(time) AS time FROM {} GROUP BY ALL")
+    query = "SELECT patient, min(time) AS time FROM {} GROUP BY ALL"
+    first = _query_matches(records, codes, strict, query)
     return first.set_index("patient").time.reindex(records.patients.index).to_numpy(float)
 
 
@@ -194,15 +207,15 @@ def first_history(records: Records, codes: Sequence[str]) -> np.ndarray:
     A history shows that something happened before it was recorded, but not when, so it is none of
     the `occurrences`. One that has only a date counts from the start of that day.
     """
-    seen = recorded(records)
-    subjects = _history_subjects(seen)
+    distinct = recorded(records)
+    subjects = _history_subjects(distinct)
     subject_codes = _every_code(subjects)
     matches = np.zeros(len(subjects), bool)
     for code in codes:
-        matches |= _rows(subjects, subject_codes, code, records.ancestors)
+        matches |= _rows_with_code(subjects, subject_codes, code, records.ancestors)
     if not matches.any():
         return np.full(len(records.patients), np.nan)
-    histories = seen.loc[subjects.history_row[matches].unique()]
+    histories = distinct.loc[subjects.history_row[matches].unique()]
     with records.connect() as connection:
         connection.register("f", histories.astype("string"))
         first = connection.sql(
@@ -214,15 +227,15 @@ def first_history(records: Records, codes: Sequence[str]) -> np.ndarray:
     )
 
 
-def _history_subjects(seen: pd.DataFrame) -> pd.DataFrame:
+def _history_subjects(distinct: pd.DataFrame) -> pd.DataFrame:
     """What the histories among the rows of `recorded` say that the patient had.
 
     Each subject is a row like those of `recorded`, with the ``history_row`` that it came from.
     """
     subjects = []
-    for row, aliases in seen.aliases[seen.aliases.str.contains(f"{HISTORY}:")].items():
+    for row, aliases in distinct.aliases[distinct.aliases.str.contains(f"{HISTORY}:")].items():
         marked = [code for system, code in _aliases(aliases) if system == HISTORY]
-        for system, code in (_placed(*_split(each)) for each in marked):
+        for system, code in (_with_system(*_split(subject)) for subject in marked):
             if system == "DRUG":
                 subjects.append((row, "medication", code.lower(), ""))
                 continue
@@ -230,32 +243,37 @@ def _history_subjects(seen: pd.DataFrame) -> pd.DataFrame:
             if not _icd_revision(system, code):  # SNOMED, for one, has procedures too
                 subjects.append((row, "procedure", code, system))
     # An observation with an answer, which may be "no", is a history only if its reader marked it.
-    unanswered = seen[seen.kind.isin(_BY_CODE) & ~seen.code.str.contains("=")]
+    unanswered = distinct[distinct.kind.isin(_BY_CODE) & ~distinct.code.str.contains("=")]
     codes = _every_code(unanswered)
     for subject, history_codes in _HISTORY_CODES.items():
         for system, code in map(_split, history_codes):
             systems = [system, "ICD"] if system.startswith("ICD") else [system]
-            found = codes[(codes.code == code) & codes.system.isin(systems)]
-            rows = found.index[found.kind != "procedure"]
+            matching = codes[(codes.code == code) & codes.system.isin(systems)]
+            rows = matching.index[matching.kind != "procedure"]
             subjects += [(row, "diagnosis", subject, "SNOMED") for row in rows]
     columns = ["history_row", "kind", "code", "system"]
     return pd.DataFrame(subjects, columns=columns, dtype=object).assign(aliases="")
 
 
-def _asked(records: Records, wanted: Sequence[str], strict: bool, query: str) -> pd.DataFrame:
+def _query_matches(
+    records: Records, wanted: Sequence[str], strict: bool, query: str
+) -> pd.DataFrame:
     """The result of a ``query`` over the events that have one of the codes ``wanted``."""
-    seen = recorded(records)
-    codes = _every_code(seen)
-    rows = {each: _rows(seen, codes, each, records.ancestors) for each in wanted}
-    found = seen[np.any([np.zeros(len(seen), bool), *rows.values()], axis=0)]
-    _refuse_lost(records, {*found.kind, *map(_kind_named, wanted)})
-    if strict and (absent := [each for each in rows if not rows[each].any()]):
-        stated = codes[(codes.kind == "diagnosis") & ~codes.implied.astype(bool)]
-        used = {None, *map(_icd_revision, stated.system, stated.code)}
-        if absent := [e for e in absent if found.empty or _icd_revision(*_split(e)) in used]:
-            raise _no_match(absent, _common(records, seen, codes), records.concept_names)
+    distinct = recorded(records)
+    codes = _every_code(distinct)
+    masks = {code: _rows_with_code(distinct, codes, code, records.ancestors) for code in wanted}
+    matching = distinct[np.any([np.zeros(len(distinct), bool), *masks.values()], axis=0)]
+    _refuse_lost(records, {*matching.kind, *map(_kind_named, wanted)})
+    absent = [code for code, mask in masks.items() if not mask.any()]
+    if strict and absent:
+        if not matching.empty:  # A code of an ICD revision that is never used is then excused.
+            stated = codes[(codes.kind == "diagnosis") & ~codes.implied.astype(bool)]
+            revisions = {None, *map(_icd_revision, stated.system, stated.code)}
+            absent = [code for code in absent if _icd_revision(*_split(code)) in revisions]
+        if absent:
+            raise _no_match(absent, _common_codes(records, distinct, codes), records.concept_names)
     with records.connect() as connection:
-        connection.register("f", found.astype("string"))
+        connection.register("f", matching.astype("string"))
         return connection.sql(query.format(f"events e JOIN f ON {MATCHES}")).df()
 
 
@@ -267,71 +285,74 @@ def _kind_named(wanted: str) -> str:
 
 
 def _refuse_lost(records: Records, kinds: set[str]) -> None:
+    """Raise `DataError` if events of these ``kinds`` were left out as unreadable."""
     kinds = {"lab" if kind in catalogue.MEASURED else kind for kind in kinds}
     if lost := [str(problem) for kind in sorted(kinds) for problem in records.lost.get(kind, ())]:
         cause = "Rows that cannot be read may hold the question's events. Correct or remove them:"
         raise DataError("\n- ".join([cause, *lost]))
 
 
-def _common(records: Records, seen: pd.DataFrame, codes: pd.DataFrame) -> list[str]:
+def _common_codes(records: Records, distinct: pd.DataFrame, codes: pd.DataFrame) -> list[str]:
     """The codes that enough patients have to be named, as a question would write them."""
-    drugs = seen.code[seen.kind == "medication"]
+    drugs = distinct.code[distinct.kind == "medication"]
     stated = codes[~codes.implied.astype(bool)]
     written = [
         f"{system}:{code}"
         if system in _SERIAL
-        else _name(kind, "" if system == "ICD" else system, code)
+        else _feature_name(kind, "" if system == "ICD" else system, code)
         for kind, system, code in zip(stated.kind, stated.system, stated.code, strict=True)
     ]
-    rows = seen.loc[[*stated.index, *drugs.index]]
+    rows = distinct.loc[[*stated.index, *drugs.index]]
     rows = rows.assign(written=[*written, *(f"drug:{name}" for name in drugs)])
     with records.connect() as connection:
         connection.register("f", rows.astype("string"))
-        found = connection.sql(
+        common = connection.sql(
             f"""SELECT written FROM events e JOIN f ON {MATCHES} GROUP BY written
             HAVING count(DISTINCT patient) >= {MIN_EVENTS} ORDER BY written"""
         ).fetchall()
-    return [code for (code,) in found]
+    return [code for (code,) in common]
 
 
-def features(seen: pd.DataFrame, declared: Sequence[str], kinds: Sequence[str]) -> pd.DataFrame:
+def features(distinct: pd.DataFrame, declared: Sequence[str], kinds: Sequence[str]) -> pd.DataFrame:
     """The rows of `recorded` of the given kinds, with the ``name`` of the feature each feeds.
 
     A code that belongs to declared conditions or drug classes feeds those, with a row for each.
     Any other event feeds one feature, that of its own code, whatever its aliases. Procedures and
     observations count as diagnoses, and their names begin with what they are.
     """
-    seen = seen[seen.kind.isin([*kinds, *(_BY_CODE if "diagnosis" in kinds else ())])]
-    codes = _every_code(seen[seen.kind == "diagnosis"])
+    distinct = distinct[distinct.kind.isin([*kinds, *(_BY_CODE if "diagnosis" in kinds else ())])]
+    codes = _every_code(distinct[distinct.kind == "diagnosis"])
     groups = [
-        seen[_rows(seen, codes, name)].assign(name=name)
+        distinct[_rows_with_code(distinct, codes, name)].assign(name=name)
         for name in catalogue.of_kind(declared, [kind for kind in kinds if kind in catalogue.CODED])
     ]
-    rest = seen.drop(index=[row for group in groups for row in group.index])
-    names = pd.Series(map(_name, rest.kind, rest.system, rest.code), rest.index, object)
+    rest = distinct.drop(index=[row for group in groups for row in group.index])
+    names = pd.Series(map(_feature_name, rest.kind, rest.system, rest.code), rest.index, object)
     rest = rest.assign(name=names, kind=rest.kind.mask(rest.kind.isin(_BY_CODE), "diagnosis"))
     return pd.concat([*groups, rest], ignore_index=True)
 
 
-def _name(kind: str, system: str, code: str) -> str:
+def _feature_name(kind: str, system: str, code: str) -> str:
     name = code if system in ("", "ICD9", "ICD10", *_BILLING) else f"{system}:{code}"
     return f"{kind}:{name}" if kind in catalogue.UNLISTED else name
 
 
-def columns(fed: pd.DataFrame, declared: Sequence[str], kinds: Sequence[str]) -> pd.DataFrame:
-    """A model's columns (``name``, ``kind``, ``declared``) for the `features` in ``fed``.
+def columns(
+    named_rows: pd.DataFrame, declared: Sequence[str], kinds: Sequence[str]
+) -> pd.DataFrame:
+    """A model's columns (``name``, ``kind``, ``declared``) for the `features` in ``named_rows``.
 
     The declared names come first, whether or not anyone has them, so that their positions do not
     depend on the data.
     """
     names = catalogue.of_kind(declared, kinds)
     first = pd.DataFrame({"name": names, "kind": catalogue.table().kind[names].to_numpy()})
-    rest = fed.loc[~fed.name.isin(names), ["name", "kind"]].drop_duplicates("name")
+    rest = named_rows.loc[~named_rows.name.isin(names), ["name", "kind"]].drop_duplicates("name")
     both = pd.concat([first, rest.sort_values("name")], ignore_index=True)
     return both.assign(declared=both.index < len(names))
 
 
-def numbered(fed: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+def numbered(named_rows: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Those `features` that are among ``names``, with their position there as ``feature``.
 
     Where a model lacks a code but has one of its aliases, the event feeds that.
@@ -341,12 +362,16 @@ def numbered(fed: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
 
     def number(name: str, kind: str, aliases: str) -> int:
         by_name = name in grouped or kind not in _BY_CODE
-        others = [] if by_name else [_name(kind, *alias) for alias in _aliases(aliases)]
-        return next((position[each] for each in (name, *others) if each in position), -1)
+        others = [] if by_name else [_feature_name(kind, *alias) for alias in _aliases(aliases)]
+        for candidate in (name, *others):
+            if candidate in position:
+                return position[candidate]
+        return -1
 
-    numbers = map(number, fed.name, fed.event_kind, fed.aliases)
-    fed = fed.assign(feature=np.fromiter(numbers, np.int32, len(fed)))
-    return fed[fed.feature >= 0].astype(dict.fromkeys((*_KEY, "event_kind"), "string"))
+    numbers = map(number, named_rows.name, named_rows.event_kind, named_rows.aliases)
+    named_rows = named_rows.assign(feature=np.fromiter(numbers, np.int32, len(named_rows)))
+    as_text = dict.fromkeys((*_KEY, "event_kind"), "string")
+    return named_rows[named_rows.feature >= 0].astype(as_text)
 
 
 def _no_match(absent: Sequence[str], common: Sequence[str], names: Mapping[str, str]) -> DataError:
@@ -364,9 +389,11 @@ def _no_match(absent: Sequence[str], common: Sequence[str], names: Mapping[str, 
     for code in absent:
         typed = code.strip().lower().replace(".", "")
         close = difflib.get_close_matches(typed, offers, _MAX_SUGGESTIONS)
-        close += sorted((each for each in offers if len(typed) > 3 and typed in each), key=len)
-        found = [offer for each in close for offer in offers[each] if offer != code]
-        hint = ", ".join(list(dict.fromkeys(found))[:_MAX_SUGGESTIONS])
+        if len(typed) > 3:  # A shorter text is part of too many names.
+            close += sorted((spelling for spelling in offers if typed in spelling), key=len)
+        suggestions = [offer for spelling in close for offer in offers[spelling] if offer != code]
+        hint = ", ".join(list(dict.fromkeys(suggestions))[:_MAX_SUGGESTIONS])
         sentences.append(f"The code {code} matches nothing in these records.")
-        sentences += [f"The nearest: {hint}."] * bool(hint)
+        if hint:
+            sentences.append(f"The nearest: {hint}.")
     return DataError(" ".join(sentences))

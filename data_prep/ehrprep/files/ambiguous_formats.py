@@ -1,9 +1,9 @@
-"""Choosing between the two readings of a table's dates, and of its numbers."""
+"""Choosing between the two readings of dates such as 01/02/2024, and numbers such as 1.234."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -29,7 +29,7 @@ class CellOptions:
     ] = None
 
     def __post_init__(self) -> None:
-        for name, validator in _validators(type(self)).items():
+        for name, validator in self._validators().items():
             try:
                 value = validator.validate_python(getattr(self, name))
             except ValidationError as error:
@@ -37,14 +37,18 @@ class CellOptions:
                 raise DataError(f"The option {name} is not valid: {cause}") from None
             object.__setattr__(self, name, value)
 
-
-@cache
-def _validators(options: Any) -> dict[str, TypeAdapter[Any]]:
-    return {field.name: TypeAdapter(field.type) for field in fields(options)}
+    @classmethod
+    @cache
+    def _validators(cls) -> dict[str, TypeAdapter[Any]]:
+        annotations = get_type_hints(cls, include_extras=True)
+        return {field.name: TypeAdapter(annotations[field.name]) for field in fields(cls)}
 
 
 class Fault(NamedTuple):
-    """The cells of ``column`` that meet a SQL ``condition``. A ``stray`` says nothing of others."""
+    """The cells of ``column`` that meet a SQL ``condition``, and the ``cause`` to report.
+
+    A ``stray`` fault is an isolated slip, which casts no doubt on the column's other cells.
+    """
 
     condition: str
     column: str
@@ -53,8 +57,16 @@ class Fault(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """A kind of cell with two readings, the parameter that picks one, and its messages."""
+class Ambiguity:
+    """A kind of cell that has two readings.
+
+    Attributes:
+        subject: What is in doubt, as messages name it.
+        example: A cell that has both readings.
+        parameter: The field of `CellOptions` that picks a reading.
+        settings: Its values for the first and for the second reading.
+        unread: The message for a cell that has neither reading.
+    """
 
     subject: str
     example: str
@@ -79,33 +91,33 @@ class Spelling:
         votes = [sum(tally.only(side) for tally in tallies.values()) for side in (0, 1)]
         side = self.settings.index(setting) if setting else int(votes[1] > votes[0])
         clash = f"the parameter {self.parameter}" if setting else "other cells of the table"
-        slip = self is NUMBERS and 100 * votes[1 - side] <= votes[side]
+        is_rare = self is NUMBERS and 100 * votes[1 - side] <= votes[side]
         chosen, faults = {}, []
         for name, tally in tallies.items():
             readings = f'"{name}"', f"{name}_2"
-            mine, other = readings[side], readings[1 - side]
-            chosen[name] = mine
+            taken, other = readings[side], readings[1 - side]
+            chosen[name] = taken
             if tally.unread:
-                faults.append(Fault(f"isnan({mine}) AND isnan({other})", name, self.unread, True))
+                faults.append(Fault(f"isnan({taken}) AND isnan({other})", name, self.unread, True))
             if tally.only(1 - side):
                 cause = f"the {self.subject} disagrees with {clash}"
-                faults.append(Fault(f"isnan({mine}) AND NOT isnan({other})", name, cause, slip))
+                faults.append(Fault(f"isnan({taken}) AND NOT isnan({other})", name, cause, is_rare))
             if tally.differ and not setting and not any(votes):
                 # Between commas, 1.234 is standard CSV; it is 1,234 that is in doubt.
                 standard = self is NUMBERS and commas
-                doubt = f"abs({mine}) > abs({other})" if standard else f"{mine} <> {other}"
+                doubt = f"abs({taken}) > abs({other})" if standard else f"{taken} <> {other}"
                 faults.append(Fault(doubt, name, self.ambiguous, False))
         return chosen, faults
 
 
-DATES = Spelling(
+DATES = Ambiguity(
     "order of day and month",
     "01/02/2024",
     "date_order",
     ("day_first", "month_first"),
     f"not a date with a four-digit year from {FIRST_YEAR} to {LAST_YEAR}; write it as 2024-01-31",
 )
-NUMBERS = Spelling(
+NUMBERS = Ambiguity(
     "decimal mark",
     "1.234 or 1,234",
     "decimal_mark",

@@ -18,9 +18,10 @@ Readings = tuple[float, float]
 UNREADABLE = (math.nan, math.nan)
 MISSING = ("", "NA", "N/A", "#N/A", "NAN", "NAT", "NULL", "NONE", "\\N", ".", "-")
 GAPS = tuple(word for word in MISSING if word != "NONE")
-"""In a column of categories, where None is a level, as of pain."""
+"""The words for a missing value in a categorical column, where None is a category, as of pain."""
 # Wide enough for MIMIC's shifted dates; narrow enough to catch slips and two-digit years.
-FIRST_YEAR, LAST_YEAR = 1750, 2299
+FIRST_YEAR = 1750
+LAST_YEAR = 2299
 
 _EPOCH = date(1970, 1, 1).toordinal()
 _MONTHS = {
@@ -34,8 +35,8 @@ _CLOCK = re.compile(
     r" *(?:Z|UTC|([+-])(\d\d):?(\d\d)?)?$"
 )
 _DAY = re.compile(r"(\d+|[A-Z]+)[-/., ]*(\d+|[A-Z]+)[-/., ]*(\d+)")
-_GAPS = "\\s\u00a0\u2009\u202f''\u2019"
-_MISSING = ", ".join(f"'{word}'" for word in MISSING)
+_GROUP_MARKS = "\\s\u00a0\u2009\u202f''\u2019"  # spaces and apostrophes between groups of digits
+_MISSING_SQL = ", ".join(f"'{word}'" for word in MISSING)
 _NARROW = "0123456789.,-"
 _WIDE = "".join(chr(ord(mark) + 0xFEE0) for mark in _NARROW)  # as East Asian keyboards type them
 _LIMIT = "(?:[<>]=?|[\u2264\u2265]) *"
@@ -54,7 +55,7 @@ CREATE MACRO trimmed(t) AS CASE WHEN t = '' THEN NULL
 CREATE MACRO column_name(t) AS
     regexp_replace(lower(trim(t, ' "' || chr(65279))), '[\s-]+', '_', 'g');
 CREATE MACRO is_missing(t) AS CASE WHEN t IS NULL THEN true WHEN strlen(t) > 4 THEN false
-    ELSE list_contains([{_MISSING}], upper(t)) END;
+    ELSE list_contains([{_MISSING_SQL}], upper(t)) END;
 
 CREATE MACRO plain_number(t) AS CASE WHEN t = '' OR t >= ':' OR contains(t, '_') THEN NULL
     WHEN contains(t, ',') THEN try_cast(replace(t, ',', '.') AS DOUBLE)
@@ -70,8 +71,9 @@ CREATE MACRO read_number(cell, plain, t, mark, other, limits) AS CASE
     WHEN is_missing(t) THEN NULL
     WHEN t >= 'A' AND t < '~' THEN 'nan'::DOUBLE
     WHEN regexp_full_match(t, if(limits, '({_LIMIT})?', '') || '[+\x{{2212}}-]?([1-9]\d?\d?(['
-        || other || '{_GAPS}]\d\d\d)+|\d*)([' || mark || ']\d*)?([eE][+-]?\d+)?')
-    THEN finite(try_cast(translate(regexp_replace(t, '^{_LIMIT}|[' || other || '{_GAPS}]', '', 'g'),
+        || other || '{_GROUP_MARKS}]\d\d\d)+|\d*)([' || mark || ']\d*)?([eE][+-]?\d+)?')
+    THEN finite(try_cast(translate(
+        regexp_replace(t, '^{_LIMIT}|[' || other || '{_GROUP_MARKS}]', '', 'g'),
         ',' || chr(8722), '.-') AS DOUBLE))
     ELSE 'nan'::DOUBLE END;
 
@@ -111,7 +113,9 @@ def read_time(text: str) -> Readings:
         hour, minute, second, half, sign, zone_hours, zone_minutes = clock.groups()
         if int(hour) > (12 if half else 23):
             return UNREADABLE
-        hours = int(hour) % 12 + 12 * (half == "PM") if half else int(hour)
+        hours = int(hour)
+        if half:
+            hours = hours % 12 + (12 if half == "PM" else 0)
         seconds = 3600 * hours + 60 * int(minute) + float((second or "0").replace(",", "."))
         if sign:
             seconds -= int(sign + "1") * (3600 * int(zone_hours) + 60 * int(zone_minutes or 0))
@@ -123,25 +127,31 @@ def read_time(text: str) -> Readings:
 @lru_cache(maxsize=2**16)
 def _read_day(text: str) -> Readings:
     if text.isdecimal():
-        return (_day(text[:4], text[4:6], text[6:]),) * 2 if len(text) == 8 else UNREADABLE
+        return _unambiguous(text[:4], text[4:6], text[6:]) if len(text) == 8 else UNREADABLE
     parts = re.findall(r"\d+|[A-Z]+", text)
     if len(parts) != 3 or not _DAY.fullmatch(text):
         return UNREADABLE
     first, second, third = parts
     if first.isdecimal() and len(first) == 4:
-        return (_day(first, second, third),) * 2
+        return _unambiguous(first, second, third)
     if first in _MONTHS:
-        return (_day(third, first, second),) * 2
+        return _unambiguous(third, first, second)
     if second in _MONTHS:
-        return (_day(third, second, first),) * 2
+        return _unambiguous(third, second, first)
     return _day(third, second, first), _day(third, first, second)
 
 
+def _unambiguous(year: str, month: str, day: str) -> Readings:
+    days = _day(year, month, day)
+    return days, days
+
+
 def _day(year: str, month: str, day: str) -> float:
+    """Return days since 1970: NaN if the date is impossible, and infinity for "not yet"."""
     try:
-        found = date(int(year), _MONTHS.get(month) or int(month), int(day))
+        parsed = date(int(year), _MONTHS.get(month) or int(month), int(day))
     except (ValueError, OverflowError):
         return math.nan
-    if found.year == 9999 or (found.year > LAST_YEAR and (found.month, found.day) == (12, 31)):
+    if parsed.year == 9999 or (parsed.year > LAST_YEAR and (parsed.month, parsed.day) == (12, 31)):
         return math.inf
-    return found.toordinal() - _EPOCH if FIRST_YEAR <= found.year <= LAST_YEAR else math.nan
+    return parsed.toordinal() - _EPOCH if FIRST_YEAR <= parsed.year <= LAST_YEAR else math.nan

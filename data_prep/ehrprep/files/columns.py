@@ -15,19 +15,22 @@ _NUMERIC = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.t
 
 @dataclass(frozen=True)
 class Column:
-    """A column's kind, and whether it must be ``present`` in the file and ``filled`` in each row.
+    """What a reader asks of a column.
 
-    Text and labels are trimmed; in a label, a number or a time, words such as NA and NULL mean
-    missing. Times become days since 1970. ``heading`` is the file's name for the column, where
-    that is the user's text and so cannot be its name in SQL. With ``day_end``, a date with no time
-    of day is the end of that day. A column that is needed only where an earlier one is empty
-    names it as ``instead_of``, and its other cells may be passed over.
-
-    A result may be beyond an assay's range, as <0.01 is, and is then the limit. A birth is a time
-    that may be a year alone. A time such as 9999-12-31 is missing, or else ``not_yet``. With
-    ``words``, the cells of NAME that are not numbers are no fault, and are kept in NAME_words.
-    A cell is a number that keeps such words as NA and None there too.
-    A ``whole`` number has no decimal mark, so one reading of it is enough.
+    Attributes:
+        kind: Text and labels are trimmed. In a label, a number or a time, words such as NA and NULL
+            are missing values. A result is a number that may be beyond an assay's range, as <0.01
+            is, and is then the limit. A cell is a number that keeps even NA and None among its
+            ``words``. Times become days since 1970, and a birth is a time that may be a year alone.
+        present: Whether the file must have the column.
+        filled: Whether each row must have a value.
+        heading: The file's name for the column, if that is the user's text and so cannot be its
+            name in SQL.
+        day_end: Whether a date with no time of day is the end of that day.
+        instead_of: An earlier column. This one is read only in the rows where that one is empty.
+        not_yet: The value of a time such as 9999-12-31, which is otherwise missing.
+        words: Whether cells that are not numbers are kept in NAME_words, and are no fault.
+        whole: Whether the numbers have no decimal mark, so that one reading is enough.
     """
 
     kind: Literal["text", "label", "number", "result", "cell", "time", "birth"]
@@ -62,9 +65,10 @@ class Column:
         A parsed column also gives NAME_2, its second reading. Both are NULL if the cell is blank,
         and NaN where that reading is impossible. ``stored`` is the cell's type in Parquet.
         """
-        stored, raw = stored or pa.null(), f"{cell}::VARCHAR"
+        stored = stored or pa.null()
+        raw = f"{cell}::VARCHAR"
         written = f"trimmed({raw})"
-        if pa.types.is_floating(stored):  # pandas' integers with gaps
+        if pa.types.is_floating(stored):  # pandas' integers with missing values
             written = raw = f"nullif(regexp_replace({raw}, '\\.0$', ''), 'nan')"
         elif pa.types.is_integer(stored):
             written = raw
@@ -85,35 +89,46 @@ class Column:
     def _numbers(
         self, name: str, cell: str, written: str, stored: pa.DataType
     ) -> list[dict[str, str]]:
-        text, plain, second = f"{name}_text", f"{name}_plain", f"{name}_2"
+        text = f"{name}_text"
+        plain = f"{name}_plain"
+        second = f"{name}_2"
         if any(is_kind(stored) for is_kind in _NUMERIC):
             number = f"try_cast({cell} AS DOUBLE)"
             value = f"if({cell} IS NULL OR isnan({number}), NULL, finite({number}))"
             return [{name: value, f"{name}_words": "NULL::VARCHAR"}, {second: f'"{name}"'}]
         limits = self.kind == "result"
-        unread = "isfinite({}) IS NOT TRUE" if self.kind == "cell" else "isnan({})"
-        unread = " AND ".join(map(unread.format, (f'"{name}"', second)))
-        read = f"read_number({cell}::VARCHAR, {plain}, {text}, '{{}}', '{{}}', {limits})"
+        if self.kind == "cell":
+            unread = f'isfinite("{name}") IS NOT TRUE AND isfinite({second}) IS NOT TRUE'
+        else:
+            unread = f'isnan("{name}") AND isnan({second})'
+
+        def reading(decimal: str, thousands: str) -> str:
+            marks = f"'{decimal}', '{thousands}'"
+            return f"read_number({cell}::VARCHAR, {plain}, {text}, {marks}, {limits})"
+
         return [
             {plain: f"plain_number({cell}::VARCHAR)"},
             {text: f"CASE WHEN isfinite({plain}) IS NOT TRUE THEN narrow({written}) END"},
-            {name: read.format(*".,"), second: read.format(*",.")},
+            {name: reading(".", ","), second: reading(",", ".")},
             {f"{name}_words": f"CASE WHEN {unread} THEN {text} END"},
         ]
 
     def _times(
         self, name: str, cell: str, raw: str, written: str, stored: pa.DataType
     ) -> list[dict[str, str]]:
-        text, iso, slashed, day, month = (f"{name}_{step}" for step in "tisdm")
-        if pa.types.is_temporal(stored):
-            text = raw
+        text = raw if pa.types.is_temporal(stored) else f"{name}_text"
+        iso = f"{name}_iso"
+        slashed = f"{name}_slashed"
+        day = f"{name}_day_first"
+        month = f"{name}_month_first"
         late = "0"
         if self.day_end and not pa.types.is_timestamp(stored):
             late = f"if(contains({raw}, ':'), 0, {DAY_END!r}e0)"
 
         def reading(side: int, *known: str) -> str:
             cases = zip((iso, day, month), (f"days({iso})", *known), strict=False)
-            return f"""CASE {" ".join(f"WHEN is_likely({s}) THEN {value}" for s, value in cases)}
+            likely = " ".join(f"WHEN is_likely({stamp}) THEN {days}" for stamp, days in cases)
+            return f"""CASE {likely}
                 WHEN NOT is_missing({text}) THEN read_time({text}, {side})::DOUBLE END + {late}"""
 
         if pa.types.is_temporal(stored):
@@ -136,7 +151,10 @@ class Column:
         ]
 
 
-TEXT, LABEL, TIME = Column("text"), Column("label"), Column("time")
-NUMBER, RESULT = Column("number"), Column("result")
+TEXT = Column("text")
+LABEL = Column("label")
+TIME = Column("time")
+NUMBER = Column("number")
+RESULT = Column("result")
 WHOLE = Column("number", whole=True)
 EVENT_TIME = Column("time", day_end=True)

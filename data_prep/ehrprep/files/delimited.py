@@ -17,10 +17,10 @@ from ehrprep.files import text
 from ehrprep.files.text import MAX_LINE
 from ehrprep.problems import SHOWN_LINES, Damaged
 
-HEADER_WITHIN = 50
+HEADER_WITHIN = 50  # The header must be among this many lines, below any titles and notes.
 DELIMITERS = "\t;|,"  # a comma comes last, since it is also found inside numbers and titles
 NOTE = re.compile(r"^[#*]|\S\s+\S")  # a marked comment, or several words
-_OPENING = 3 * HEADER_WITHIN  # lines that are read to find the header
+_OPENING_LINES = 3 * HEADER_WITHIN  # lines that are read to find the header
 _EMPTY_ROW = re.compile(r"\n[ \t;|,]+(?=\n|$)")
 _NUMBER = re.compile(r"\s*[+-]?\d+([.,]\d+)?\s*")
 
@@ -29,10 +29,17 @@ Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class Header:
-    """A table's ``headings``, with their line (from 1) and delimiter, or Parquet's types.
+    """The header of a table, and what was learned about the file in finding it.
 
-    A workbook's header also has its ``sheet``, and says whether there are ``other_sheets`` and
-    whether this one has cells that are ``merged`` down a column.
+    Attributes:
+        headings: The names of the columns, as the file spells them.
+        line: The line of the header, counted from 1.
+        delimiter: The character between cells.
+        quoted: Whether double quotes enclose cells.
+        types: The columns' types in a Parquet file. Other files have none.
+        sheet: The sheet of a workbook that holds the table.
+        other_sheets: Whether the workbook has other sheets.
+        merged: Whether the sheet has cells that are merged down a column.
     """
 
     headings: tuple[str, ...]
@@ -50,7 +57,7 @@ class Header:
 
 
 def column_name(text: str) -> str:
-    """``" Patient ID"`` and ``"patient_id"`` name the same column."""
+    """Normalise a heading, so that ``" Patient ID"`` and ``"patient_id"`` are one column."""
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
@@ -63,7 +70,7 @@ def find_header(path: Path, expected: Collection[str], bare_tabs: bool = False) 
     if text.is_workbook(path):
         return _in_workbook(path, set(expected))
     with text.opened(path, opening_only=True) as file:
-        lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), _OPENING))
+        lines = list(islice(iter(lambda: file.readline(MAX_LINE), ""), _OPENING_LINES))
     header = _in_lines(lines, set(expected), DELIMITERS + " ")
     if bare_tabs and header.delimiter == "\t" and '"' not in lines[header.line - 1]:
         return replace(header, quoted=False)
@@ -71,7 +78,7 @@ def find_header(path: Path, expected: Collection[str], bare_tabs: bool = False) 
 
 
 def _in_workbook(path: Path, expected: set[str]) -> Header:
-    sheets = text.sheets(path, _OPENING)
+    sheets = text.sheets(path, _OPENING_LINES)
     ranked: dict[tuple[int, int], list[Header]] = {}
     for name, sheet in sheets.items():
         header = _in_lines(sheet.text.splitlines(keepends=True), expected, ",")
@@ -99,13 +106,18 @@ class _Candidate(NamedTuple):
 
 
 def _in_lines(lines: list[str], expected: set[str], delimiters: str) -> Header:
+    """Try each of the ``delimiters`` on the opening ``lines``, and return the best header."""
     best = Header(())
     best_rank: tuple[int, ...] = ()
     for delimiter in delimiters:
         rows: list[Row] = []
         with suppress(Damaged):
             rows.extend(row for row in _rows(lines, delimiter) if _filled(row[1]))
-        candidates = _named(rows, expected) if expected else _shaped(rows, delimiter)
+        candidates = (
+            _candidates_by_name(rows, expected)
+            if expected
+            else _candidates_by_shape(rows, delimiter)
+        )
         for rank, line, cells in candidates:
             if rank <= best_rank or line > HEADER_WITHIN:
                 continue
@@ -118,7 +130,7 @@ def _in_lines(lines: list[str], expected: set[str], delimiters: str) -> Header:
     return best
 
 
-def _named(rows: list[Row], expected: set[str]) -> Iterator[_Candidate]:
+def _candidates_by_name(rows: list[Row], expected: set[str]) -> Iterator[_Candidate]:
     """The rows that name expected columns, ranked by how many. A comment yields to other rows."""
     widest_above = 0
     for line, cells in rows[:HEADER_WITHIN]:
@@ -132,7 +144,7 @@ def _named(rows: list[Row], expected: set[str]) -> Iterator[_Candidate]:
             widest_above = max(widest_above, _span(cells))
 
 
-def _shaped(rows: list[Row], delimiter: str) -> Iterator[_Candidate]:
+def _candidates_by_shape(rows: list[Row], delimiter: str) -> Iterator[_Candidate]:
     """The first row that fills most of the table's columns, unless it holds only numbers.
 
     It is ranked by the number of rows that are as wide as the table.
@@ -141,14 +153,14 @@ def _shaped(rows: list[Row], delimiter: str) -> Iterator[_Candidate]:
     if width == 1 and any(set(cells[0]) & set(DELIMITERS) for _, cells in rows):
         return
     rows = [row for row in rows if not _is_comment(row[1]) or row[1][0].strip() == "#"]
-    alike = [cells for _, cells in rows if len(cells) == width]
-    in_use = max(map(_filled, alike), default=0)
+    full_rows = [cells for _, cells in rows if len(cells) == width]
+    in_use = max(map(_filled, full_rows), default=0)
     for (line, cells), (_, following) in pairwise([*rows, (0, [])]):
         fits = len(cells) == width or (len(cells) < width and _has_number(following))
         if fits and 2 * _span(cells) > in_use:
             if not all(_NUMBER.fullmatch(cell) for cell in cells if cell.strip()):
                 is_split = len(cells) > 1
-                yield _Candidate((1, is_split, delimiter != " ", len(alike)), line, cells)
+                yield _Candidate((1, is_split, delimiter != " ", len(full_rows)), line, cells)
             return
 
 
@@ -167,6 +179,7 @@ def _lacks_row_names(header: list[str], rows: list[Row], delimiter: str, lines: 
 
 
 def _usual_width(rows: list[Row]) -> int:
+    """Return the commonest number of cells in a row, and the larger number in a tie."""
     widths = Counter(len(cells) for _, cells in rows if not _is_comment(cells))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 

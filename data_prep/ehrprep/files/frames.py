@@ -31,8 +31,9 @@ MAX_CELLS = 1_000_000_000
 MAX_BYTES = 4 * 10**9
 
 _CELL = Column("cell", words=True)
-_CELLS = 2_000_000  # fetched at a time
-_WORDS = 0.1  # of a column's cells, past which it says nothing of how numbers are spelled
+_CELLS_PER_FETCH = 2_000_000  # Columns leave DuckDB a few at a time, to bound the memory.
+# A column with a larger share of words is no evidence of the table's decimal mark.
+_MAX_SHARE_OF_WORDS = 0.1
 # A dash is kept as text, since beside a plus it is a negative result.
 _MISSING = tuple(word for word in cells.GAPS if word != "-")
 _NO_HEADER = "no header names the columns; is this a CSV, Parquet or .xlsx file?"
@@ -68,10 +69,10 @@ def read_frame(
         _require_columns(path, header, request, private)
         _check_header(path, header, request, rows)
         if paths.is_parquet(path):
-            frame = _stored(path, header, request)
+            frame = _read_parquet(path, header, request)
         else:
             with standard_interruptions(), scratch_folder() as scratch, database(scratch) as db:
-                frame = _parsed(db, scratch, path, header, request, options or CellOptions())
+                frame = _read_text(db, scratch, path, header, request, options or CellOptions())
         is_text = not (paths.is_parquet(path) or text.is_workbook(path))
         encoding = text.encoding(path) if is_text else text.UTF_8
     except Damaged as error:
@@ -161,18 +162,19 @@ def _check_header(path: Path, header: Header, request: Request, rows: int) -> No
     if rows * len(header.names) > MAX_CELLS:
         raise Damaged(f"the table is over the limit of {MAX_CELLS:,} cells")
     repeated = [name for name, count in Counter(header.names).items() if name and count > 1]
-    _stop("two columns have this name", path, repeated, request)
+    _refuse_if_used("two columns have this name", path, repeated, request)
     nested = compress(header.headings, map(pa.types.is_nested, header.types))
-    _stop("a list or a record cannot be read as a cell", path, nested, request)
+    _refuse_if_used("a list or a record cannot be read as a cell", path, nested, request)
 
 
-def _stop(cause: str, path: Path, columns: Iterable[str], request: Request) -> None:
-    """Refuse those of the ``columns`` that are used."""
+def _refuse_if_used(cause: str, path: Path, columns: Iterable[str], request: Request) -> None:
+    """Raise `Unreadable` with ``cause`` for each of the ``columns`` that the request uses."""
     if problems := [Problem(cause, path.name, name) for name in columns if request.uses(name)]:
         raise Unreadable(problems, "table")
 
 
 def _decisions(header: Header, encoding: str) -> Iterator[str]:
+    """Yield a sentence for each choice that was made about the file's encoding and layout."""
     if encoding in _ENCODING_NAMES:
         yield f"The file is not UTF-8, and was read as {_ENCODING_NAMES[encoding]}."
     if header.other_sheets:
@@ -183,7 +185,7 @@ def _decisions(header: Header, encoding: str) -> Iterator[str]:
         yield "Cells that are merged down a column were filled down."
 
 
-def _stored(path: Path, header: Header, request: Request) -> pd.DataFrame:
+def _read_parquet(path: Path, header: Header, request: Request) -> pd.DataFrame:
     with paths.parquet_faults():
         frame = from_arrow(pq.ParquetFile(path).read(), request)
     if frame.columns.has_duplicates:
@@ -195,7 +197,7 @@ def _stored(path: Path, header: Header, request: Request) -> pd.DataFrame:
     return frame
 
 
-def _parsed(
+def _read_text(
     db: duckdb.DuckDBPyConnection,
     scratch: Path,
     path: Path,
@@ -203,6 +205,7 @@ def _parsed(
     request: Request,
     options: CellOptions,
 ) -> pd.DataFrame:
+    """Parse a text file or a workbook. In SQL, its columns have the keys v0, v1 and so on."""
     cells.install(db)
     db.execute("SET disabled_optimizers = 'common_subexpressions'")  # quadratic in columns
     positions = {f"v{position}": position for position in range(len(header.headings))}
@@ -221,14 +224,16 @@ def _parsed(
     if not size:
         raise Damaged("the table has no rows")
 
-    said = []
+    decisions = []
     unnamed = [positions[key] for key in headings if not headings[key] and tallies[key].filled]
     if 0 in unnamed:
-        said.append("The first column has no name, so it was taken for row names and left out.")
+        decisions.append(
+            "The first column has no name, so it was taken for row names and left out."
+        )
     if any(position > 0 for position in unnamed):
-        said.append("Columns with no name in the header were left out.")
+        decisions.append("Columns with no name in the header were left out.")
     if request.only_required and not request.status and margins.may_hold_totals(scan):
-        said.append(
+        decisions.append(
             "A row begins with a word such as Total or Average, and was read as a patient. "
             "If it is a row of totals, delete it."
         )
@@ -244,19 +249,20 @@ def _parsed(
         doubts = _doubts(scan, named, _readings(used, options, commas)[1])
 
     frame = _fetch(scan, named, numbers, size)
-    frame.attrs = {"left_out": left_out, "doubts": doubts, "said": said}
+    frame.attrs = {"left_out": left_out, "doubts": doubts, "said": decisions}
     return frame
 
 
 def _doubts(scan: Scan, headings: dict[str, str], faults: list[Fault]) -> list[Problem]:
+    """Return a problem for each of the ``faults`` that some row of the scan has."""
     if not faults:
         return []
     # A query costs as much as the table is wide, so each serves many columns.
     tests = ", ".join(f"bool_or({fault.condition})" for fault in faults)
-    seen = scan.db.sql(f"SELECT [{tests}] FROM {scan.rows}").fetchall()[0][0]
+    occurs = scan.db.sql(f"SELECT [{tests}] FROM {scan.rows}").fetchall()[0][0]
     return [
         problem
-        for condition, key, cause, _ in compress(faults, seen)
+        for condition, key, cause, _ in compress(faults, occurs)
         for problem in scan.problems(f"{scan.rows} WHERE {condition}", headings[key], cause)
     ]
 
@@ -268,7 +274,7 @@ def _fetch(
     scan.db.execute("SET preserve_insertion_order = true")
 
     def select(values: list[str]) -> Iterator[pa.ChunkedArray]:
-        step = 1 + _CELLS // size
+        step = 1 + _CELLS_PER_FETCH // size
         for first in range(0, len(values), step):
             query = f"SELECT {', '.join(values[first : first + step])} FROM {scan.cells}"
             yield from scan.db.sql(f"{query} WHERE NOT void").to_arrow_table().columns
@@ -296,16 +302,21 @@ def _readings(
     A cell such as 1.234 has two readings. Unless the option says, its mark is decimal, or between
     ``commas`` that of standard CSV. Other cells can put it in doubt, but never change it.
     """
-    numeric = {key: it for key, it in tallies.items() if it.unread <= max(1, _WORDS * it.filled)}
+    numeric = {
+        key: tally
+        for key, tally in tallies.items()
+        if tally.unread <= max(1, _MAX_SHARE_OF_WORDS * tally.filled)
+    }
     chosen, faults = NUMBERS.settle(numeric, options, commas)
-    telling = any(tally.first or tally.second for tally in numeric.values())
+    has_evidence = any(tally.first or tally.second for tally in numeric.values())
     mark = options.decimal_mark
-    numbers, faults = {}, [fault for fault in faults if not fault.stray]
+    numbers = {}
+    faults = [fault for fault in faults if not fault.stray]
     for key in tallies:
         usual = key if commas else f"if(abs({key}) < abs({key}_2), {key}, {key}_2)"
         either = {"point": key, "comma": f"{key}_2", None: usual}[mark]
         numbers[key] = f"if(isnan({key}), {key}_2, if(isnan({key}_2), {key}, {either}))"
-        if not mark and telling and key in numeric and numeric[key].differ:
+        if not mark and has_evidence and key in numeric and numeric[key].differ:
             doubt = f"isfinite({chosen[key]}) AND {chosen[key]} <> {numbers[key]}"
             faults.append(Fault(doubt, key, NUMBERS.ambiguous, False))
     return numbers, faults

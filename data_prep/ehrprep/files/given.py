@@ -93,8 +93,9 @@ def _with_single_values(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
     Anything else is refused in a column that is used, and passed over in the other columns.
     """
     repeated = frame.columns.duplicated()
-    for name in filter(request.uses, frame.columns[repeated]):
-        raise DataError(f"Two columns are named {name}.")
+    for name in frame.columns[repeated]:
+        if request.uses(name):
+            raise DataError(f"Two columns are named {name}.")
     if repeated.any():
         frame = frame.loc[:, ~repeated].copy(deep=False)
     for name in frame.columns:

@@ -1,4 +1,4 @@
-"""Rows of a table that are no patients: notes, units and totals.
+"""Rows of a table that are not patients: notes, units and totals.
 
 Each rule looks at one row and at the question. None looks at the row's position or at other rows,
 so removing one patient never changes what becomes of another.
@@ -24,7 +24,10 @@ _LARGEST_STATUS_CODE = 9
 
 
 def leave_out(scan: Scan, headings: Mapping[str, str], request: Request) -> list[Problem]:
-    """Take the rows that are no patients out of ``scan``, whose columns have ``headings``."""
+    """Mark the rows of ``scan`` that are not patients as void, and return a problem a kind.
+
+    ``headings`` maps each column's key in SQL to its name in the file.
+    """
     # Row names belong to their row. The other columns with no name are remarks beside the table.
     keys = [key for position, key in enumerate(headings) if headings[key] or position == 0]
     by_name = {column_name(headings[key]): key for key in keys if headings[key]}
@@ -32,17 +35,21 @@ def leave_out(scan: Scan, headings: Mapping[str, str], request: Request) -> list
     status = by_name.get(column_name(request.status or ""))
 
     # A row with a number or a known status is neither a note nor a row of units.
-    signs = [f"isfinite({key}) OR isfinite({key}_2)" for key in keys if scan.columns[key].parsed]
+    signs_of_patient = [
+        f"isfinite({key}) OR isfinite({key}_2)" for key in keys if scan.columns[key].parsed
+    ]
     if status:
-        signs.append(f"list_contains(getvariable('status_values'), lower({_words(scan, status)}))")
+        signs_of_patient.append(
+            f"list_contains(getvariable('status_values'), lower({_words(scan, status)}))"
+        )
     words = ", ".join(_words(scan, key) for key in keys)
     is_unit = f"regexp_full_match(word, '{_UNIT}')"
     time_is_unit = f"regexp_full_match({_words(scan, time)}, '{_UNIT}')" if time else "false"
     # With one predictor, a row may well hold nothing else.
     may_be_note = not request.only_required or len(request.required) > 1
 
-    known = [*_YES_OR_NO, *map(str.lower, request.status_values)]
-    scan.db.execute("SET VARIABLE status_values = ?", [known])
+    status_values = [*_YES_OR_NO, *map(str.lower, request.status_values)]
+    scan.db.execute("SET VARIABLE status_values = ?", [status_values])
     scan.db.execute(
         f"""CREATE TABLE margins AS SELECT part, place, CASE
             WHEN totals THEN 'totals'
@@ -56,7 +63,7 @@ def leave_out(scan: Scan, headings: Mapping[str, str], request: Request) -> list
             END AS kind
         FROM (SELECT part, rowid AS place, {time_is_unit} AS time_is_unit,
                 {_is_totals(scan, headings, status, request)} AS totals,
-                CASE WHEN ({" OR ".join(signs) or "false"}) IS NOT TRUE
+                CASE WHEN ({" OR ".join(signs_of_patient) or "false"}) IS NOT TRUE
                     THEN list_filter([{words}], lambda word: word IS NOT NULL) END AS words
             FROM {scan.cells} WHERE NOT void)
         WHERE kind IS NOT NULL"""
@@ -76,7 +83,7 @@ def leave_out(scan: Scan, headings: Mapping[str, str], request: Request) -> list
 
 
 def may_hold_totals(scan: Scan) -> bool:
-    """Whether a row that is kept begins with a word such as Total that does not look like a level.
+    """Whether a kept row begins with a word such as Total that does not look like a category.
 
     It does not if it is the only Total in its column, or the only word there of any kind.
     """
@@ -90,21 +97,21 @@ def may_hold_totals(scan: Scan) -> bool:
 def _is_totals(
     scan: Scan, headings: Mapping[str, str], status: str | None, request: Request
 ) -> str:
-    """SQL for whether a row begins with a word such as Total that cannot be a predictor's level.
+    """SQL for whether a row begins with a word such as Total that cannot be a category.
 
     It cannot if it stands for the patient's name, or if the row's status is a sum or a mean.
     """
     first = next(iter(headings))
-    begins_so = f"regexp_full_match({_words(scan, first)}, '{_TOTAL}')"
+    begins_with_total = f"regexp_full_match({_words(scan, first)}, '{_TOTAL}')"
     if not headings[first] or request.is_id(headings[first]):
-        return begins_so
+        return begins_with_total
     if status is None or not scan.columns[status].parsed:
         return "false"
     number = f"if(isnan({status}), {status}_2, {status})"
     named = "list_transform(getvariable('status_values'), lambda value: try_cast(value AS DOUBLE))"
     return f"""CASE WHEN isfinite({number}) AND ({number} % 1 <> 0
         OR {number} > {_LARGEST_STATUS_CODE})
-        THEN {begins_so} AND NOT list_contains({named}, {number}) END"""
+        THEN {begins_with_total} AND NOT list_contains({named}, {number}) END"""
 
 
 def _words(scan: Scan, key: str) -> str:

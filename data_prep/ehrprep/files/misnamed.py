@@ -43,46 +43,55 @@ _TABLES = {
     "icustays": "stays?",
     "interventions": "(vasopressor)?infusions?|(vaso)?pressors?",
 }
-_DATA = re.compile(
+_DATA_SUFFIXES = re.compile(
     r"(\.(csv|tsv|txt|tab|psv|dat|parquet|parq|pq|xls[xmb]?|ods|numbers|jsonl?|ndjson|xml|feather"
     r"|arrow|avro|orc|sas7bdat|xpt|sav|dta|rds|rda|rdata|pkl|pickle|h5|gz|bz2|xz|zst|zip|7z|tar))+$"
 )
-_ADDED = re.compile(r"([\W_]*(v?\d+|copy|final|new|export|extract|data|table|all))+\W*$")
+_ADDED_WORDS = re.compile(r"([\W_]*(v?\d+|copy|final|new|export|extract|data|table|all))+\W*$")
 
 
 def columns(table: str, wanted: str, unused: Iterable[str]) -> list[str]:
     """Those of a table's ``unused`` columns that look like the absent column ``wanted``."""
-    others = _COLUMNS.get(f"{table}.{wanted}", _COLUMNS.get(wanted))
-    return [name for name in unused if _resembles(name, wanted, others)]
+    synonyms = _COLUMNS.get(f"{table}.{wanted}", _COLUMNS.get(wanted))
+    return [name for name in unused if _resembles(name, wanted, synonyms)]
 
 
 def is_table(wanted: str, name: str, is_folder: bool) -> bool:
     """Whether the unused file or folder ``name`` looks like the absent table ``wanted``."""
-    stem, suffixes = _DATA.subn("", name.lower())
-    stem = _ADDED.sub("", stem) or stem
+    stem, suffixes = _DATA_SUFFIXES.subn("", name.lower())
+    stem = _ADDED_WORDS.sub("", stem) or stem
     return bool(suffixes or is_folder) and _resembles(stem, wanted, _TABLES.get(wanted))
 
 
-def _resembles(name: str, wanted: str, others: str | None) -> bool:
-    words, right = (re.findall("[a-z0-9]+", text) for text in (name, wanted))
-    bare, target = "".join(words), "".join(right)
+def _resembles(name: str, wanted: str, synonyms: str | None) -> bool:
+    """Whether ``name`` is ``wanted`` in another form, or matches the pattern ``synonyms``.
+
+    The other forms are a plural, the same words in another order, and a typing error.
+    """
+    words = re.findall("[a-z0-9]+", name)
+    wanted_words = re.findall("[a-z0-9]+", wanted)
+    bare, target = "".join(words), "".join(wanted_words)
     without_note = re.sub(r"\(.*\)|\[.*\]|[\W_]", "", name)  # as in "death date (dd/mm/yyyy)"
-    return (
-        any(
-            spelling.removesuffix("s") == target.removesuffix("s")
-            or bool(others and re.fullmatch(others, spelling))
-            for spelling in (bare, without_note)
-        )
-        or sorted(word for word in words if word != "of") == sorted(w for w in right if w != "of")
-        or _mistyped(bare, target)
-    )
+    for spelling in (bare, without_note):
+        if spelling.removesuffix("s") == target.removesuffix("s"):
+            return True
+        if synonyms and re.fullmatch(synonyms, spelling):
+            return True
+    return _in_any_order(words) == _in_any_order(wanted_words) or _mistyped(bare, target)
+
+
+def _in_any_order(words: list[str]) -> list[str]:
+    return sorted(word for word in words if word != "of")
 
 
 def _mistyped(name: str, target: str) -> bool:
-    """One slip of the hand. In a short name a changed letter makes another word: race, rate."""
+    """Whether one letter was added, dropped, changed, or swapped with its neighbour.
+
+    In a short name a changed letter makes another word, as race and rate, and does not count.
+    """
     if len(name) == len(target):
-        at = [i for i, (mine, right) in enumerate(zip(name, target, strict=True)) if mine != right]
-        swapped = len(at) == 2 and at[1] == at[0] + 1 and sorted(name) == sorted(target)
-        return swapped or (len(at) == 1 and len(target) > 5 and not name.endswith("rate"))
+        wrong = [i for i in range(len(name)) if name[i] != target[i]]
+        swapped = len(wrong) == 2 and wrong[1] == wrong[0] + 1 and sorted(name) == sorted(target)
+        return swapped or (len(wrong) == 1 and len(target) > 5 and not name.endswith("rate"))
     short, long = sorted((name, target), key=len)
     return len(target) > 4 and any(long[:i] + long[i + 1 :] == short for i in range(len(long)))

@@ -36,25 +36,29 @@ def parquet_faults() -> Iterator[None]:
 
 def entries(folder: Path) -> list[Path]:
     """What may be a table: all that is in the folder or in MIMIC's modules, unless it is hidden."""
-    found = []
-    for entry in sorted(folder.iterdir()) if folder.is_dir() else []:
+    if not folder.is_dir():
+        return []
+    listed = []
+    for entry in sorted(folder.iterdir()):
         is_module = entry.name.lower() in MIMIC_MODULES and entry.is_dir()
-        found += sorted(entry.iterdir()) if is_module else [entry]
-    return [entry for entry in found if not entry.name.startswith((".", "~$"))]
+        listed += sorted(entry.iterdir()) if is_module else [entry]
+    return [entry for entry in listed if not entry.name.startswith((".", "~$"))]
 
 
 def copies(folder: Path, table: str) -> list[Path]:
     """Every file, folder of parts, or numbered shard that goes by the name ``table``."""
     named = [entry for entry in entries(folder) if _SHARD.sub("", _stem(entry)) == table]
-    found = [entry for entry in named if parts(entry)]
+    readable = [entry for entry in named if parts(entry)]
     # Beside an export, a workbook of the same name is what it was saved from.
-    return [entry for entry in found if entry.suffix.lower() != ".xlsx"] or found
+    return [entry for entry in readable if entry.suffix.lower() != ".xlsx"] or readable
 
 
-def are_one_table(found: list[Path]) -> bool:
+def are_one_table(candidates: list[Path]) -> bool:
     """Whether these `copies` are a single one, or shards that each have their own number."""
-    stems = {_stem(path) for path in found}
-    return len(found) == 1 or (len(stems) == len(found) and all(map(_SHARD.search, stems)))
+    stems = {_stem(path) for path in candidates}
+    return len(candidates) == 1 or (
+        len(stems) == len(candidates) and all(map(_SHARD.search, stems))
+    )
 
 
 def _stem(path: Path) -> str:
@@ -62,7 +66,7 @@ def _stem(path: Path) -> str:
 
 
 def unread(folder: Path, tables: Collection[str]) -> list[Path]:
-    """The `entries` that are none of the ``tables``, and the files in a table that are no part."""
+    """Return the `entries` that are none of the ``tables``, and stray files within a table."""
     read = [copy for table in tables for copy in copies(folder, table)]
     strays = [
         path
@@ -90,8 +94,8 @@ def parts(path: Path) -> list[Path]:
 def headings(folder: Path, table: str, expected: Collection[str]) -> list[str]:
     """The column names of a table; none if it is absent or damaged, which loading reports."""
     with suppress(Damaged):
-        for found in copies(folder, table):
-            return list(read_header(parts(found)[0], expected).names)
+        for copy in copies(folder, table):
+            return list(read_header(parts(copy)[0], expected).names)
     return []
 
 

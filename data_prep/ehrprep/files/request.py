@@ -1,4 +1,4 @@
-"""What a question asks of one table, which is all that its reader may go by."""
+"""What a question asks of one table. The table's reader may rely on nothing else."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

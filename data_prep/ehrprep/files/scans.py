@@ -22,12 +22,21 @@ from ehrprep.files.delimited import Header
 from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.problems import SHOWN_LINES, Damaged, Problem
 
-MAX_COLUMNS = 2000
-_UNREAD = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
+MAX_COLUMNS = 2000  # Each column adds several expressions to the query that converts a table.
+_CSV_ERRORS = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
 
 
 class Tally(NamedTuple):
-    """A column's cells: those filled, those with one reading or none, and the rest."""
+    """Counts of a column's cells, by which of their two readings are possible.
+
+    Attributes:
+        filled: Cells that are not missing.
+        first: Cells that have only the first reading (day first, or a decimal point).
+        second: Cells that have only the second reading (month first, or a decimal comma).
+        unread: Cells that have neither reading.
+        differ: Cells whose two readings differ.
+        endless: Cells that stand for "not yet", such as 9999-12-31.
+    """
 
     filled: int
     first: int = 0
@@ -37,6 +46,7 @@ class Tally(NamedTuple):
     endless: int = 0
 
     def only(self, side: int) -> int:
+        """Return the number of cells that have only the first (0) or second (1) reading."""
         return self.second if side else self.first
 
 
@@ -104,41 +114,39 @@ class Scan:
 
     def finish(self) -> tuple[int, dict[str, Tally], list[Problem]]:
         """Create ``rows``; return their number, each column's tally, and the damaged files."""
-        alike: dict[Header, list[int]] = {}
+        by_layout: dict[Header, list[int]] = {}
         for number, part in enumerate(self._parts):
             if part.header.types:
-                alike.setdefault(part.header, []).append(number)
-        void = self.db.execute(f"SELECT bool_or(void) FROM {self.cells}").fetchall()[0][0]
+                by_layout.setdefault(part.header, []).append(number)
+        has_void = self.db.execute(f"SELECT bool_or(void) FROM {self.cells}").fetchall()[0][0]
         parsed = f"SELECT * EXCLUDE (void), rowid AS place FROM {self.cells}"
-        parsed += " WHERE NOT void" if void else ""
-        stored = [part for part in self._parts if part.header.types]
-        queries = [] if stored and len(stored) == len(self._parts) else [parsed]
+        if has_void:
+            parsed += " WHERE NOT void"
+        parquet_parts = [part for part in self._parts if part.header.types]
+        queries = [] if parquet_parts and len(parquet_parts) == len(self._parts) else [parsed]
         try:
             with standard_interruptions():
-                return *self._tally([*queries, *map(self._parquet, alike.values())]), []
+                return *self._tally([*queries, *map(self._parquet, by_layout.values())]), []
         except duckdb.BinderException:
             raise
         except duckdb.Error:
-            if not stored:
+            if not parquet_parts:
                 raise
-            damaged = [part for part in stored if not _is_sound(part.path)] or stored[:1]
-            return *self._tally([parsed]), [Problem(paths.BAD_PARQUET, p.label) for p in damaged]
+            damaged = [part for part in parquet_parts if not _is_sound(part.path)]
+            blamed = damaged or parquet_parts[:1]
+            problems = [Problem(paths.BAD_PARQUET, part.label) for part in blamed]
+            return *self._tally([parsed]), problems
 
     def problems(self, rows: str, column: str | None, cause: str) -> list[Problem]:
         """A problem for each file that has some of ``rows``, the SQL that follows FROM."""
-        found = self.db.execute(
+        by_file = self.db.execute(
             f"SELECT part, min(place, {SHOWN_LINES}), count(*) FROM {rows} GROUP BY 1 ORDER BY 1"
         ).fetchall()
-        return [
-            Problem(
-                cause,
-                self._parts[n].label,
-                column,
-                tuple(self.lines(n, np.array(places)).tolist()),
-                count,
-            )
-            for n, places, count in found
-        ]
+        problems = []
+        for number, places, count in by_file:
+            lines = tuple(self.lines(number, np.array(places)).tolist())
+            problems.append(Problem(cause, self._parts[number].label, column, lines, count))
+        return problems
 
     def lines(self, number: int, places: np.ndarray) -> np.ndarray:
         """The lines of the rows at ``places`` in a part; in Parquet, their row numbers."""
@@ -178,7 +186,7 @@ class Scan:
             SET preserve_insertion_order = true"""
         )
         is_whole = False
-        with suppress(*_UNREAD), standard_interruptions():
+        with suppress(*_CSV_ERRORS), standard_interruptions():
             converted = self._converted(rows, part.positions, (), "part, void")
             self.db.execute(f"INSERT INTO {self.cells} {converted}")
             is_whole = not self.db.execute("FROM reject_errors").fetchall()
@@ -187,28 +195,31 @@ class Scan:
 
     def _void(self, part: _Part, names: str) -> str:
         """SQL for whether a row is empty or repeats the header, whose ``names`` are a variable."""
-        cells = {f"c{at}": at for at in part.positions.values()}
+        cells = {f"c{position}": position for position in part.positions.values()}
         empty = " AND ".join(f"trimmed({cell}) IS NULL" for cell in cells)
         named = {
-            c: f"getvariable('{names}')[{at + 1}]"
-            for c, at in cells.items()
-            if part.header.names[at]
+            cell: f"getvariable('{names}')[{position + 1}]"
+            for cell, position in cells.items()
+            if part.header.names[position]
         }
         # The first tests are cheap, and pass over nearly every row.
-        maybe = [f"({c} < '0' OR {c} >= ':' OR {name} < ':')" for c, name in named.items()]
-        same = [f"column_name({c}) = {name}" for c, name in named.items()]
+        maybe = [f"({cell} < '0' OR {cell} >= ':' OR {name} < ':')" for cell, name in named.items()]
+        same = [f"column_name({cell}) = {name}" for cell, name in named.items()]
         return f"""CASE WHEN NOT ({" AND ".join(maybe) or "true"}) THEN false WHEN {empty} THEN true
             ELSE {" AND ".join(same) if len(same) > 1 else "false"} END"""
 
     def _parquet(self, numbers: list[int]) -> str:
         """A query for the parts of these ``numbers``, which have one layout."""
-        first, paths = self._parts[numbers[0]], f"{self.cells}_files_{numbers[0]}"
+        first = self._parts[numbers[0]]
+        variable = f"{self.cells}_files_{numbers[0]}"
         literals = [glob.escape(str(self._parts[number].path)) for number in numbers]
-        self.db.execute(f"SET VARIABLE {paths} = ?", [literals])
-        cells = ", ".join(f"#{at + 1} AS c{at}" for at in set(first.positions.values()))
+        self.db.execute(f"SET VARIABLE {variable} = ?", [literals])
+        cells = ", ".join(
+            f"#{position + 1} AS c{position}" for position in set(first.positions.values())
+        )
         rows = f"""(FROM (SELECT {cells}, {numbers}[file_index::INTEGER + 1] AS part,
             file_row_number AS place
-            FROM read_parquet(getvariable('{paths}'), hive_partitioning=false))
+            FROM read_parquet(getvariable('{variable}'), hive_partitioning=false))
             WHERE {self._wanted(first)})"""
         return self._converted(rows, first.positions, first.header.types, "part, place")
 
@@ -225,40 +236,44 @@ class Scan:
         """A query for the columns' values in ``rows``, whose cells are c0, c1 and so on."""
         plans, kept = [], []
         for name, column in self.columns.items():
-            twice = column.parsed and not column.whole
-            results = [name, *[f"{name}_2"] * twice, *[f"{name}_words"] * column.words]
+            results = {name: "DOUBLE" if column.parsed else "VARCHAR"}
+            if column.parsed and not column.whole:
+                results[f"{name}_2"] = "DOUBLE"
+            if column.words:
+                results[f"{name}_words"] = "VARCHAR"
             kept += [f'"{result}"' for result in results]
-            if (at := positions.get(name)) is not None:
-                plans.append(column.steps(name, f"c{at}", types[at] if types else None))
+            if name in positions:
+                position = positions[name]
+                plans.append(column.steps(name, f"c{position}", types[position] if types else None))
             else:
-                kinds = ("DOUBLE", "DOUBLE", "VARCHAR") if column.parsed else ("VARCHAR",)
-                plans.append(
-                    [{n: f"NULL::{kind}" for n, kind in zip(results, kinds, strict=False)}]
-                )
+                plans.append([{result: f"NULL::{kind}" for result, kind in results.items()}])
         for steps in zip_longest(*plans, fillvalue={}):
             values = "".join(f', {sql} AS "{name}"' for step in steps for name, sql in step.items())
             rows = f"(SELECT *{values} FROM {rows})"
         return f"SELECT {', '.join(kept)}, {also} FROM {rows}"
 
     def _tally(self, queries: list[str]) -> tuple[int, dict[str, Tally]]:
-        same = "".join(f', "{n}" AS {n}_2' for n, column in self.columns.items() if column.whole)
-        rows = f"SELECT *{same} FROM ({' UNION ALL '.join(queries)})"
+        """Create the view ``rows`` from the ``queries``, and count its rows and cells."""
+        second_readings = "".join(
+            f', "{name}" AS {name}_2' for name, column in self.columns.items() if column.whole
+        )
+        rows = f"SELECT *{second_readings} FROM ({' UNION ALL '.join(queries)})"
         self.db.execute(f"CREATE OR REPLACE VIEW {self.rows} AS {rows}")
         counts = []
         for name, column in self.columns.items():
-            one, two = f'"{name}"', f"{name}_2"
+            first, second = f'"{name}"', f"{name}_2"
             tests = [
-                f"isnan({two}) AND NOT isnan({one})",
-                f"isnan({one}) AND NOT isnan({two})",
-                f"isnan({one}) AND isnan({two})",
-                f"{one} <> {two}",
-                f"isinf({one}) OR isinf({two})",
+                f"isnan({second}) AND NOT isnan({first})",
+                f"isnan({first}) AND NOT isnan({second})",
+                f"isnan({first}) AND isnan({second})",
+                f"{first} <> {second}",
+                f"isinf({first}) OR isinf({second})",
             ]
             sums = "".join(f", coalesce(count_if({test}), 0)" for test in tests if column.parsed)
-            counts.append(f"[count({one}){sums}]")
+            counts.append(f"[count({first}){sums}]")
         query = f"SELECT count(*), {', '.join(counts)} FROM {self.rows}"
-        size, *found = self.db.execute(query).fetchall()[0]
-        return size, {name: Tally(*each) for name, each in zip(self.columns, found, strict=True)}
+        size, *totals = self.db.execute(query).fetchall()[0]
+        return size, {name: Tally(*total) for name, total in zip(self.columns, totals, strict=True)}
 
 
 def _is_native(path: Path) -> bool:

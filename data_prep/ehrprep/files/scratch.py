@@ -1,4 +1,4 @@
-"""Private temporary folders for patient data, which are removed however the process ends."""
+"""Private folders for patient data: temporary ones, and ones that are stored under a key."""
 
 import os
 import shutil
@@ -13,7 +13,8 @@ from types import FrameType
 from filelock import FileLock
 
 PREFIX = "ehrstudy-scratch-"
-_LOCK, _DATA = "lock", "data"
+_LOCK = "lock"
+_DATA = "data"
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 # The process that made each open folder. A forked child must leave its parent's folders alone.

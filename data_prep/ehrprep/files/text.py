@@ -25,15 +25,17 @@ from python_calamine import (
 
 from ehrprep.problems import Damaged
 
-BLOCK = 2**18
-MAX_LINE = 1_000_000
-UTF_8, UTF_16, WINDOWS_1252 = "utf-8-sig", "utf-16", "cp1252"
+BLOCK = 2**18  # Files are read this many bytes at a time, since they may be larger than memory.
+MAX_LINE = 1_000_000  # A line of more bytes than this is refused.
+UTF_8 = "utf-8-sig"
+UTF_16 = "utf-16"
+WINDOWS_1252 = "cp1252"
 # The codec that reads each accepted encoding, and takes off its byte-order mark.
 _CODECS = {"utf-8": UTF_8, "utf-16-le": UTF_16, "utf-16-be": UTF_16, "cp1252": WINDOWS_1252}
 _NOT_TEXT = "the file is not UTF-8, UTF-16 or Windows-1252 text; save it as CSV UTF-8"
 
 
-class Sheet(NamedTuple):
+class SheetText(NamedTuple):
     """A sheet as comma-separated ``text``, and whether ``merged`` cells were filled down in it."""
 
     text: str
@@ -112,7 +114,7 @@ def unpacked_size(path: Path) -> int:
         return sum(member.file_size for member in archive.infolist())
 
 
-def sheets(path: Path, rows: int) -> dict[str, Sheet]:
+def sheets(path: Path, rows: int) -> dict[str, SheetText]:
     """The first ``rows`` of each sheet of a workbook that is visible and not empty."""
     with _faults_as_damage():
         book = _workbook(path)
@@ -147,7 +149,7 @@ def _workbook(path: Path) -> CalamineWorkbook:
         return CalamineWorkbook.from_filelike(file)
 
 
-def _as_text(sheet: CalamineSheet, limit: int | None = None) -> Sheet:
+def _as_text(sheet: CalamineSheet, limit: int | None = None) -> SheetText:
     """A line for each row of the sheet. A cell that is merged down a column is in all its rows."""
     rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, nrows=limit)
     merged = False
@@ -157,11 +159,11 @@ def _as_text(sheet: CalamineSheet, limit: int | None = None) -> Sheet:
             if column < len(row):
                 row[column] = rows[top][column]
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_written, row) for row in rows)
-    return Sheet(text.getvalue(), merged)
+    csv.writer(text, lineterminator="\n").writerows(map(_cell_text, row) for row in rows)
+    return SheetText(text.getvalue(), merged)
 
 
-def _written(cell: object) -> str:
+def _cell_text(cell: object) -> str:
     if not isinstance(cell, float):
         return " ".join(str(cell).splitlines())
     digits = repr(cell).removesuffix(".0")

@@ -17,7 +17,7 @@ import pandas as pd
 from ehrprep.follow_up import day_start
 from ehrprep.records import DAY_END, YEAR
 
-LIFESPAN = 120 * YEAR
+LIFESPAN = 120 * YEAR  # a birth this long before a patient's care is a placeholder
 FAR_AHEAD = 30 * YEAR  # past today, a date such as 2099-12-31 stands for "none yet"
 AFTERMATH = 60.0  # days after a death in which results and billing codes still arrive
 SLACK = 1.0  # days by which a ward's clock and the record of a death may differ
@@ -52,7 +52,9 @@ class Histories:
         self._drop_impossible(earliest, latest)
         if self.stays is not None:
             self.stays = _join_transfers(self.stays)
-        last = np.fmax(span(earliest, latest)[1], self._each(self._admitted(), "start", "max"))
+        last = np.fmax(
+            span(earliest, latest)[1], self._per_patient(self._admitted(), "start", "max")
+        )
         self._choose_deaths(last)
         if self.stays is not None:
             self._end_stays(self.stays)
@@ -61,30 +63,32 @@ class Histories:
         self._end_follow_up(last, latest)
         return earliest, np.fmin(latest, _latest(self._column("death")) + AFTERMATH)
 
-    def count(self, conflict: str, found: np.ndarray | pd.Series) -> None:
-        if total := int(found.sum()):
+    def count(self, conflict: str, affected: np.ndarray | pd.Series) -> None:
+        """Add the number of ``affected`` rows or patients to a kind of conflict."""
+        if total := int(affected.sum()):
             self.conflicts[conflict] = self.conflicts.get(conflict, 0) + total
 
     def _column(self, name: str) -> np.ndarray:
         return self.patients[name].to_numpy(float, na_value=np.nan, copy=True)
 
-    def _each(self, rows: pd.DataFrame, column: str, how: str) -> np.ndarray:
+    def _per_patient(self, rows: pd.DataFrame, column: str, how: str) -> np.ndarray:
         """One summary of ``column`` a patient; NaN for a patient with no rows."""
-        found = rows.groupby("patient")[column].agg(how)
-        return found.reindex(self.patients.index).to_numpy(float, na_value=np.nan)
+        summary = rows.groupby("patient")[column].agg(how)
+        return summary.reindex(self.patients.index).to_numpy(float, na_value=np.nan)
 
     def _admitted(self) -> pd.DataFrame:
+        """Return the ``patient`` and ``start`` of every ICU stay and admission."""
         frames = [rows for rows in (self.stays, self.admissions) if rows is not None and len(rows)]
-        none = pd.DataFrame({"patient": np.zeros(0, int), "start": np.zeros(0)})
-        found = pd.concat([rows[["patient", "start"]] for rows in frames]) if frames else none
-        return found.assign(start=day_start(found.start.to_numpy()))
+        empty = pd.DataFrame({"patient": np.zeros(0, int), "start": np.zeros(0)})
+        starts = pd.concat([rows[["patient", "start"]] for rows in frames]) if frames else empty
+        return starts.assign(start=day_start(starts.start.to_numpy()))
 
     def _lifetimes(self, span: Span) -> Bounds:
         """Forget the births that cannot be true, and bound each patient's other dates."""
         always = np.full(len(self.patients), np.inf)
         first, last = span(-always, always)
-        first = np.fmin(first, self._each(self._admitted(), "start", "min"))
-        last = np.fmax(last, self._each(self._admitted(), "start", "max"))
+        first = np.fmin(first, self._per_patient(self._admitted(), "start", "min"))
+        last = np.fmax(last, self._per_patient(self._admitted(), "start", "max"))
         today = float((date.today() - date(1970, 1, 1)).days + 1)
         birth = self._column("birth")
         unborn = last < _earliest(birth)
@@ -98,11 +102,13 @@ class Histories:
         if (first < earliest).any():
             first = span(earliest, always)[0]
         unshifted = first <= today
-        ends = [last, self._each(self.deaths, "time", "max"), self._column("last_contact")]
+        ends = [last, self._per_patient(self.deaths, "time", "max"), self._column("last_contact")]
         self.count("patients with a date in the future", unshifted & (np.fmax.reduce(ends) > today))
         return earliest, np.where(unshifted, today + FAR_AHEAD, np.inf)
 
     def _drop_impossible(self, earliest: np.ndarray, latest: np.ndarray) -> None:
+        """Drop the rows and dates that lie outside each patient's bounds."""
+
         def possible(rows: pd.DataFrame, column: str, what: str) -> pd.DataFrame:
             time, patient = rows[column].to_numpy(), rows.patient.to_numpy()
             wrong = (time < earliest[patient]) | (time > latest[patient])
@@ -124,25 +130,26 @@ class Histories:
             self.patients[name] = np.where(wrong, np.nan, time)
 
     def _choose_deaths(self, last_care: np.ndarray) -> None:
-        """Of the records that later care leaves possible, the most exact, and then the earliest.
+        """Choose each patient's time of death from the records of it.
 
+        Of the records that later care leaves possible, the most exact wins, and then the earliest.
         A time of day is more exact than a date, and a date than a flag on a visit or a stay. If
-        later care contradicts every record, the best still stands: that is safer than to count as
-        a survivor someone who is recorded as dead.
+        later care contradicts every record, the best still stands: that is safer than to count as a
+        survivor someone who is recorded as dead.
         """
         records = self.deaths.assign(on_stay=False)
         if self.stays is not None:
             flagged = self.stays[self.stays.died.fillna(False) & self.stays.end.notna()]
             ends = flagged[["patient"]].assign(time=flagged.end, implied=True, on_stay=True)
             records = pd.concat([records, ends], ignore_index=True)
-        admitted = self._each(self._admitted(), "start", "max")
+        admitted = self._per_patient(self._admitted(), "start", "max")
         time, patient = records.time.to_numpy(float), records.patient.to_numpy(int)
         records["doubted"] = (admitted[patient] > _latest(time) + SLACK) | (
             last_care[patient] > _latest(time) + AFTERMATH
         )
         records["dated"] = time % 1 == 0
         best = records.sort_values(["doubted", "implied", "dated", "time"])
-        death = self._each(best.drop_duplicates("patient"), "time", "first")
+        death = self._per_patient(best.drop_duplicates("patient"), "time", "first")
         differs = np.where(records.dated, time != death[patient] // 1, time != death[patient])
         disputed = np.bincount(patient[differs & ~records.on_stay.to_numpy(bool)]) > 0
         self.count("patients whose records of death disagree", disputed)
@@ -160,7 +167,7 @@ class Histories:
         outlasts = begun & (end >= _latest(death))
         # A date alone cannot tell whether the death or the discharge came first that day.
         same_day = begun & (end // 1 == death // 1) & ((death % 1 == 0) | (end % 1 == 0))
-        final = start == self._each(stays[begun], "start", "max")[patient]
+        final = start == self._per_patient(stays[begun], "start", "max")[patient]
         near = begun & ~(death > _latest(end) + SLACK)
         died = outlasts | (final & ((same_day & ~said_alive) | (near & said_died)))
         died |= said_died & np.isnan(death)
@@ -192,26 +199,28 @@ class Histories:
         reached = rows.groupby("patient").known.cummax().groupby(rows.patient).shift()
         joins = (rows.start < reached) | rows.duplicated(["patient", "start", "end"])
         self.count("admissions that overlap another", joins)
-        whole = {"patient": "first", "start": "min", "end": "max", "died": "any"}
-        rows = rows.groupby((~joins).cumsum()).agg(whole).reset_index(drop=True)
+        merged = {"patient": "first", "start": "min", "end": "max", "died": "any"}
+        rows = rows.groupby((~joins).cumsum()).agg(merged).reset_index(drop=True)
         return rows.assign(end=rows.end.where(np.isfinite(rows.end)))
 
     def _end_follow_up(self, last_care: np.ndarray, latest: np.ndarray) -> None:
         """Nothing goes on after a death, and a period with no true end stops at the last care."""
         death, contact = self._column("death"), self._column("last_contact")
-        gone = _latest(death)
+        dead_by = _latest(death)
         self.count("patients with a last contact after their death", contact // 1 > death // 1)
         self.count(
-            "patients with an index date after their death", self._column("index_time") > gone
+            "patients with an index date after their death", self._column("index_time") > dead_by
         )
-        self.patients["last_contact"] = np.where(contact > gone, death, contact)
-        if (rows := self.interventions) is not None:
-            until = gone[rows.patient]
+        self.patients["last_contact"] = np.where(contact > dead_by, death, contact)
+        if self.interventions is not None:
+            rows = self.interventions
+            until = dead_by[rows.patient]
             late = np.isfinite(rows.end) & (rows.end > until + SLACK)
             self.count("infusions that go on after the death", late)
             rows = rows.assign(end=np.fmin(rows.end, until))
             self.interventions = rows[~(rows.start >= until)].reset_index(drop=True)
-        if (rows := self.observed) is not None:
+        if self.observed is not None:
+            rows = self.observed
             endless = rows.end > latest[rows.patient]
             self.count("observation periods that end far in the future", endless)
             known = np.fmax(np.fmax(last_care, death)[rows.patient], rows.start)
@@ -219,7 +228,10 @@ class Histories:
 
 
 class Timeline:
-    """The usable events of ``patients`` patients. Bounds are arrays with one time a patient."""
+    """When each patient's usable events took place, in the file that `standardise` wrote.
+
+    ``patients`` is the number of patients. Bounds are arrays with one time a patient.
+    """
 
     def __init__(self, db: duckdb.DuckDBPyConnection, path: Path, patients: int) -> None:
         self._db, self._path = db, path
@@ -262,11 +274,11 @@ class Timeline:
         return "timeline LEFT JOIN bounds ON bounds.number = timeline.patient"
 
     def _span(self, rows: str) -> tuple[np.ndarray, np.ndarray]:
-        found = self._db.execute(
+        spans = self._db.execute(
             f"SELECT patient, min(time) AS first, max(time) AS last FROM {rows} GROUP BY patient"
         ).df()
-        found = found.set_index("patient").reindex(self._patients)
-        return found["first"].to_numpy(float), found["last"].to_numpy(float)
+        spans = spans.set_index("patient").reindex(self._patients)
+        return spans["first"].to_numpy(float), spans["last"].to_numpy(float)
 
 
 def _join_transfers(stays: pd.DataFrame) -> pd.DataFrame:

@@ -29,7 +29,8 @@ _SYNONYMS = (
     r"|(black (or )?)?african american|african american (or )?black"
     r"|(hispanic|latin[aoxe])( (or )?(latin[aoxe]|hispanic|a))*)( alone| only)?"
 )
-_FEMALE, _MALE = "f|female|woman|girl", "m|male|man|boy"
+_FEMALE = "f|female|woman|girl"
+_MALE = "m|male|man|boy"
 _NEITHER = r"u|o|x|other|non ?binary|intersex|indeterminate|ambiguous|diverse"
 
 

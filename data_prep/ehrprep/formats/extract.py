@@ -1,4 +1,4 @@
-"""From what a format's reader found to Records: the steps that every format shares."""
+"""The steps that every format shares, from a reader's queries to `Records`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ import pandas as pd
 
 from ehrprep import catalogue
 from ehrprep.catalogue.standardise import standardise
-from ehrprep.files.tables import Loaded, TableFolder
+from ehrprep.files.tables import LoadedTable, TableFolder
 from ehrprep.formats import demographics
 from ehrprep.formats.conflicts import DATES, Histories, Timeline
 from ehrprep.problems import Problem, Unreadable
@@ -81,7 +81,7 @@ class Extract:
     headings: dict[str, str] = field(default_factory=dict)
 
 
-def check_patients(table: Loaded, key: str) -> None:
+def check_patients(table: LoadedTable, key: str) -> None:
     """Refuse a table of patients that is empty, too long, or lists someone twice."""
     count = table.folder.count(table.name)
     if count > MAX_PATIENTS:
@@ -103,7 +103,8 @@ def codes_for(folder: Folder, vocabularies: Sequence[str], wanted: Collection[st
 def register_local_codes(folder: Folder) -> None:
     """Create the view ``local``: each lower-case ``code`` of the map, its ``name`` and ``kind``."""
     names = {
-        c.strip().lower(): name.partition("@")[0] for c, name in folder.options.code_map.items()
+        code.strip().lower(): name.partition("@")[0]
+        for code, name in folder.options.code_map.items()
     }
     local = pd.DataFrame(names.items(), columns=["code", "name"])
     local["kind"] = local.name.map(catalogue.table().kind)
@@ -111,7 +112,10 @@ def register_local_codes(folder: Folder) -> None:
 
 
 def assemble(folder: Folder, extract: Extract, target: Path) -> Records:
-    """Number the patients, stream the events into the Parquet file ``target``, and tie it up."""
+    """Make `Records`: number the patients, standardise the events and settle conflicts.
+
+    The events are streamed into the Parquet file ``target``.
+    """
     folder.findings.stop_on_problems()
     db = folder.db
     db.execute(
@@ -123,42 +127,43 @@ def assemble(folder: Folder, extract: Extract, target: Path) -> Records:
         FROM ({query}) AS part(patient_id, time, kind, code, value, unit, system)"""
         for query in extract.events
     )
-    code_map, numbers = folder.options.code_map, "(SELECT patient_id, patient FROM people)"
+    code_map = folder.options.code_map
+    numbers = "(SELECT patient_id, patient FROM people)"
     events, discarded = standardise(
         db, raw, extract.vocabularies, code_map, target, extract.typed, numbers
     )
-    found = _histories(folder, extract)
-    timeline = Timeline(db, target, len(found.patients))
-    bounds = found.settle(timeline.span)
-    untrue = timeline.leave_out(*bounds)
-    patients = found.patients
+    histories = _histories(folder, extract)
+    timeline = Timeline(db, target, len(histories.patients))
+    bounds = histories.settle(timeline.span)
+    impossible = timeline.leave_out(*bounds)
+    patients = histories.patients
     if extract.followed_until_death:
         patients["last_contact"] = patients.last_contact.fillna(patients.death)
     if linked := folder.options.deaths_linked_until:
         patients["linked_until"] = (linked - date(1970, 1, 1)).days + DAY_END
     first_care = pd.Series(timeline.span(*bounds)[0])
-    if found.stays is not None:
-        first_care.update(found.stays.groupby("patient").start.min())
+    if histories.stays is not None:
+        first_care.update(histories.stays.groupby("patient").start.min())
     _set_periods(folder, patients, first_care)
-    left_out = pd.DataFrame((folder.findings.left_out | untrue).items(), None, ["reason", "events"])
+    if left_out := folder.findings.left_out | impossible:
+        counts = pd.DataFrame(left_out.items(), columns=["reason", "events"])
+        discarded = pd.concat([discarded, counts], ignore_index=True)
     return Records(
         "own",
         patients.rename(columns=extract.headings),
         events,
         _declared(folder, extract.vocabularies),
-        stays=found.stays,
-        interventions=found.interventions,
-        observed=found.observed,
-        admissions=found.admissions,
+        stays=histories.stays,
+        interventions=histories.interventions,
+        observed=histories.observed,
+        admissions=histories.admissions,
         ancestors=db.execute(extract.ancestors).df() if extract.ancestors else None,
         concept_names=dict(
             db.execute(extract.concept_names).fetchall() if extract.concept_names else ()
         ),
         care=folder.options.care or extract.care or "visits",
-        discarded=pd.concat([discarded, left_out], ignore_index=True)
-        if len(left_out)
-        else discarded,
-        conflicts=found.conflicts | untrue,
+        discarded=discarded,
+        conflicts=histories.conflicts | impossible,
         unused=tuple(dict.fromkeys(folder.findings.unused)),
         skipped=tuple(folder.findings.skipped),
         lost=folder.findings.lost,
@@ -167,21 +172,21 @@ def assemble(folder: Folder, extract: Extract, target: Path) -> Records:
 
 
 def _histories(folder: Folder, extract: Extract) -> Histories:
-    """All that the rule for conflicts weighs, as the reader found it."""
+    """Fetch the patients, their deaths and their intervals, with conflicts still unsettled."""
     patients = folder.db.execute("SELECT * EXCLUDE (patient) FROM people ORDER BY patient").df()
     for name in ("birth", *DATES):
         patients[name] = patients[name].astype(float) if name in patients else np.nan
-    records = _numbered(folder, extract.deaths, "time IS NOT NULL").astype({"time": float})
-    found = Histories(patients, records.assign(implied=records.get("implied", False)))
+    deaths = _numbered(folder, extract.deaths, "time IS NOT NULL").astype({"time": float})
+    histories = Histories(patients, deaths.assign(implied=deaths.get("implied", False)))
     if extract.admissions:
         rows = _numbered(folder, extract.admissions, "start IS NOT NULL")
-        found.admissions = rows.astype({"start": float, "end": float, "died": "boolean"})
-    found.stays = _intervals(folder, found, extract.stays, "ICU stays", open_ended=True)
-    found.interventions = _intervals(folder, found, extract.interventions, "infusions")
-    found.observed = _intervals(folder, found, extract.observed, "observation periods")
-    if found.stays is not None:
-        found.stays["died"] = found.stays.died.astype("boolean")
-    return found
+        histories.admissions = rows.astype({"start": float, "end": float, "died": "boolean"})
+    histories.stays = _intervals(folder, histories, extract.stays, "ICU stays", open_ended=True)
+    histories.interventions = _intervals(folder, histories, extract.interventions, "infusions")
+    histories.observed = _intervals(folder, histories, extract.observed, "observation periods")
+    if histories.stays is not None:
+        histories.stays["died"] = histories.stays.died.astype("boolean")
+    return histories
 
 
 def _numbered(folder: Folder, query: str, condition: str = "true") -> pd.DataFrame:
@@ -194,7 +199,7 @@ def _numbered(folder: Folder, query: str, condition: str = "true") -> pd.DataFra
 
 
 def _intervals(
-    folder: Folder, found: Histories, query: str | None, what: str, open_ended: bool = False
+    folder: Folder, histories: Histories, query: str | None, what: str, open_ended: bool = False
 ) -> pd.DataFrame | None:
     """The query's sound rows. Only the lack of a query gives None, never the lack of rows."""
     if query is None:
@@ -202,7 +207,7 @@ def _intervals(
     rows = _numbered(folder, query).astype({"start": float, "end": float})
     # An end with no time of day, on the day of the start, is not before it.
     rows["end"] += DAY_END * ((rows.end == np.floor(rows.start)) & (rows.end < rows.start))
-    found.count(f"{what} that end before they start", rows.end < rows.start)
+    histories.count(f"{what} that end before they start", rows.end < rows.start)
     sound = (rows.start <= rows.end) | (rows.start.notna() & rows.end.isna() & open_ended)
     if unsound := int((~sound).sum()):
         folder.findings.left_out[f"{what} with a missing or impossible time"] = unsound
@@ -210,6 +215,7 @@ def _intervals(
 
 
 def _set_periods(folder: Folder, patients: pd.DataFrame, first_care: pd.Series) -> None:
+    """Give ``patients`` the year of first care as ``period``, unless the format gave one."""
     if folder.options.period_basis == "none":
         patients.drop(columns=["period", "period_end"], errors="ignore", inplace=True)
     elif "period" not in patients:
@@ -224,10 +230,13 @@ def _set_periods(folder: Folder, patients: pd.DataFrame, first_care: pd.Series) 
 
 
 def _declared(folder: Folder, vocabularies: Sequence[str]) -> tuple[str, ...]:
-    """What the format can hold, or what the user lists: never what these data happen to hold."""
-    every = catalogue.names()
-    held = catalogue.names("mimic") if "mimic" in vocabularies else every
+    """Return the catalogue names that the user lists, or else all that the format can hold.
+
+    They never depend on what these data happen to hold, so a private fit may use them.
+    """
+    all_names = catalogue.names()
+    held = catalogue.names("mimic") if "mimic" in vocabularies else all_names
     mapped = [target.partition("@")[0] for target in folder.options.code_map.values()]
     chosen = {*(folder.options.variables or [*held, *mapped])}
-    chosen |= {*catalogue.of_kind(every, catalogue.CODED)}
-    return tuple(name for name in every if name in chosen)
+    chosen |= {*catalogue.of_kind(all_names, catalogue.CODED)}
+    return tuple(name for name in all_names if name in chosen)

@@ -17,7 +17,8 @@ from ehrprep.problems import Problem, Unreadable
 from ehrprep.records import Records, database
 from ehrprep.sources.options import Options
 
-EVENTS_FILE, RECORDS_FILE = "events.parquet", "records.pickle"
+EVENTS_FILE = "events.parquet"
+RECORDS_FILE = "records.pickle"
 
 
 class Format(NamedTuple):
@@ -92,19 +93,19 @@ def read(folder: Path, work: Path, options: Options | None = None) -> Records:
     """
     options = options or Options()
     chosen = FORMATS[detect(folder)]
-    misnamed = _misnamed(folder, chosen.tables)
+    misnamed_files = _misnamed(folder, chosen.tables)
 
     def make(draft: Path) -> None:
         with standard_interruptions(), scratch_folder(work) as scratch, database(scratch) as db:
             cells.install(db)
             db.execute(MACROS)
             reading = Folder(folder.absolute(), db, scratch, options)
-            reading.findings.problems += misnamed
+            reading.findings.problems += misnamed_files
             records = assemble(reading, chosen.read(reading), draft / EVENTS_FILE)
         (draft / RECORDS_FILE).write_bytes(pickle.dumps(records))
 
     # A misnamed file is a problem, so nothing is ever stored under that key.
-    entry = stored(work, "refused" if misnamed else _signature(folder, chosen, options), make)
+    entry = stored(work, "refused" if misnamed_files else _signature(folder, chosen, options), make)
     records = pickle.loads((entry / RECORDS_FILE).read_bytes())
     unread = [path.relative_to(folder).as_posix() for path in paths.unread(folder, chosen.tables)]
     unused = (*(name for name in unread if name != options.true_years), *records.unused)
@@ -113,11 +114,12 @@ def read(folder: Path, work: Path, options: Options | None = None) -> Records:
 
 
 def _signature(folder: Path, chosen: Format, options: Options) -> str:
+    """Return the key of a working copy: a hash of the options, the files and this package."""
     inputs = [folder / "metadata" / "dataset.json"]
     if options.true_years:
         inputs.append(folder / Path(options.true_years).expanduser())
     for table in chosen.tables:
-        inputs += [part for found in paths.copies(folder, table) for part in paths.parts(found)]
+        inputs += [part for copy in paths.copies(folder, table) for part in paths.parts(copy)]
     digest = hashlib.sha256(repr(options).encode())
     for path in filter(Path.exists, inputs):
         stat = path.stat()

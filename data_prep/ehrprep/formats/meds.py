@@ -17,7 +17,7 @@ from ehrprep.formats.extract import (
     codes_for,
     register_local_codes,
 )
-from ehrprep.formats.meds_codes import Described, Glossary, Meaning
+from ehrprep.formats.meds_codes import CodeMetadata, Glossary, Meaning
 from ehrprep.formats.meds_metadata import Provenance
 from ehrprep.problems import Problem
 
@@ -55,9 +55,8 @@ def read(folder: Folder) -> Extract:
         data.fail(Problem(f"there must be between 1 and {MAX_PATIENTS:,} subjects", "data"))
     splits = next(iter(paths.copies(folder.path / "metadata", "subject_splits")), None)
     columns = {"subject_id": TEXT, "split": TEXT}
-    folder.load("subject_splits", columns, source=splits, required=False).refuse_repeats(
-        "subject_id"
-    )
+    split_table = folder.load("subject_splits", columns, source=splits, required=False)
+    split_table.refuse_repeats("subject_id")
     provenance = meds_metadata.provenance(folder)
     vocabularies = ("mimic", "loinc") if provenance.items else ("loinc", "spellings")
     if provenance.shifted:
@@ -91,7 +90,7 @@ def read(folder: Folder) -> Extract:
 
 
 def _interpret(
-    folder: Folder, vocabularies: tuple[str, ...], metadata: dict[str, Described]
+    folder: Folder, vocabularies: tuple[str, ...], metadata: dict[str, CodeMetadata]
 ) -> None:
     """Create the table ``codes``, with the `Meaning` of each distinct kind of row."""
     db = folder.db
@@ -107,7 +106,7 @@ def _interpret(
         rows.append({"code": code, "source": source, "numeric": numeric} | meaning._asdict())
     names = ("code", "source", "numeric", *Meaning._fields)
     schema = pa.schema(
-        {n: pa.bool_() if n in ("numeric", "stored") else pa.string() for n in names}
+        {name: pa.bool_() if name in ("numeric", "stored") else pa.string() for name in names}
     )
     db.register("meanings", pa.Table.from_pylist(rows, schema))
     db.execute("CREATE TABLE codes AS FROM meanings")
@@ -120,6 +119,7 @@ def _interpret(
 
 
 def _patients(provenance: Provenance) -> str:
+    """Return the query for `Extract.patients`, which MEDS keeps among the events."""
     number = "try_cast(name AS BIGINT)"
     # OMOP's codes for races are 1 to 5, with those under each after a point.
     coded = r"""['Other', 'Asian', 'Black', 'Other', 'White'][
@@ -131,10 +131,10 @@ def _patients(provenance: Provenance) -> str:
             THEN coalesce({omop_concepts.race(number)}, {coded}, race_of(name)) END AS said_race,
         role = 'ETHNICITY' AND ({number} = {omop_concepts.HISPANIC} OR race_of(name) = 'Hispanic')
             AS hispanic FROM codes)"""
-    seen = "max(time) FILTER (role NOT IN ('other', 'MEDS_BIRTH', 'MEDS_DEATH'))"
-    gone = known_by("max(time) FILTER (role = 'MEDS_DEATH')")  # results still arrive after it
+    last_seen = "max(time) FILTER (role NOT IN ('other', 'MEDS_BIRTH', 'MEDS_DEATH'))"
+    dead_by = known_by("max(time) FILTER (role = 'MEDS_DEATH')")  # results still arrive after it
     discharged = "max(time) FILTER (role = 'HOSPITAL_DISCHARGE')"
-    followed = f"""if({seen} > {gone}, {gone}, {seen}) AS last_contact,
+    followed = f"""if({last_seen} > {dead_by}, {dead_by}, {last_seen}) AS last_contact,
         {discharged} + {provenance.linked_days} AS linked_until,"""
     return f"""SELECT subject_id AS patient_id, min(said_sex) AS sex,
         if(bool_or(hispanic), 'Hispanic', coalesce(

@@ -13,13 +13,30 @@ from typing import NamedTuple
 from ehrprep import catalogue
 from ehrprep.formats.omop_concepts import INPATIENT, INTENSIVE_CARE
 
-_OWN_ROLE = (
-    *("MEDS_BIRTH", "MEDS_DEATH", "HOSPITAL_ADMISSION", "HOSPITAL_DISCHARGE"),
-    *("ICU_ADMISSION", "ICU_DISCHARGE", "INFUSION_START", "INFUSION_END"),
-    *("GENDER", "SEX", "RACE", "ETHNICITY"),
+# Codes whose first piece is itself the role.
+_NAMED_ROLES = (
+    "MEDS_BIRTH",
+    "MEDS_DEATH",
+    "HOSPITAL_ADMISSION",
+    "HOSPITAL_DISCHARGE",
+    "ICU_ADMISSION",
+    "ICU_DISCHARGE",
+    "INFUSION_START",
+    "INFUSION_END",
+    "GENDER",
+    "SEX",
+    "RACE",
+    "ETHNICITY",
 )
-_RESULTS = {"LAB": "lab", "LABITEM": "lab", "ITEM": "lab"}
-_RESULTS |= dict.fromkeys(("VITAL", "VITALS", "SUBJECT_FLUID_OUTPUT"), "vital")
+# The first pieces of the codes of measurements, and the kind of event that each is.
+_RESULTS = {
+    "LAB": "lab",
+    "LABITEM": "lab",
+    "ITEM": "lab",
+    "VITAL": "vital",
+    "VITALS": "vital",
+    "SUBJECT_FLUID_OUTPUT": "vital",
+}
 # The role of a row that says which OMOP table it came from. Rows of the rest are not used.
 _TABLES = {
     "condition": "diagnosis",
@@ -38,7 +55,7 @@ _NOT_GIVEN = r"(?i)\bnot\b|^hold|^delayed$|stopped|^removed$"
 _CLINIC = r"Blood Pressure|Weight|Height|BMI|eGFR"
 
 
-class Described(NamedTuple):
+class CodeMetadata(NamedTuple):
     """A code's row in ``metadata/codes.parquet``."""
 
     description: str | None = None
@@ -79,7 +96,7 @@ class Glossary:
         measured: the lower-case codes of the catalogue's vitals and labs.
     """
 
-    metadata: Mapping[str, Described]
+    metadata: Mapping[str, CodeMetadata]
     local: Mapping[str, str]
     measured: Collection[str]
 
@@ -88,15 +105,16 @@ class Glossary:
         piece = [*_pieces(code), "", ""]
         head = piece[0].upper().removeprefix("MIMIC_IV_")
         if code.lower() in self.local and not head.startswith("INFUSION"):
-            own = ":".join(_concept(code)) if re.fullmatch(f"{_ICD}|SNOMED", head) else None
-            return Meaning(self.local[code.lower()], code, self._unit(head, piece), aliases=own)
-        if head in _OWN_ROLE:
+            alias = ":".join(_concept(code)) if re.fullmatch(f"{_ICD}|SNOMED", head) else None
+            return Meaning(self.local[code.lower()], code, self._unit(head, piece), aliases=alias)
+        if head in _NAMED_ROLES:
             return Meaning(head, piece[1])
         if head in _RESULTS:
             if piece[1] == "SPECIMEN_COLLECTED":
                 return Meaning("other")
             stored = piece[1] == "RESULT"
-            name = self._variable(code, piece[1 + stored].removeprefix("LOINC/") or code)
+            item = piece[2] if stored else piece[1]
+            name = self._variable(code, item.removeprefix("LOINC/") or code)
             return Meaning(_RESULTS[head], name, self._unit(head, piece), stored=stored)
         if head == "DIAGNOSIS":
             *system, name = _pieces(code)[1:] or [code]
@@ -105,15 +123,7 @@ class Glossary:
             *system, name = _pieces(code)[1:] or [code]
             return Meaning("procedure", name, system="".join(system).replace("START", "ITEM"))
         if head in ("MEDICATION", "DRUG"):
-            name, *status = piece[2:3] if piece[1] == "START" else piece[1:]
-            given = name not in ("STOP", "UNK") and not any(
-                re.search(_NOT_GIVEN, s) for s in status
-            )
-            coded = [_concept(name)] if name.upper().startswith("RXNORM/") else []
-            if re.fullmatch(r"(?i)(rxnorm/)?\d+", name):
-                name = self._drug(code, name)
-            aliases = self._aliases(code, *coded)
-            return Meaning("medication" if given else "other", name or code, aliases=aliases)
+            return self._medication(code, piece)
         if head == "VISIT" and piece[1] in map(str, INPATIENT):
             place = "ICU" if int(piece[1]) in INTENSIVE_CARE else "HOSPITAL"
             roles = {"start": f"{place}_ADMISSION", "end": f"{place}_DISCHARGE"}
@@ -131,8 +141,20 @@ class Glossary:
         explained = any(self._described(code)) or any(key in self.local for key in keys)
         return bool(numbered) and not explained and _concept(code)[0] != "VISIT"
 
+    def _medication(self, code: str, piece: list[str]) -> Meaning:
+        """The meaning of ``MEDICATION//name//status`` or ``MEDICATION//START//name``."""
+        name, *statuses = piece[2:3] if piece[1] == "START" else piece[1:]
+        withheld = any(re.search(_NOT_GIVEN, status) for status in statuses)
+        role = "other" if withheld or name in ("STOP", "UNK") else "medication"
+        coded = [_concept(name)] if name.upper().startswith("RXNORM/") else []
+        if re.fullmatch(r"(?i)(rxnorm/)?\d+", name):
+            name = self._drug(code, name)
+        return Meaning(role, name or code, aliases=self._aliases(code, *coded))
+
     def _unit(self, head: str, piece: list[str]) -> str | None:
-        unit = piece[2 + (piece[1] == "RESULT")] if head in (*_RESULTS, "LOINC") else ""
+        if head not in (*_RESULTS, "LOINC"):
+            return None
+        unit = piece[3] if piece[1] == "RESULT" else piece[2]
         return None if unit in ("", "UNK") else unit
 
     def _from_vocabulary(self, code: str, table: str, numeric: bool) -> Meaning:
@@ -140,46 +162,52 @@ class Glossary:
         if re.fullmatch(_UNUSED_TABLES, table):
             return Meaning("other")
         head, name = _concept(code)
-        heads = [head, *(vocabulary for vocabulary, _ in self._parents(code))]
+        vocabularies = [head, *(vocabulary for vocabulary, _ in self._parents(code))]
         role = _TABLES.get(table)
         if table == "observation" and not numeric:
             role = "diagnosis" if re.fullmatch(_ICD, head) else "observation"
         elif role is None:
-            if any(re.fullmatch(_ICD, each) for each in heads):
+            if any(re.fullmatch(_ICD, vocabulary) for vocabulary in vocabularies):
                 role = "diagnosis"
-            elif any(re.fullmatch(_DRUGS, each) for each in heads):
+            elif any(re.fullmatch(_DRUGS, vocabulary) for vocabulary in vocabularies):
                 role = "medication"
-            elif numeric or "LOINC" in heads:
+            elif numeric or "LOINC" in vocabularies:
                 role = "lab"
-            elif any(re.fullmatch(_PROCEDURES, each) for each in heads):
+            elif any(re.fullmatch(_PROCEDURES, vocabulary) for vocabulary in vocabularies):
                 role = "procedure"
             else:
-                role = "diagnosis" if "SNOMED" in heads else "other"
-        own = ("OMOP", name) if self._is_number(code) else (head, name) if name else ("", code)
+                role = "diagnosis" if "SNOMED" in vocabularies else "other"
+        if self._is_number(code):
+            concept = ("OMOP", name)
+        elif name:
+            concept = (head, name)
+        else:
+            concept = ("", code)
         if role == "diagnosis":
-            return self._diagnosis(code, own)
+            return self._diagnosis(code, concept)
         if role == "medication":
-            return Meaning(role, self._drug(code, code), aliases=self._aliases(code, own))
+            return Meaning(role, self._drug(code, code), aliases=self._aliases(code, concept))
         if role in catalogue.UNLISTED:
-            return Meaning(role, own[1], system=own[0], aliases=self._aliases(code))
+            return Meaning(role, concept[1], system=concept[0], aliases=self._aliases(code))
         return Meaning(role, self._variable(code, name if head == "LOINC" and name else code))
 
-    def _described(self, code: str) -> Described:
-        bare = self.metadata.get(code.removesuffix("//start"), Described())
-        own = self.metadata.get(code, bare)
-        return Described(own.description or bare.description, own.parents or bare.parents)
+    def _described(self, code: str) -> CodeMetadata:
+        bare = self.metadata.get(code.removesuffix("//start"), CodeMetadata())
+        exact = self.metadata.get(code, bare)
+        return CodeMetadata(exact.description or bare.description, exact.parents or bare.parents)
 
     def _parents(self, code: str) -> list[tuple[str, str]]:
         return [_concept(parent) for parent in self._described(code).parents]
 
-    def _aliases(self, code: str, *own: tuple[str, str]) -> str:
-        return "|".join(":".join(each) for each in (*own, *self._parents(code)))
+    def _aliases(self, code: str, *concepts: tuple[str, str]) -> str:
+        return "|".join(":".join(concept) for concept in (*concepts, *self._parents(code)))
 
     def _is_number(self, code: str) -> bool:
         """Whether an event is given by its concept's number, and not by the concept's code."""
         return bool(re.fullmatch(r"[^/]+//\d{5,}//start", code) and self._parents(code))
 
     def _mapped(self, names: list[str], kinds: Collection[str]) -> str | None:
+        """Return the first of the ``names`` that the user maps to one of the ``kinds``."""
         return next((name for name in names if self.local.get(name.lower()) in kinds), None)
 
     def _variable(self, code: str, name: str) -> str:
@@ -194,21 +222,24 @@ class Glossary:
             return name
         return next((parent for parent in loinc if parent.lower() in self.measured), name)
 
-    def _diagnosis(self, code: str, own: tuple[str, str]) -> Meaning:
+    def _diagnosis(self, code: str, concept: tuple[str, str]) -> Meaning:
         """A diagnosis under its standard code, with its own and its other parents as aliases."""
-        codes = [own, *self._parents(code)]
+        codes = [concept, *self._parents(code)]
         mapped = self._mapped([name for _, name in codes], ["diagnosis"])
-        standard = [each for each in codes if each[0] == "SNOMED"]
-        coded = [each for each in codes if re.fullmatch(_ICD, each[0], re.IGNORECASE)]
-        system, name = [*(each for each in codes if each[1] == mapped), *standard, *coded, own][0]
-        return Meaning("diagnosis", name, system=system or None, aliases=self._aliases(code, own))
+        standard = [pair for pair in codes if pair[0] == "SNOMED"]
+        icd = [pair for pair in codes if re.fullmatch(_ICD, pair[0], re.IGNORECASE)]
+        chosen_by_user = [pair for pair in codes if pair[1] == mapped]
+        system, name = [*chosen_by_user, *standard, *icd, concept][0]
+        return Meaning(
+            "diagnosis", name, system=system or None, aliases=self._aliases(code, concept)
+        )
 
     def _drug(self, code: str, name: str) -> str:
         """A drug's name, from its description or a parent's; failing that, the ``name`` given."""
         parents = self._described(code).parents
-        keys = [name, *(_concept(each)[1] for each in (code, *parents))]
+        keys = [name, *(_concept(candidate)[1] for candidate in (code, *parents))]
         mapped = self._mapped(keys, ["medication"])
         standard = [parent for parent in parents if parent.upper().startswith("RXNORM")]
         order = (code, *standard) if code.upper().startswith("RXNORM") else (*standard, code)
-        names = (self._described(each).description for each in order)
+        names = (self._described(candidate).description for candidate in order)
         return mapped or next(filter(None, names), name)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ehrprep.formats.extract import Folder
-from ehrprep.formats.meds_codes import Described
+from ehrprep.formats.meds_codes import CodeMetadata
 from ehrprep.problems import Problem
 from ehrprep.records import YEAR
 
@@ -34,16 +34,17 @@ def provenance(folder: Folder) -> Provenance:
     if "mimic" not in name or "omop" in name + tool:
         return Provenance(shifted="mimic" in name)
     # MIMIC-III links deaths for 90 days or four years, and MEDS does not say which.
-    return Provenance(True, True, 90 if re.search(r"mimic[\W_]*(iii|3)", name) else YEAR)
+    linked_days = 90 if re.search(r"mimic[\W_]*(iii|3)", name) else YEAR
+    return Provenance(shifted=True, items=True, linked_days=linked_days)
 
 
-def descriptions(folder: Folder) -> dict[str, Described]:
+def descriptions(folder: Folder) -> dict[str, CodeMetadata]:
     """The descriptions and parents in ``metadata/codes.parquet``, which may list a code twice."""
     path = folder.path / "metadata" / "codes.parquet"
     if not path.exists():
         return {}
     wanted = ("code", "description", "parent_codes")
-    known: dict[str, Described] = {}
+    by_code: dict[str, CodeMetadata] = {}
     try:
         with pq.ParquetFile(path) as file:
             columns = [name for name in wanted if name in file.schema_arrow.names]
@@ -56,21 +57,21 @@ def descriptions(folder: Folder) -> dict[str, Described]:
         for row in _relevant(folder, table):
             text, parents = row.get("description"), row.get("parent_codes") or []
             parents = [parents] if isinstance(parents, str) else filter(None, parents)
-            earlier = known.get(row["code"], Described())
-            known[row["code"]] = Described(
+            earlier = by_code.get(row["code"], CodeMetadata())
+            by_code[row["code"]] = CodeMetadata(
                 earlier.description or (str(text) if text else None),
                 tuple(sorted({*earlier.parents, *map(str, parents)})),
             )
     except (pa.ArrowException, OSError, TypeError):
         cause = "the file is damaged, or its columns are not of MEDS's types; copy it again"
         folder.findings.problems.append(Problem(cause, folder.label(path)))
-    return known
+    return by_code
 
 
 def _relevant(folder: Folder, metadata: pa.Table) -> list[dict[str, Any]]:
     """The rows of the codes in use and of their parents; the rest may be a whole vocabulary."""
     used = folder.db.execute("SELECT DISTINCT code FROM data WHERE code IS NOT NULL").fetchall()
-    wanted = {each for (code,) in used for each in (code, code.removesuffix("//start"))}
+    wanted = {spelling for (code,) in used for spelling in (code, code.removesuffix("//start"))}
     codes = metadata["code"].cast(pa.string())
 
     def rows() -> list[dict[str, Any]]:

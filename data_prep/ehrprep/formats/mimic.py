@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ehrprep.files.columns import EVENT_TIME, LABEL, NUMBER, TEXT, TIME, WHOLE, Column
-from ehrprep.files.tables import Loaded
+from ehrprep.files.tables import LoadedTable
 from ehrprep.formats import blood_gases
 from ehrprep.formats.extract import VASOPRESSOR, Extract, Folder, check_patients, codes_for
 
@@ -78,7 +78,7 @@ LAST_CONTACT = """(SELECT subject_id, max(coalesce(deathtime, dischtime, admitti
 
 
 def extract(folder: Folder, patients: str, events: list[str], interventions: str | None) -> Extract:
-    """A version's own queries, with those that both share."""
+    """Return an `Extract` of one version's queries and those that both versions share."""
     return Extract(
         patients=patients,
         events=events,
@@ -92,7 +92,7 @@ def extract(folder: Folder, patients: str, events: list[str], interventions: str
     )
 
 
-def load_core(folder: Folder, **columns: dict[str, Column]) -> Loaded:
+def load_core(folder: Folder, **columns: dict[str, Column]) -> LoadedTable:
     """Load patients, admissions, ICU stays and billing codes, with a version's own ``columns``."""
     patients = folder.load("patients", PATIENT | columns["patients"])
     check_patients(patients, "subject_id")
@@ -109,11 +109,11 @@ def load_core(folder: Folder, **columns: dict[str, Column]) -> Loaded:
 
 def load_rows(
     folder: Folder,
-    patients: Loaded,
+    patients: LoadedTable,
     name: str,
     columns: dict[str, Column],
     items: list[int] | None = None,
-) -> Loaded:
+) -> LoadedTable:
     """Load a table of patients' rows that a partial download may lack."""
     if not folder.has(name):
         folder.findings.notes.append(f"The table {name} is absent.")
@@ -122,9 +122,9 @@ def load_rows(
     return table
 
 
-def _remark(patients: Loaded) -> str:
-    known = "; MIMIC-IV 3.0 is known to have a few such rows, so use a later release if you can"
-    return known if "anchor_age" in patients.columns else ""
+def _remark(patients: LoadedTable) -> str:
+    remark = "; MIMIC-IV 3.0 is known to have a few such rows, so use a later release if you can"
+    return remark if "anchor_age" in patients.columns else ""
 
 
 def items(folder: Folder, wanted: str) -> list[int]:
@@ -132,17 +132,17 @@ def items(folder: Folder, wanted: str) -> list[int]:
     return [int(code) for code in codes_for(folder, VOCABULARIES, [wanted]) if code.isdecimal()]
 
 
-def measurements(folder: Folder, patients: Loaded) -> list[str]:
+def measurements(folder: Folder, patients: LoadedTable) -> list[str]:
     """Queries for every laboratory result, and for the charted items that have a variable."""
     folder.findings.notes.append(
         "Of chartevents and outputevents, only items in the catalogue or in code_map are read."
     )
     vitals = items(folder, "vital")
-    known = vitals + items(folder, "lab")
+    catalogued = vitals + items(folder, "lab")
     in_words = "coalesce(nullif(value, '___'), comments)"  # MIMIC-IV masks some values
     tables = (
-        ("chartevents", _RESULT, number_or_limit("value"), "error", "NULL", known),
-        ("outputevents", _OUTPUT, "value", "iserror", "NULL", known),
+        ("chartevents", _RESULT, number_or_limit("value"), "error", "NULL", catalogued),
+        ("outputevents", _OUTPUT, "value", "iserror", "NULL", catalogued),
         ("labevents", _LABORATORY, number_or_limit(in_words), "error", "specimen_id", None),
     )
     queries = []
@@ -158,18 +158,19 @@ def measurements(folder: Folder, patients: Loaded) -> list[str]:
     gases = blood_gases.by_specimen(folder, f"{rows} IN {blood_gases.ITEMS}")
     others = f"""SELECT subject_id, charttime, item, value, valueuom, item AS code
         {rows} NOT IN {blood_gases.ITEMS}"""
-    found = []
+    by_kind = []
     for name, results in (("gas_results", gases), ("results", others)):
         picked = f"SELECT * EXCLUDE (item) FROM ({results}) WHERE item"
         labs = folder.without_repeats(name, f"{picked} NOT IN {tuple(vitals)}")
-        found += [("vital", f"{picked} IN {tuple(vitals)}"), ("lab", labs)]
+        by_kind += [("vital", f"{picked} IN {tuple(vitals)}"), ("lab", labs)]
     return [
         f"SELECT subject_id, charttime, '{kind}', code, value, valueuom, NULL FROM ({results})"
-        for kind, results in found
+        for kind, results in by_kind
     ]
 
 
 def number_or_limit(words: str) -> str:
+    """Return SQL for ``valuenum``, or else for the assay's limit that ``words`` state."""
     limit = f"replace(regexp_extract({words}, '{_BEYOND}', 1), ',', '')"
     return f"coalesce(valuenum, try_cast({limit} AS DOUBLE))"
 
@@ -191,15 +192,15 @@ def billed(code: str, system: str) -> list[str]:
     ]
 
 
-def bedside_procedures(folder: Folder, patients: Loaded, name: str) -> str:
-    """MetaVision's procedures, by their item numbers."""
+def bedside_procedures(folder: Folder, patients: LoadedTable, name: str) -> str:
+    """Load MetaVision's procedures, and return their query, with items as codes."""
     columns = ITEM | {"starttime": EVENT_TIME.or_blank, "statusdescription": LABEL.optional}
     load_rows(folder, patients, name, columns)
     return f"""SELECT subject_id, starttime, 'procedure', itemid::BIGINT, NULL, NULL, 'ITEM'
         FROM {name} WHERE lower(statusdescription) IS DISTINCT FROM 'rewritten'"""
 
 
-def metavision_infusions(folder: Folder, patients: Loaded, name: str) -> str:
+def metavision_infusions(folder: Folder, patients: LoadedTable, name: str) -> str:
     """Vasopressor infusions. A pause ends a row, so the time until the next row is off."""
     load_rows(folder, patients, name, INFUSION, items(folder, VASOPRESSOR))
     rewritten = "coalesce(lower(statusdescription) = 'rewritten', false)"

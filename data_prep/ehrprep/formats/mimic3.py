@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ehrprep.files import paths
 from ehrprep.files.columns import LABEL, NUMBER, TEXT, TIME
-from ehrprep.files.tables import Loaded
+from ehrprep.files.tables import LoadedTable
 from ehrprep.formats import mimic
 from ehrprep.formats.extract import VASOPRESSOR, Extract, Folder
 from ehrprep.problems import Problem
@@ -16,7 +16,8 @@ SYSTEM_YEARS = {"carevue": (2001, 2007), "metavision": (2008, 2012)}
 # CareVue's rates are charted about hourly. After a longer silence the infusion is taken to be off.
 LONGEST_SILENCE_HOURS = 4
 # For how many days after the last discharge a death is on record, by the system of the last stay.
-CAREVUE_LINKED, METAVISION_LINKED = 4 * YEAR, 90
+CAREVUE_LINKED = 4 * YEAR
+METAVISION_LINKED = 90
 _LAST_SYSTEM = """(SELECT DISTINCT ON (subject_id) subject_id,
     lower(dbsource) = 'carevue' AS carevue FROM icustays ORDER BY subject_id, intime DESC, 2)"""
 
@@ -75,12 +76,12 @@ def _periods(folder: Folder) -> str:
         return "(SELECT year FROM true_years t WHERE t.hadm_id = admission.hadm_id) AS period"
     if folder.options.period_basis == "systems":
         folder.findings.notes.append("The periods are CareVue (2001) and then MetaVision (2008).")
-        cases = [
-            " ".join(f"WHEN '{system}' THEN {years[end]}" for system, years in SYSTEM_YEARS.items())
-            for end in (0, 1)
-        ]
-        return f"""CASE lower(dbsource) {cases[0]} END::DOUBLE AS period,
-            CASE lower(dbsource) {cases[1]} END::DOUBLE AS period_end"""
+        starts = ends = ""
+        for system, (first_year, last_year) in SYSTEM_YEARS.items():
+            starts += f" WHEN '{system}' THEN {first_year}"
+            ends += f" WHEN '{system}' THEN {last_year}"
+        return f"""CASE lower(dbsource){starts} END::DOUBLE AS period,
+            CASE lower(dbsource){ends} END::DOUBLE AS period_end"""
     folder.findings.notes.append(
         "MIMIC-III shifts each patient's years at random, so a split on them would be a random "
         "split. To split by period, set period_basis to systems, or set true_years."
@@ -88,7 +89,7 @@ def _periods(folder: Folder) -> str:
     return "NULL::DOUBLE AS period"
 
 
-def _carevue_infusions(folder: Folder, patients: Loaded) -> str:
+def _carevue_infusions(folder: Folder, patients: LoadedTable) -> str:
     """CareVue charts a rate now and then. It holds until the drug's next rate, or its stop."""
     columns = mimic.ITEM | {"charttime": TIME.or_blank, "rate": NUMBER.or_blank}
     columns |= {"stopped": LABEL.or_blank}

@@ -11,11 +11,8 @@ TABLES = (*mimic.TABLES, "inputevents", "procedureevents", "omr")
 
 def read(folder: Folder) -> Extract:
     """Load and check the tables."""
-    race = (
-        "race"
-        if "ethnicity" not in paths.headings(folder.path, "admissions", mimic.ADMISSION)
-        else "ethnicity"
-    )
+    headings = paths.headings(folder.path, "admissions", mimic.ADMISSION)
+    race = "ethnicity" if "ethnicity" in headings else "race"
     patients = mimic.load_core(
         folder,
         patients={"anchor_age": NUMBER, "anchor_year": NUMBER, "anchor_year_group": TEXT},
@@ -38,7 +35,7 @@ def read(folder: Folder) -> Extract:
             "Some rows belong to nobody in patients, as in MIMIC-IV 3.0. That release also gives "
             "some laboratory items other numbers than 2.2, which the catalogue follows."
         )
-    moved = "year_of(admittime) - anchor_year"
+    years_since_anchor = "year_of(admittime) - anchor_year"
     # Releases before 2.0, which had the module core, hold only the deaths in hospital.
     linked = "NULL" if any(path.name.lower() == "core" for path in folder.path.iterdir()) else YEAR
     return mimic.extract(
@@ -46,8 +43,8 @@ def read(folder: Folder) -> Extract:
         patients=f"""SELECT p.subject_id AS patient_id, sex_of(gender) AS sex, insurance,
             race_of({race}) AS race, day_of(anchor_year - anchor_age, 1, 1) AS birth,
             last_contact, last_contact + {linked}::DOUBLE AS linked_until,
-            left(anchor_year_group, 4)::INTEGER + {moved} AS period,
-            right(anchor_year_group, 4)::INTEGER + {moved} AS period_end
+            left(anchor_year_group, 4)::INTEGER + {years_since_anchor} AS period,
+            right(anchor_year_group, 4)::INTEGER + {years_since_anchor} AS period_end
             FROM patients p LEFT JOIN {mimic.FIRST_ADMISSION} USING (subject_id)
             LEFT JOIN {mimic.LAST_CONTACT} USING (subject_id)""",
         events=[

@@ -18,7 +18,8 @@ from ehrprep.formats.extract import (
     register_local_codes,
 )
 
-_ID, _CONCEPT, _TEXT = TEXT.optional, NUMBER.or_blank, TEXT.optional
+_CONCEPT = NUMBER.or_blank
+_TEXT = TEXT.optional
 _PERSON = {
     "person_id": TEXT,
     "gender_concept_id": _CONCEPT,
@@ -33,52 +34,55 @@ _PERSON = {
 }
 
 
-def _when(stem: str, date: Column = TIME) -> dict[str, Column]:
+def _time_columns(stem: str, date: Column = TIME) -> dict[str, Column]:
     return {f"{stem}_date": date, f"{stem}_datetime": TIME.optional}
 
 
 def _time(stem: str) -> str:
+    """Return SQL for the time of day of ``stem``, or else its date."""
     return f"coalesce({stem}_datetime, {stem}_date)"
 
 
-def _coded(stem: str) -> dict[str, Column]:
+def _code_columns(stem: str) -> dict[str, Column]:
     source = {f"{stem}_source_value": _TEXT, f"{stem}_source_concept_id": NUMBER.optional}
     return {f"{stem}_concept_id": _CONCEPT} | source
 
 
-def _visit(stem: str) -> dict[str, Column]:
-    ends = _when(f"{stem}_start") | _when(f"{stem}_end", TIME.or_blank)
-    return {f"{stem}_concept_id": _CONCEPT, "visit_occurrence_id": _ID} | ends
+def _visit_columns(stem: str) -> dict[str, Column]:
+    ends = _time_columns(f"{stem}_start") | _time_columns(f"{stem}_end", TIME.or_blank)
+    return {f"{stem}_concept_id": _CONCEPT, "visit_occurrence_id": _TEXT} | ends
 
 
 _DISCHARGED = ("discharge_to_concept_id", "discharged_to_concept_id")  # in 5.3, and in 5.4
 _DISCHARGED_AS_WRITTEN = ("discharge_to_source_value", "discharged_to_source_value")
 _UNIT = {"unit_concept_id": NUMBER.optional, "unit_source_value": LABEL.optional}
 _CLINICAL = {
-    "death": _when("death"),
+    "death": _time_columns("death"),
     "observation_period": {
         "observation_period_start_date": TIME.optional,
         "observation_period_end_date": replace(TIME, not_yet=read_time(f"{LAST_YEAR}-12-31")[0]),
     },
-    "visit_occurrence": _visit("visit")
+    "visit_occurrence": _visit_columns("visit")
     | dict.fromkeys(_DISCHARGED, NUMBER.optional)
     | dict.fromkeys(_DISCHARGED_AS_WRITTEN, _TEXT),
-    "visit_detail": _visit("visit_detail"),
-    "condition_occurrence": _coded("condition")
-    | _when("condition_start")
-    | {"visit_occurrence_id": _ID}
+    "visit_detail": _visit_columns("visit_detail"),
+    "condition_occurrence": _code_columns("condition")
+    | _time_columns("condition_start")
+    | {"visit_occurrence_id": _TEXT}
     | {"condition_status_concept_id": NUMBER.optional, "condition_status_source_value": _TEXT},
-    "drug_exposure": _coded("drug")
-    | _when("drug_exposure_start")
+    "drug_exposure": _code_columns("drug")
+    | _time_columns("drug_exposure_start")
     | {"drug_exposure_end_datetime": TIME.optional},
-    "procedure_occurrence": _coded("procedure") | _when("procedure") | {"visit_occurrence_id": _ID},
-    "observation": _coded("observation")
-    | _when("observation")
+    "procedure_occurrence": _code_columns("procedure")
+    | _time_columns("procedure")
+    | {"visit_occurrence_id": _TEXT},
+    "observation": _code_columns("observation")
+    | _time_columns("observation")
     | {"value_as_number": NUMBER.optional, "value_as_concept_id": NUMBER.optional}
     | {"value_as_string": _TEXT, "value_source_value": _TEXT}
     | _UNIT,
-    "measurement": _coded("measurement")
-    | _when("measurement")
+    "measurement": _code_columns("measurement")
+    | _time_columns("measurement")
     | {
         "measurement_time": _TEXT,
         "value_as_number": NUMBER.or_blank,
@@ -181,15 +185,20 @@ _DEATHS = f"""SELECT person_id AS patient_id, death_date AS time, false AS impli
     UNION SELECT person_id, death_datetime, false FROM death
     UNION SELECT person_id, floor({_time("visit_end")}), true FROM visit_occurrence
     WHERE {_LEFT_DEAD}"""
+_ANCESTORS = """SELECT DISTINCT ancestor_concept_id::BIGINT AS ancestor,
+    descendant_concept_id::BIGINT AS descendant FROM concept_ancestor
+    SEMI JOIN used ON concept_id = descendant_concept_id ORDER BY ALL"""
+_CONCEPT_NAMES = """SELECT unnest(['OMOP:' || concept_id::BIGINT,
+    alias_of(vocabulary_id, concept_code)]), concept_name
+    FROM concept SEMI JOIN used USING (concept_id) WHERE concept_name IS NOT NULL"""
 
 
 def read(folder: Folder) -> Extract:
     """Load and check the tables. Only ``person`` must be there."""
     person = folder.load("person", _PERSON)
     check_patients(person, "person_id")
-    impossible = (
-        f"year_of_birth < 1750 OR (year_of_birth IS NOT NULL AND {_BIRTH_FROM_PARTS} IS NULL)"
-    )
+    impossible = f"""year_of_birth < {FIRST_YEAR}
+        OR (year_of_birth IS NOT NULL AND {_BIRTH_FROM_PARTS} IS NULL)"""
     person.refuse(impossible, "year_of_birth", "the year, month and day of birth are not a date")
     for name, columns in _CLINICAL.items():
         table = folder.load(
@@ -224,14 +233,8 @@ def read(folder: Folder) -> Extract:
             _procedures(),
             _observations(),
         ],
-        ancestors="""SELECT DISTINCT ancestor_concept_id::BIGINT AS ancestor,
-            descendant_concept_id::BIGINT AS descendant FROM concept_ancestor
-            SEMI JOIN used ON concept_id = descendant_concept_id ORDER BY ALL"""
-        if folder.has("concept_ancestor")
-        else None,
-        concept_names="""SELECT unnest(['OMOP:' || concept_id::BIGINT,
-            alias_of(vocabulary_id, concept_code)]), concept_name
-            FROM concept SEMI JOIN used USING (concept_id) WHERE concept_name IS NOT NULL""",
+        ancestors=_ANCESTORS if folder.has("concept_ancestor") else None,
+        concept_names=_CONCEPT_NAMES,
         vocabularies=("loinc", "spellings"),
         stays=_stays() if visits else None,
         interventions=_infusions() if folder.has("drug_exposure") else None,
@@ -272,11 +275,11 @@ def _concepts_in(columns: list[tuple[str, str]]) -> str:
 
 def _create_families(folder: Folder) -> None:
     """Create the tables of `_FAMILIES`, and ``death_concepts`` for the places of a discharge."""
-    for name, known in _FAMILIES.items():
+    for name, roots in _FAMILIES.items():
         folder.db.execute(
-            f"""CREATE TABLE {name} AS SELECT unnest({list(known)}) AS concept_id UNION
+            f"""CREATE TABLE {name} AS SELECT unnest({list(roots)}) AS concept_id UNION
             SELECT descendant_concept_id FROM concept_ancestor
-            WHERE ancestor_concept_id IN {known} AND descendant_concept_id IS NOT NULL"""
+            WHERE ancestor_concept_id IN {roots} AND descendant_concept_id IS NOT NULL"""
         )
     folder.db.execute(
         f"""CREATE TABLE death_concepts AS SELECT unnest({list(omop_concepts.DIED)}) AS concept_id
@@ -351,14 +354,19 @@ def _with_concepts(table: str, stem: str, kinds: str) -> str:
     ``local`` maps the source value, and only mappings to one of the SQL list ``kinds`` count.
     """
     local = f"(FROM local WHERE kind IN ({kinds}))"
-    known = f"""(SELECT concept.*, mine.code AS mapped, mine.name FROM concept
+    concepts = f"""(SELECT concept.*, mine.code AS mapped, mine.name FROM concept
         LEFT JOIN {local} AS mine ON mine.code = lower(concept_code) WHERE concept_id <> 0)"""
-    return f"""{table} LEFT JOIN {known} AS standard ON standard.concept_id = {stem}_concept_id
-        LEFT JOIN {known} AS source ON source.concept_id = {stem}_source_concept_id
+    return f"""{table} LEFT JOIN {concepts} AS standard ON standard.concept_id = {stem}_concept_id
+        LEFT JOIN {concepts} AS source ON source.concept_id = {stem}_source_concept_id
         LEFT JOIN {local} AS local ON local.code = lower({stem}_source_value)"""
 
 
 def _code(stem: str, preferred: str) -> str:
+    """Return SQL for a row's code.
+
+    It is the first that exists of a code that the user maps, the ``preferred`` SQL, the source
+    value and the concept's number.
+    """
     number = f"'concept ' || nullif({stem}_concept_id, 0)::BIGINT"
     mapped = "local.code, source.mapped, standard.mapped"
     return f"coalesce({mapped}, {preferred}, {stem}_source_value, {number})"
@@ -366,7 +374,8 @@ def _code(stem: str, preferred: str) -> str:
 
 def _aliases(stem: str, source: str = _SOURCE) -> str:
     """SQL for a row's concepts, joined by ``|``, each by its number and by its code."""
-    numbers = (f"'OMOP:' || nullif({stem}_{c}concept_id, 0)::BIGINT" for c in ("", "source_"))
+    columns = (f"{stem}_concept_id", f"{stem}_source_concept_id")
+    numbers = (f"'OMOP:' || nullif({column}, 0)::BIGINT" for column in columns)
     standard = "standard.vocabulary_id || ':' || standard.concept_code"
     return f"concat_ws('|', {', '.join(numbers)}, {standard}, {source})"
 
@@ -447,11 +456,14 @@ def _procedures() -> str:
 
 
 def _observations() -> str:
-    """Those with no number. Each answer to a question, such as on smoking, is a code of its own.
+    """Return the query for the observations that have no number.
 
-    A history also has the codes of its subject, marked so that they are never taken for an event.
+    Each answer to a question, such as on smoking, is a code of its own. A history also has the
+    codes of its subject, marked so that they are never taken for an event.
     """
-    same = " AND ".join(f"{sql} IS NOT DISTINCT FROM {name}" for name, sql in _ANSWER_KEY.items())
+    same_answer = " AND ".join(
+        f"{sql} IS NOT DISTINCT FROM {name}" for name, sql in _ANSWER_KEY.items()
+    )
     is_history = """NOT denied AND (named_subject IS NOT NULL
         OR question_id IN (FROM history_concepts))"""
     subjects = """concat_ws('|', 'OMOP:' || subject_concept_id::BIGINT, subject_code,
@@ -461,7 +473,7 @@ def _observations() -> str:
     return f"""SELECT person_id, {known_by(_time("observation"))}, 'observation',
         {_code("observation", _CODE)} || coalesce('=' || answer, ''), NULL, NULL, {_SYSTEM},
         concat_ws('|', {_aliases("observation")}, {history}) AS aliases
-        FROM {_with_concepts("observation", "observation", "NULL")} JOIN answers ON {same}
+        FROM {_with_concepts("observation", "observation", "NULL")} JOIN answers ON {same_answer}
         LEFT JOIN concept AS subject ON subject.concept_id = subject_concept_id
         WHERE value_as_number IS NULL OR {history} IS NOT NULL"""
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ehrprep import catalogue
 from ehrprep.files import paths
 from ehrprep.files.columns import EVENT_TIME, LABEL, RESULT, TEXT, TIME, Column
-from ehrprep.files.tables import Loaded
+from ehrprep.files.tables import LoadedTable
 from ehrprep.formats.extract import Extract, Folder, check_patients, codes_for
 from ehrprep.records import DAY_END
 
@@ -78,15 +78,17 @@ _PRESSURE = (
 def read(folder: Folder) -> Extract:
     """Load and check the tables. Further columns of ``patients`` become groups."""
     names = paths.headings(folder.path, "patients", PATIENTS)
-    born = next((name for name in ("birth_date", *_BIRTH_YEARS) if name in names), None)
-    extra = [name for name in names if name and name not in (*PATIENTS, born)]
+    birth_heading = next((name for name in ("birth_date", *_BIRTH_YEARS) if name in names), None)
+    extra = [name for name in names if name and name not in (*PATIENTS, birth_heading)]
     groups = {f"group_{i}": name for i, name in enumerate(dict.fromkeys(extra))}
-    columns = {key: Column("label", False, False, name) for key, name in groups.items()}
-    columns["birth_date"] = replace(PATIENTS["birth_date"], heading=born)
+    columns = {key: replace(LABEL.optional, heading=name) for key, name in groups.items()}
+    columns["birth_date"] = replace(PATIENTS["birth_date"], heading=birth_heading)
     patients = folder.load("patients", PATIENTS | columns)
     check_patients(patients, "patient_id")
     cause = "not a known word for a sex; write F, M, other or unknown"
-    patients.tolerate("patients WHERE NOT is_sex(sex)", "sex", cause, "taken to be unknown", 0.2)
+    patients.tolerate(
+        "patients WHERE NOT is_sex(sex)", "sex", cause, "taken to be unknown", share=0.2
+    )
     _refuse_mangled(patients, "patient_id", "race")
 
     events = folder.load("events", EVENTS, minor=_MINOR)
@@ -103,6 +105,8 @@ def read(folder: Folder) -> Extract:
         table.match("patient_id", patients)
     if folder.count("stays") and not folder.count("stays WHERE start <> floor(start)"):
         folder.findings.notes.append("No ICU stay has a time of day, so each starts at midnight.")
+    stays = 'SELECT patient_id, start, "end", icu_type(unit) AS unit, flag(died) AS died FROM stays'
+    admissions = 'SELECT patient_id, start, "end", flag(died) AS died FROM admissions'
     return Extract(
         patients=f"""SELECT patient_id, sex_of(sex) AS sex, birth_date AS birth,
             last_contact, index_date AS index_time,
@@ -111,17 +115,14 @@ def read(folder: Folder) -> Extract:
         events=_events(folder, events),
         typed=True,
         vocabularies=_VOCABULARIES,
-        stays="""SELECT patient_id, start, "end", icu_type(unit) AS unit, flag(died) AS died
-            FROM stays"""
-        if folder.has("stays")
-        else None,
+        stays=stays if folder.has("stays") else None,
         interventions=_INFUSIONS if folder.has("interventions") else None,
-        admissions='SELECT patient_id, start, "end", flag(died) AS died FROM admissions'
-        if folder.has("admissions")
-        else None,
+        admissions=admissions if folder.has("admissions") else None,
         deaths="""SELECT patient_id, death_date AS time, false AS implied FROM patients
             UNION ALL SELECT patient_id, floor("end"), true FROM admissions WHERE flag(died)""",
-        followed_until_death=any("last_contact" in h.names for h in patients.headers.values()),
+        followed_until_death=any(
+            "last_contact" in header.names for header in patients.headers.values()
+        ),
         care="icu" if folder.has("stays") else "visits",
         headings={
             key: f"{name}_column" if name in _TAKEN else name for key, name in groups.items()
@@ -129,7 +130,7 @@ def read(folder: Folder) -> Extract:
     )
 
 
-def _events(folder: Folder, events: Loaded) -> list[str]:
+def _events(folder: Folder, events: LoadedTable) -> list[str]:
     """Queries for the events. A blood pressure written 120/80 is two, and a word has no value."""
     kind = "kind"
     if folder.count("distinct_cells WHERE lower(kind) = 'observation'"):
@@ -140,19 +141,21 @@ def _events(folder: Folder, events: Loaded) -> list[str]:
         return [rows]
     names = ("systolic_bp", "diastolic_bp")
     folder.db.execute("SET VARIABLE pressures = ?", [codes_for(folder, _VOCABULARIES, names)])
-    pair = f"""coalesce(regexp_full_match(value_words, '{_BOTH_PRESSURES}') AND (
+    is_pressure = f"""coalesce(regexp_full_match(value_words, '{_BOTH_PRESSURES}') AND (
         regexp_full_match(code, '{_PRESSURE}')
         OR list_contains(getvariable('pressures'), lower(code))), false)"""
-    events.tolerate(f"{worded} AND NOT {pair}", "value", "the result is no number", "left out", 1)
-    folder.db.execute(f"CREATE TABLE pressures AS FROM events WHERE {pair}")
-    return [f"{rows} WHERE value_words IS NULL OR NOT {pair}"] + [
+    events.tolerate(
+        f"{worded} AND NOT {is_pressure}", "value", "the result is no number", "left out", share=1
+    )
+    folder.db.execute(f"CREATE TABLE pressures AS FROM events WHERE {is_pressure}")
+    return [f"{rows} WHERE value_words IS NULL OR NOT {is_pressure}"] + [
         f"""SELECT patient_id, time, 'vital', '{name}',
         regexp_extract(value_words, '{_BOTH_PRESSURES}', {at})::DOUBLE, unit, NULL FROM pressures"""
         for at, name in enumerate(names, 1)
     ]
 
 
-def _refuse_mangled(table: Loaded, *columns: str, also: str = "NULL") -> None:
+def _refuse_mangled(table: LoadedTable, *columns: str, also: str = "NULL") -> None:
     """Look at each distinct spelling once, and at the rows only if one of them is mangled.
 
     The spellings stay in the table ``distinct_cells``, with those of the column ``also``.

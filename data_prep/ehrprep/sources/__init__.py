@@ -1,4 +1,4 @@
-"""Sources: one module each, all returning `ehrprep.records.Records`."""
+"""The open data sets and the simulator. `load` returns one as `ehrprep.records.Records`."""
 
 from importlib import import_module
 from typing import Any

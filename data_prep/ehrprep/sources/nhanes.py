@@ -83,9 +83,9 @@ def _events(people: pd.DataFrame, end: pd.Series) -> pd.DataFrame:
     parts = []
     for variable in catalogue.table().itertuples():
         for code in catalogue.entries(variable.nhanes):
-            coded = variable.kind in catalogue.CODED
             values = people[code]
-            values = (values == "Yes").astype(float).replace(0, np.nan) if coded else values
+            if variable.kind in catalogue.CODED:
+                values = (values == "Yes").astype(float).replace(0, np.nan)
             time = end if code == "heart_death" else 0.0
             part = {"patient": people.index, "time": time, "kind": variable.kind, "code": code}
             parts.append(pd.DataFrame({**part, "value": values.astype(float)}).dropna())

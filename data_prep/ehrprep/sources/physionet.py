@@ -75,14 +75,16 @@ def read() -> Records:
 
     lines = lines[lines.value != -1]  # the challenge's mark for a missing value
     lines = lines.assign(patient=pd.Index(outcomes.record).get_indexer(lines.record))
-    described = lines.code.isin(DESCRIPTORS)
-    about = lines[described].astype({"code": str}).groupby(["patient", "code"]).value.first()
-    about = about.unstack().reindex(columns=DESCRIPTORS)
+    is_descriptor = lines.code.isin(DESCRIPTORS)
+    descriptors = (
+        lines[is_descriptor].astype({"code": str}).groupby(["patient", "code"]).value.first()
+    )
+    descriptors = descriptors.unstack().reindex(columns=DESCRIPTORS)
     patients = pd.DataFrame(
         {
             "patient_id": outcomes.record.astype(str),
-            "sex": about.Gender.map({0: "F", 1: "M"}),
-            "birth": -(about.Age + 0.5) * YEAR,
+            "sex": descriptors.Gender.map({0: "F", 1: "M"}),
+            "birth": -(descriptors.Age + 0.5) * YEAR,
             "split": outcomes.split,
         }
     )
@@ -91,7 +93,7 @@ def read() -> Records:
             "patient": outcomes.index,
             "start": 0.0,
             "end": outcomes.days.where(outcomes.days >= 0).astype(float),
-            "unit": about.ICUType.map(UNITS),
+            "unit": descriptors.ICUType.map(UNITS),
             "died": outcomes.died == 1,
         }
     )
@@ -99,7 +101,7 @@ def read() -> Records:
     ventilation = charted.rename(columns={"time": "start"}).assign(
         end=charted.time + VENTILATED_FOR
     )
-    events, discarded = standardise_frame(lines[~described], "physionet")
+    events, discarded = standardise_frame(lines[~is_descriptor], "physionet")
     counts = (len(outcomes), *outcomes.groupby("split", sort=False).died.sum())
     return Records(
         "physionet2012",

@@ -18,10 +18,10 @@ from ehrprep.sources.simulated_parts import (
     demographics,
 )
 
-LONGEST = 12  # years of follow-up
+MAX_YEARS = 12  # years of follow-up
 LOG_HAZARD = np.array([0.35, 0.3, 0.3, 0.45])  # for one standard deviation of each trait
 FIVE_YEAR_HAZARD = 0.05  # cumulative, for an average woman of 55 who does not smoke
-ALREADY_ILL = 0.03
+ALREADY_ILL = 0.03  # the share of patients who have CHD at their first visit
 
 
 def outpatients(settings: Simulation, rng: np.random.Generator, size: int) -> Piece:
@@ -35,29 +35,31 @@ def outpatients(settings: Simulation, rng: np.random.Generator, size: int) -> Pi
     frailty, smoker = traits[:, -1], rng.random(size) < 0.2
     decades = rng.uniform(-2, 2, size)  # of age, from 55
     attends = expit(-1.02 + 0.3 * frailty)[:, None]
-    early = np.cumsum(rng.geometric(attends, (size, MINIMUM_MONTHS)), axis=1)
-    early += np.ceil(patients.pop("entry").to_numpy() / MONTH).astype(int)[:, None] - early[:, :1]
-    start = early[:, -1] * MONTH
+    first_months = np.cumsum(rng.geometric(attends, (size, MINIMUM_MONTHS)), axis=1)
+    first_months += (
+        np.ceil(patients.pop("entry").to_numpy() / MONTH).astype(int)[:, None] - first_months[:, :1]
+    )
+    start = first_months[:, -1] * MONTH
 
     log_hazard = traits @ LOG_HAZARD + 0.45 * decades + 0.5 * smoker + 0.35 * (patients.sex == "M")
     scale = 5 * (FIVE_YEAR_HAZARD * np.exp(log_hazard.to_numpy())) ** (-1 / settings.shape)
     onset = np.ceil(start + YEAR * scale * rng.weibull(settings.shape, size))
     death = np.ceil(start + YEAR * rng.exponential(120 * np.exp(-0.7 * decades - 0.5 * frailty)))
-    end = np.minimum(death, np.ceil(start + YEAR * rng.uniform(1, LONGEST, size)))
-    onset = np.where(rng.random(size) < ALREADY_ILL, np.floor(early[:, 0] * MONTH), onset)
+    end = np.minimum(death, np.ceil(start + YEAR * rng.uniform(1, MAX_YEARS, size)))
+    onset = np.where(rng.random(size) < ALREADY_ILL, np.floor(first_months[:, 0] * MONTH), onset)
 
-    who, later = np.nonzero(rng.random((size, 12 * LONGEST)) < attends)
-    month = np.concatenate([early.ravel(), early[who, -1] + later + 1])
-    who = np.concatenate([np.arange(size).repeat(MINIMUM_MONTHS), who])
+    visitor, later = np.nonzero(rng.random((size, 12 * MAX_YEARS)) < attends)
+    month = np.concatenate([first_months.ravel(), first_months[visitor, -1] + later + 1])
+    visitor = np.concatenate([np.arange(size).repeat(MINIMUM_MONTHS), visitor])
     day = np.round((month - 0.5) * MONTH) + rng.integers(-14, 15, len(month))
-    who, day = who[day < end[who]], day[day < end[who]]
+    visitor, day = visitor[day < end[visitor]], day[day < end[visitor]]
 
-    ill = np.flatnonzero(onset <= end)
-    last = len(settings.codes()) - 1
+    cases = np.flatnonzero(onset <= end)
+    last_code = len(settings.codes()) - 1
     draws = [
-        _measurements(settings, rng, who, day, traits, smoker),
-        *_codes(settings, rng, who, day, traits),
-        Draws(ill, onset[ill], last - rng.integers(len(CHD_CODES), size=len(ill))),
+        _measurements(settings, rng, visitor, day, traits, smoker),
+        *_codes(settings, rng, visitor, day, traits),
+        Draws(cases, onset[cases], last_code - rng.integers(len(CHD_CODES), size=len(cases))),
     ]
     patients = patients.assign(
         birth=np.round(start - (55 + 10 * decades) * YEAR),
@@ -73,7 +75,7 @@ def outpatients(settings: Simulation, rng: np.random.Generator, size: int) -> Pi
 def _measurements(
     settings: Simulation,
     rng: np.random.Generator,
-    who: np.ndarray,
+    visitor: np.ndarray,
     day: np.ndarray,
     traits: np.ndarray,
     smoker: np.ndarray,
@@ -84,10 +86,10 @@ def _measurements(
     loadings = np.vstack([VARIABLES[TRAITS], 0.6 * np.eye(len(TRAITS))[unmapped % len(TRAITS)]])
     chance = np.concatenate([VARIABLES.visit, 0.1 / np.sqrt(1 + unmapped)])
     panel = np.arange(len(names)) // 4
-    taken = rng.random((len(who), panel[-1] + 1), np.float32)[:, panel] < chance
+    taken = rng.random((len(visitor), panel[-1] + 1), np.float32)[:, panel] < chance
     taken[~taken.any(axis=1), 0] = True
     visit, column = np.nonzero(taken)
-    patient = who[visit]
+    patient = visitor[visit]
     noise = np.sqrt(1 - (loadings**2).sum(axis=1))[column] * rng.standard_normal(len(column))
     value = clinical((traits @ loadings.T)[patient, column] + noise, column, names, icu=False)
     value = np.where(column == VARIABLES.index.get_loc("smoker"), smoker[patient], value)
@@ -97,24 +99,26 @@ def _measurements(
 def _codes(
     settings: Simulation,
     rng: np.random.Generator,
-    who: np.ndarray,
+    visitor: np.ndarray,
     day: np.ndarray,
     traits: np.ndarray,
 ) -> list[Draws]:
     """Medications and diagnoses. Unnamed code n stands for trait n mod 4; later ones are rarer."""
-    kinds, named, draws = settings.codes().kind, len(NAMED_DRUGS), []
+    kinds = settings.codes().kind
+    named = len(NAMED_DRUGS)
+    draws = []
     for kind, total, rate in (
         ("medication", settings.medications, 0.2),
         ("diagnosis", settings.diagnoses, 0.3),
     ):
         first = int(np.argmax(kinds == kind))
-        marked = (traits[who, :named] > 0.8) & (rng.random((len(who), named)) < rate)
+        marked = (traits[visitor, :named] > 0.8) & (rng.random((len(visitor), named)) < rate)
         visit, trait = np.nonzero(marked)
-        draws.append(Draws(who[visit], day[visit], first + trait))
+        draws.append(Draws(visitor[visit], day[visit], first + trait))
         for index in range(len(TRAITS)):
             choices = np.arange(first + named + index, first + total, len(TRAITS))
             weights = 1 / np.arange(1, len(choices) + 1)
-            visit = arrays.owners(rng.poisson(rate * np.exp(0.6 * traits[who, index])))
+            visit = arrays.owners(rng.poisson(rate * np.exp(0.6 * traits[visitor, index])))
             code = rng.choice(choices, len(visit), p=weights / weights.sum())
-            draws.append(Draws(who[visit], day[visit], code))
+            draws.append(Draws(visitor[visit], day[visit], code))
     return draws

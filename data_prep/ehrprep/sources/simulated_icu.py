@@ -20,7 +20,7 @@ from ehrprep.sources.simulated_parts import (
     demographics,
 )
 
-LONGEST = 300  # hours
+MAX_HOURS = 300  # of a stay
 PERSISTENCE = 0.96  # of a swing in severity, from one hour to the next
 
 
@@ -35,7 +35,7 @@ def _admissions(settings: Simulation, rng: np.random.Generator, size: int) -> pd
         severity=severity,
         age=age,
         years=years,
-        hours=np.minimum(24 + rng.lognormal(3.7 + 0.45 * severity, 0.55), LONGEST).astype(int),
+        hours=np.minimum(24 + rng.lognormal(3.7 + 0.45 * severity, 0.55), MAX_HOURS).astype(int),
         log_odds=1.8 * severity + 0.03 * (age - 64) - 0.03 * years + planted,
     )
 
@@ -50,17 +50,17 @@ def _intercept(settings: Simulation) -> float:
 
 
 def _course(rng: np.random.Generator, severity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Severity in each hour, and whether a vasopressor is on; both (stays, LONGEST)."""
-    course = np.empty((len(severity), LONGEST))
-    on = np.empty(course.shape, bool)
+    """Severity in each hour, and whether a vasopressor is on; both (stays, MAX_HOURS)."""
+    course = np.empty((len(severity), MAX_HOURS))
+    on_vasopressor = np.empty(course.shape, bool)
     swing = rng.standard_normal(len(severity))
     state = rng.random(len(severity)) < expit(severity - 1.8)
-    for hour in range(LONGEST):
-        course[:, hour], on[:, hour] = severity + 0.6 * swing, state
+    for hour in range(MAX_HOURS):
+        course[:, hour], on_vasopressor[:, hour] = severity + 0.6 * swing, state
         switch = expit(np.where(state, -2.2 - 0.5 * course[:, hour], -4.8 + course[:, hour]))
         state = state ^ (rng.random(len(state)) < switch)
         swing = rng.normal(PERSISTENCE * swing, np.sqrt(1 - PERSISTENCE**2))
-    return course, on
+    return course, on_vasopressor
 
 
 def intensive_care(settings: Simulation, rng: np.random.Generator, size: int) -> Piece:
@@ -70,25 +70,27 @@ def intensive_care(settings: Simulation, rng: np.random.Generator, size: int) ->
     end = start + admitted.hours.to_numpy() / 24
     mortality = expit(admitted.log_odds + _intercept(settings))
     died = rng.random(size) < mortality
-    course, on = _course(rng, admitted.severity.to_numpy())
-    present = np.arange(LONGEST) < admitted.hours.to_numpy()[:, None]
-    on &= present
+    course, on_vasopressor = _course(rng, admitted.severity.to_numpy())
+    present = np.arange(MAX_HOURS) < admitted.hours.to_numpy()[:, None]
+    on_vasopressor &= present
 
-    who, hour = np.nonzero(present)
-    cell, column = np.nonzero(rng.random((len(who), len(VARIABLES))) < VARIABLES.hour.to_numpy())
-    who, hour = who[cell], hour[cell]
-    habit = 0.5 * rng.standard_normal((size, len(VARIABLES)))
-    habit += 0.05 * np.outer(admitted.years, np.cos(np.arange(len(VARIABLES))))
-    scaled = VARIABLES.severity.to_numpy()[column] * course[who, hour] + habit[who, column]
+    stay, hour = np.nonzero(present)
+    cell, column = np.nonzero(rng.random((len(stay), len(VARIABLES))) < VARIABLES.hour.to_numpy())
+    stay, hour = stay[cell], hour[cell]
+    patient_offset = 0.5 * rng.standard_normal((size, len(VARIABLES)))
+    patient_offset += 0.05 * np.outer(admitted.years, np.cos(np.arange(len(VARIABLES))))
+    scaled = (
+        VARIABLES.severity.to_numpy()[column] * course[stay, hour] + patient_offset[stay, column]
+    )
     value = clinical(rng.normal(scaled, 0.6), column, VARIABLES.index.to_series(), icu=True)
     value = np.where(column == VARIABLES.index.get_loc("smoker"), value.round(), value)
-    time = start[who] + (hour + rng.integers(0, 60, len(hour)) / 60) / 24
+    time = start[stay] + (hour + rng.integers(0, 60, len(hour)) / 60) / 24
 
     named = np.flatnonzero(settings.codes().code.isin([*NAMED_DRUGS, *NAMED_DIAGNOSES]))
-    known, code = np.nonzero(rng.random((size, len(named))) < 0.25)
-    history = Draws(known, np.floor(start[known]) - 30, named[code])
+    with_history, code = np.nonzero(rng.random((size, len(named))) < 0.25)
+    history = Draws(with_history, np.floor(start[with_history]) - 30, named[code])
 
-    treated, edge = np.nonzero(np.diff(on, axis=1, prepend=False, append=False))
+    treated, edge = np.nonzero(np.diff(on_vasopressor, axis=1, prepend=False, append=False))
     edges = start[treated] + edge / 24
     episodes = pd.DataFrame({"patient": treated[::2], "start": edges[::2], "end": edges[1::2]})
     unit = rng.choice(ICU_TYPES, size)
@@ -101,4 +103,4 @@ def intensive_care(settings: Simulation, rng: np.random.Generator, size: int) ->
         last_contact=end,
         true_mortality=mortality,
     )
-    return Piece(patients, [Draws(who, time, column, value), history], stays, episodes)
+    return Piece(patients, [Draws(stay, time, column, value), history], stays, episodes)

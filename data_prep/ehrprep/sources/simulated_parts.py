@@ -41,7 +41,8 @@ VARIABLES = pd.DataFrame.from_dict(
     columns=["pressure", "lipids", "metabolism", "frailty", "visit", "severity", "hour"],
 )
 TRAITS = list(VARIABLES.columns[:4])
-VITALS, NAMED_LABS = 9, 12
+VITALS = 9  # The first so many of the variables are vital signs.
+NAMED_LABS = len(VARIABLES) - VITALS
 # The diagnosis and the drug that mark a high value of each of the first three traits.
 NAMED_DIAGNOSES = {"4019": "hypertension", "2724": "dyslipidaemia", "E119": "diabetes"}
 NAMED_DRUGS = {"lisinopril": "ace_inhibitor", "atorvastatin": "statin", "metformin": "metformin"}
@@ -82,8 +83,14 @@ class Simulation:
 
     def __post_init__(self) -> None:
         codes = len(NAMED_DRUGS) + len(TRAITS)
-        least = {"patients": 0, "stays": 0, "labs": NAMED_LABS}
-        for name, minimum in {**least, "medications": codes, "diagnoses": codes}.items():
+        minima = {
+            "patients": 0,
+            "stays": 0,
+            "labs": NAMED_LABS,
+            "medications": codes,
+            "diagnoses": codes,
+        }
+        for name, minimum in minima.items():
             if getattr(self, name) < minimum:
                 raise DataError(f"The simulator's {name} must be at least {minimum}.")
         if not self.patients + self.stays:
