@@ -14,10 +14,12 @@ TABLE = "Title\ntime,event\n1,0\n2,1\n"  # The title makes the reader copy the f
 # Once the data are in the scratch folder, the reader runs a query that does not end.
 STALLED = """
 import signal, sys, threading
-from ehrprep import reading
-from ehrprep.sources import frames, scans
+from ehrprep.files import frames, scans
+from ehrprep.formats import reading
 
 def stall(scan):
+    # If one of DuckDB's worker threads takes the query, Ctrl-C waits for the query to end.
+    scan.db.execute("SET threads = 1")
     threading.Timer(0.2, print, ["reading"], {"flush": True}).start()
     scan.db.execute("SELECT sum(i % 7) FROM range(10000000000000) AS numbers(i)")
 
