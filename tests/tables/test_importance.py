@@ -65,3 +65,14 @@ def test_an_input_is_taken_from_the_donor_and_nothing_else_is(records, kind):
         expected[:, column] = cells[::-1, column]
         np.testing.assert_array_equal(np.hstack([mixed.values, mixed.codes.toarray()]), expected)
     assert evaluate(model, cohort, resamples=0).predictors().effect.max() > 0
+
+
+def test_the_effect_of_age_is_measured_on_rows_at_an_index():
+    records = sources.load("simulated", patients=0, stays=400, prevalence=0.3)
+    cohort = Task(index="icu_admission", outcome="death", horizons="7d").cohort(records)
+    model = Cox().fit(cohort)
+    effect = evaluate(model, cohort, resamples=0).predictors().effect["age"]
+    rng, usual = np.random.default_rng(0), model.predict(cohort)
+    shuffled = (replace(cohort, age=rng.permutation(cohort.age)) for _ in range(10))
+    changes = [abs(model.predict(other) - usual) for other in shuffled]
+    assert effect == pytest.approx(np.mean(changes), rel=0.15)

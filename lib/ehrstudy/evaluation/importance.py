@@ -1,6 +1,7 @@
 """Permutation importance: how far risks move when a row is given another row's value of an input.
 
-It reads no outcome, and does not depend on how an input is coded.
+It is Breiman's (2001) method, measured on the risks and not on a loss. So it reads no outcome, and
+does not depend on how an input is coded.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ehrprep import arrays
+from ehrprep.cohorts.at_index import IndexRows
 from ehrprep.cohorts.cohort import Cohort, Table
 from ehrprep.cohorts.monthly import PER_ROW, Entries, Months
 from ehrprep.cohorts.windows import Windows
@@ -30,19 +32,19 @@ def effects(
     """
     scored, rng = cohort.scored, np.random.default_rng(0)
     rounds = range(max(_CANDIDATE_PAIRS // len(scored), 1))
-    takers = np.concatenate([rng.permutation(len(scored)) for _ in rounds])
-    givers = np.concatenate([rng.permutation(len(scored)) for _ in rounds])
-    most = int(np.clip(_PAIRS_IN_ALL // max(len(names), 1), _FEWEST_PAIRS, _MOST_PAIRS))
-    found = dict.fromkeys(names, 0.0)
+    recipients = np.concatenate([rng.permutation(len(scored)) for _ in rounds])
+    donors = np.concatenate([rng.permutation(len(scored)) for _ in rounds])
+    pairs = int(np.clip(_PAIRS_IN_ALL // max(len(names), 1), _FEWEST_PAIRS, _MOST_PAIRS))
+    mean_changes = dict.fromkeys(names, 0.0)
     for name in names:
         values = _values(cohort, name)
-        differ = values[takers] != values[givers]
+        differ = values[recipients] != values[donors]
         if differ.any():
-            rows, donors = scored[takers[differ][:most]], scored[givers[differ][:most]]
+            rows, donor_rows = scored[recipients[differ][:pairs]], scored[donors[differ][:pairs]]
             before = risks(_with_donors(cohort, name, rows, rows))
-            after = risks(_with_donors(cohort, name, rows, donors))
-            found[name] = float(differ.mean() * np.nanmean(abs(after - before)))
-    return found
+            after = risks(_with_donors(cohort, name, rows, donor_rows))
+            mean_changes[name] = float(differ.mean() * np.nanmean(abs(after - before)))
+    return mean_changes
 
 
 def _values(cohort: Cohort, name: str) -> np.ndarray:
@@ -80,9 +82,10 @@ def _with_donors(cohort: Cohort, name: str, rows: np.ndarray, donors: np.ndarray
     per_row = {
         field: getattr(cohort, field)[donors if field == name else rows] for field in PER_ROW
     }
-    measured, coded = (
-        (table.name == name).to_numpy() for table in (cohort.variables, cohort.codes)
-    )
+    if isinstance(cohort, IndexRows):
+        per_row |= {"time": cohort.time[rows], "unbounded": cohort.unbounded[rows]}
+    measured = (cohort.variables.name == name).to_numpy()
+    coded = (cohort.codes.name == name).to_numpy()
     return replace(
         cohort,
         patients=patients,
@@ -98,10 +101,10 @@ def _windows(
     windows: Windows, name: str, rows: np.ndarray, donors: np.ndarray, patients: pd.DataFrame
 ) -> Windows:
     """`_with_donors` for windows. A variable takes its mask and its times with it."""
-    own_hours, donated_hours = (
-        np.ravel(windows.first[each, None] + np.arange(windows.length)) for each in (rows, donors)
-    )
-    hours, static = windows.hours[own_hours], windows.static[rows]
+    offsets = np.arange(windows.length)
+    recipient_hours = np.ravel(windows.first[rows, None] + offsets)
+    donated_hours = np.ravel(windows.first[donors, None] + offsets)
+    hours, static = windows.hours[recipient_hours], windows.static[rows]
     if name in windows.variables:
         columns = windows.variables.index(name) + len(windows.variables) * np.arange(3)
         hours[:, columns] = windows.hours[np.ix_(donated_hours, columns)]
