@@ -124,8 +124,9 @@ def as_png(figure: Figure) -> bytes | None:
     """The figure as a PNG; or None if its font lacks some of its characters, such as Chinese."""
     drawn = _saved(figure, "png")
     font = font_manager.get_font(font_manager.findfont(STYLE["font.sans-serif"][0]))
-    characters = {each for text in figure.findobj(Text) for each in text.get_text()} - {"\n"}
-    return drawn if all(font.get_char_index(ord(each)) for each in characters) else None
+    characters = set("".join(text.get_text() for text in figure.findobj(Text))) - {"\n"}
+    has_all = all(font.get_char_index(ord(character)) for character in characters)
+    return drawn if has_all else None
 
 
 def as_html(figure: Figure, alt: str) -> str:
@@ -183,42 +184,43 @@ def intervals(
     if rows.empty:
         return panels(height=height, squeeze=False)
     sns.set_theme(palette=PALETTE, rc=STYLE)
-    across = pd.api.types.is_numeric_dtype(rows[label])
-    at, value = "xy" if across else "yx"
+    numeric_labels = pd.api.types.is_numeric_dtype(rows[label])
+    label_axis, value_axis = ("x", "y") if numeric_labels else ("y", "x")
     rows = rows.reset_index(drop=True)
-    hues, down, along = (_words(rows, name) for name in (hue, row, col))
+    hue_names, row_names, column_names = (_words(rows, name) for name in (hue, row, col))
     keys = rows[hue].unique() if hue else [""]
     palette = [colours[key] for key in keys] if set(keys) <= set(colours) else PALETTE
-    moves = [] if across or hue == label else [so.Dodge(by=["color"])]
-    bounds = {f"{value}min": rows.low, f"{value}max": rows.high}
+    dodge = [] if numeric_labels or hue == label else [so.Dodge(by=["color"])]
+    bounds = {f"{value_axis}min": rows.low, f"{value_axis}max": rows.high}
     plot = (
-        so.Plot(**{at: _words(rows, label), value: rows.value}, color=hues)
-        .add(so.Dot(pointsize=4.5), *moves, orient=at, marker=hues)
-        .add(so.Range(), *moves, orient=at, legend=False, **bounds)
-        .facet(along, down)
-        .share(**{at: "row", value: False})
+        so.Plot(**{label_axis: _words(rows, label), value_axis: rows.value}, color=hue_names)
+        .add(so.Dot(pointsize=4.5), *dodge, orient=label_axis, marker=hue_names)
+        .add(so.Range(), *dodge, orient=label_axis, legend=False, **bounds)
+        .facet(column_names, row_names)
+        .share(**{label_axis: "row", value_axis: False})
         .scale(
-            color=dict(zip(hues.unique(), cycle(palette))),
-            marker=dict(zip(hues.unique(), cycle(MARKERS))),
+            color=dict(zip(hue_names.unique(), cycle(palette))),
+            marker=dict(zip(hue_names.unique(), cycle(MARKERS))),
         )
     )
-    plot = plot.add(so.Line(), legend=False) if across else plot
+    if numeric_labels:
+        plot = plot.add(so.Line(), legend=False)
     if log:
         plot = plot.scale(x=so.Continuous(trans="log").tick(LogLocator(2)).label(like="{x:g}"))
-    figure = Figure(figsize=(WIDTH, height * down.nunique()), layout="constrained")
+    figure = Figure(figsize=(WIDTH, height * row_names.nunique()), layout="constrained")
     plot.theme(STYLE).on(figure).plot()
-    for axes, names in zip(figure.axes, product(down.unique(), along.unique()), strict=True):
+    panel_names = product(row_names.unique(), column_names.unique())
+    for axes, names in zip(figure.axes, panel_names, strict=True):
         parts = dict(zip((row, col), names, strict=True))
-        measure = parts.pop("metric", spelled("metric", rows.metric.iloc[0]))
-        axes.set(
-            **{f"{value}label": measure, f"{at}label": spelled("metric", label) if across else ""}
-        )
+        value_title = parts.pop("metric", spelled("metric", rows.metric.iloc[0]))
+        label_title = spelled("metric", label) if numeric_labels else ""
+        axes.set(**{f"{value_axis}label": value_title, f"{label_axis}label": label_title})
         axes.set_title(", ".join(filter(None, parts.values())))
-        getattr(axes, f"{value}axis").label.set_visible(True)
+        getattr(axes, f"{value_axis}axis").label.set_visible(True)
     handles: Any = figure.legends.pop().legend_handles  # seaborn's lies beyond the figure's edge
     if hue not in (None, label):
-        figure.legend(handles, hues.unique(), loc="outside upper right", ncols=4)
-    return figure, np.array(figure.axes).reshape(down.nunique(), -1)
+        figure.legend(handles, hue_names.unique(), loc="outside upper right", ncols=4)
+    return figure, np.array(figure.axes).reshape(row_names.nunique(), -1)
 
 
 def _words(rows: pd.DataFrame, column: str | None) -> pd.Series:

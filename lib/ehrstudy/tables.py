@@ -22,22 +22,28 @@ def interval(row: Any, spec: str | None = None, bound: float | None = None) -> s
     """
     if pd.isna(row.value):
         return "not estimable"
-    spec = spec or (
-        ".2f" if "expected_over" in row.metric or "calibration" in row.metric else ".3f"
-    )
+    if not spec:
+        is_ratio = "expected_over" in row.metric or "calibration" in row.metric
+        spec = ".2f" if is_ratio else ".3f"
     if pd.isna(row.low):
         return _number(row.value, spec)
     if spec.endswith("f"):
-        start, _, decimals = spec[:-1].partition(".")
-        ends, digits = (row.low, row.high), int(decimals)
-        bounds = {bound or 0.0}
-        if bound is None and getattr(row, "verdict", None):
-            bounds |= {round(5 * round(end / 5, digits), digits) for end in ends}  # end in 0 or 5
-        for _ in range(_EXTRA_DIGITS):
-            digits += any(round(end, digits) in bounds - {end} for end in ends)
-        spec = f"{start}.{digits}f"
-    value, low, high = (_number(x, spec) for x in (row.value, row.low, row.high))
+        prefix, _, decimals = spec[:-1].partition(".")
+        spec = f"{prefix}.{_decimals_needed(row, int(decimals), bound)}f"
+    value, low, high = (_number(number, spec) for number in (row.value, row.low, row.high))
     return f"{value} ({low} to {high})"
+
+
+def _decimals_needed(row: Any, decimals: int, bound: float | None) -> int:
+    """At least ``decimals``, and more while rounding moves an end of the interval onto a bound."""
+    ends, bounds = (row.low, row.high), {bound or 0.0}
+    if bound is None and getattr(row, "verdict", None):
+        # The nearest numbers whose last digit is 0 or 5.
+        bounds |= {round(5 * round(end / 5, decimals), decimals) for end in ends}
+    for _ in range(_EXTRA_DIGITS):
+        if any(round(end, decimals) in bounds - {end} for end in ends):
+            decimals += 1
+    return decimals
 
 
 def epsilon(value: float) -> str:
@@ -46,6 +52,7 @@ def epsilon(value: float) -> str:
 
 
 def _number(value: float, spec: str) -> str:
+    """A formatted number, with no negative zero and no exponent."""
     text = format(value, f"+z{spec[1:]}" if spec.startswith("+") else f"z{spec}")
     return f"{Decimal(text):,f}" if "e" in text else text
 
@@ -94,6 +101,6 @@ def verdicts(rows: pd.DataFrame, wording: Mapping[str, str]) -> str:
         for row in part.itertuples():
             names = {name: spelled(name, getattr(row, name)) for name in ("model", "setting")}
             tested, _, measure = wording[row.metric].format(**names).partition(". ")
-            found = f"{measure or 'Found'}: {interval(row)}"
-            lines.append(f"- **{row.verdict.capitalize()}:** “{tested}”. {found}.")
+            result = f"{measure or 'Found'}: {interval(row)}"
+            lines.append(f"- **{row.verdict.capitalize()}:** “{tested}”. {result}.")
     return "\n".join(lines).strip()

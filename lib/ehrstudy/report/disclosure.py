@@ -30,26 +30,32 @@ def rounded(count: float) -> float:
     return float(STEP * np.floor(count / STEP + 0.5)) if count >= SMALLEST else np.nan
 
 
+def count_in_words(count: float) -> str:
+    """A count as it may be shown in prose: "about 40", or "fewer than 11"."""
+    shown = rounded(count)
+    return SMALL if np.isnan(shown) else f"about {shown:,.0f}"
+
+
 def share(part: float, whole: float) -> float:
     """``part / whole`` to the nearest percent, or NaN if the part or the rest is small."""
     return round(part / whole, 2) if min(part, whole - part) >= SMALLEST else np.nan
 
 
-def predictors(inputs: pd.DataFrame, trained: float, public: bool) -> pd.DataFrame:
+def predictors(inputs: pd.DataFrame, training_rows: float, public: bool) -> pd.DataFrame:
     """The shares, means and shifts of `Evaluation.predictors`, as they may be shown.
 
-    ``trained`` is the number of training rows. An input that fewer than 11 patients have is left
-    out. A mean is withheld, and the shift with it, where fewer than 11 differ from the most common
-    value, since it would give their values away.
+    An input that fewer than 11 patients have is left out. A mean is withheld, and the shift with
+    it, where fewer than 11 differ from the most common value, since it would give their values
+    away.
     """
     least = 0 if public else SMALLEST
     inputs = inputs.dropna(subset="patients")
     listed = inputs.patients >= least
     shown = inputs[["share", "share in training", "shift", "mean", "mean in training"]].copy()
-    rows_in_training = (inputs["share in training"] * trained).round()
+    rows_in_training = (inputs["share in training"] * training_rows).round()
     sides = {
         "": (inputs.patients, inputs.lacking, inputs.rows.max()),
-        " in training": (rows_in_training, round(trained) - rows_in_training, trained),
+        " in training": (rows_in_training, round(training_rows) - rows_in_training, training_rows),
     }
     for side, (having, lacking, rows) in sides.items():
         shares, means = f"share{side}", f"mean{side}"
@@ -57,7 +63,7 @@ def predictors(inputs: pd.DataFrame, trained: float, public: bool) -> pd.DataFra
         shown[shares] = shown[shares].where(safe)
         if not public:
             for name, levels in shown[shares].groupby(inputs.input):
-                if name not in levels.index:
+                if name not in levels.index:  # a categorical column, and not a number or a code
                     shown.loc[_leaving_few(levels, rows), shares] = np.nan
         shown[shares] = shown[shares].round(2)
         shown.loc[inputs[f"differing{side}"] < least, [means, "shift"]] = np.nan
@@ -76,7 +82,9 @@ def effects(inputs: pd.DataFrame, public: bool) -> pd.Series:
 def _leaving_few(shares: pd.Series, rows: float) -> list[Hashable]:
     """The level to withhold, if the ``shares`` shown of a column's levels leave a few rows over."""
     left_over = round(rows * (1 - shares.sum()))
-    return [shares.idxmin()] if 0 < left_over < SMALLEST and shares.notna().any() else []
+    if 0 < left_over < SMALLEST and shares.notna().any():
+        return [shares.idxmin()]
+    return []
 
 
 def _rounded_mean(mean: float) -> float:
@@ -93,14 +101,15 @@ def cuts(events: np.ndarray, times: Iterable[float]) -> list[float]:
     events, kept = np.sort(events), list[float]()
     for time in times:
         tried = sorted([*kept, time])
-        *steps, rest = np.diff([0, *np.searchsorted(events, tried, "right"), len(events)])
-        if min(steps) >= SMALLEST and not _small(rest):
+        *steps, remaining = np.diff([0, *np.searchsorted(events, tried, "right"), len(events)])
+        if min(steps) >= SMALLEST and not _any_small(remaining):
             kept = tried
     return kept
 
 
-def _small(*differences: float) -> bool:
-    return any(0.5 <= abs(each) < SMALLEST - 0.5 for each in differences)
+def _any_small(*differences: float) -> bool:
+    """Whether any of these differences of counts rounds to a number from 1 to 10."""
+    return any(0.5 <= abs(difference) < SMALLEST - 0.5 for difference in differences)
 
 
 def protect_text(text: str) -> str:
@@ -120,19 +129,21 @@ def protect_table(table: pd.DataFrame, counts: Collection[Hashable]) -> pd.DataF
     A row of fewer than 11 ``patients`` goes altogether, because its label may name one of them.
     """
     sizes = table[list(counts)].astype("Float64").astype(float)
-    named = {str(name).lower(): sizes[name] for name in counts}
-    thin = (sizes < SMALLEST).any(axis=1)
-    if "patients" in named:
-        for events in {"events", "deaths", "died"} & set(named):
-            thin |= (named["patients"] - named[events]).between(0, SMALLEST - 1)
+    by_name = {str(name).lower(): sizes[name] for name in counts}
+    too_few = (sizes < SMALLEST).any(axis=1)
+    if "patients" in by_name:
+        for events in {"events", "deaths", "died"} & set(by_name):
+            too_few |= (by_name["patients"] - by_name[events]).between(0, SMALLEST - 1)
     protected = table.copy()
     for name in table.columns:
         if name in counts:
             protected[name] = sizes[name].map(rounded).astype("Int64")
         else:
-            revealing = table[name].map(_is_statistic).to_numpy(bool) & thin.to_numpy()
+            revealing = table[name].map(_is_statistic).to_numpy(bool) & too_few.to_numpy()
             protected[name] = table[name].mask(revealing).map(_protect_cell)
-    return protected[~(named["patients"] < SMALLEST)] if "patients" in named else protected
+    if "patients" in by_name:
+        return protected[~(by_name["patients"] < SMALLEST)]
+    return protected
 
 
 def _protect_cell(cell: object) -> object:
@@ -145,7 +156,7 @@ def _is_statistic(cell: object) -> bool:
 
 
 def _given_away(shares: pd.DataFrame) -> list[Hashable]:
-    """The rows of one model's sensitivities to withhold, lest two differ by a few events.
+    """The rows of sensitivities to withhold, so that no two of a model differ by a few events.
 
     That can happen between two thresholds, and between everyone and the groups that are shown.
     """
@@ -153,16 +164,17 @@ def _given_away(shares: pd.DataFrame) -> list[Hashable]:
     shares = shares.dropna(subset="events").sort_values("events", ascending=False, kind="stable")
     for _, rows in shares.groupby(["dataset", "task", "model", "setting"]):
         shown: dict[str, list[float]] = {}  # by group: the events found at each threshold
-        rest: dict[str, np.ndarray] = {}  # by metric: events found and missed in no group so far
+        # By metric: the events found and missed that are in no group shown so far.
+        remaining: dict[str, np.ndarray] = {}
         for row in rows.itertuples():
             counts = row.events * np.array([row.value, 1 - row.value])
-            is_part = row.metric in rest and row.events < rows.events.iloc[0]
-            left = rest[row.metric] - counts if is_part else counts
-            if _small(*left, *(counts[0] - other for other in shown.get(row.group, []))):
+            is_part = row.metric in remaining and row.events < rows.events.iloc[0]
+            left = remaining[row.metric] - counts if is_part else counts
+            if _any_small(*left, *(counts[0] - other for other in shown.get(row.group, []))):
                 withheld.append(row.Index)
             else:
                 shown.setdefault(row.group, []).append(counts[0])
-                rest[row.metric] = left
+                remaining[row.metric] = left
     return withheld
 
 
@@ -178,10 +190,9 @@ def protect_results(table: pd.DataFrame) -> pd.DataFrame:
     shares = table.loc[estimates.index[is_share & estimates.value.notna()]]
     estimates.loc[_given_away(shares)] = np.nan
     table = table.loc[measured.index].assign(**measured.assign(**estimates))
-    counted = np.isfinite(table["value"]) & (table["value"].round() == table["value"])
-    counted &= table["low"].isna()
+    is_count = np.isfinite(table["value"]) & (table["value"].round() == table["value"])
+    is_count &= table["low"].isna()
     # A score is a ratio of counts, and with all its digits would give the exact counts away.
-    blunt = table[["value", "low", "high"]].map(lambda number: float(f"{number:.3g}"))
-    return table.assign(
-        **blunt.assign(value=blunt["value"].mask(counted, table["value"].map(rounded)))
-    )
+    three_digits = table[["value", "low", "high"]].map(lambda number: float(f"{number:.3g}"))
+    three_digits["value"] = three_digits["value"].mask(is_count, table["value"].map(rounded))
+    return table.assign(**three_digits)

@@ -20,7 +20,7 @@ REMARKS = ["reason"]  # a chapter may carry this beside its rows; the file does 
 # Trained results may differ from stored ones by ABSOLUTE + RELATIVE * |stored|.
 ABSOLUTE, RELATIVE = 0.005, 0.01
 EPSILON_RELATIVE = 1e-4
-# The papers' own settings have high learning rates, which magnify rounding in the level of risk.
+# The papers' own settings have high learning rates, which magnify rounding in calibration.
 STEADY = ("default", "eps")
 CALIBRATION, CALIBRATION_RELATIVE = ("expected_over_observed", "calibration_slope"), 0.05
 
@@ -41,7 +41,8 @@ def tidy(rows: Rows, **shared: Any) -> pd.DataFrame:
     remarks = [name for name in REMARKS if name in frame]
     frame = frame.reindex(columns=COLUMNS + remarks).reset_index(drop=True).astype(object)
     for name in LABELS + remarks:
-        frame[name] = frame[name].where(frame[name].notna(), "all" if name == "group" else "")
+        default = "all" if name == "group" else ""
+        frame[name] = frame[name].where(frame[name].notna(), default)
     for name in NUMBERS + COUNTS:
         frame[name] = pd.to_numeric(frame[name])
     types = dict.fromkeys(LABELS, "str") | dict.fromkeys(NUMBERS, "float64")
@@ -69,35 +70,46 @@ def read(path: Path) -> pd.DataFrame:
         keep_default_na=False,
         na_values={name: [""] for name in NUMBERS + COUNTS},
     )
-    if "verdict" not in table:  # the first release gave a verdict as the row's group
+    if "verdict" not in table:  # version 0.1.0 gave a verdict as the row's group
         judged = table.metric.str.startswith(("claim_", "target_"))
         table["verdict"] = table.group.where(judged, "")
         table.loc[judged, "group"] = "all"
     return tidy(table.assign(**{name: table[name].str.removeprefix("'") for name in LABELS}))
 
 
-def differences(found: pd.DataFrame, stored: pd.DataFrame) -> list[str]:
+def differences(current: pd.DataFrame, stored: pd.DataFrame) -> list[str]:
     """One line for each row that is missing, new or outside the tolerance. Counts must be equal.
 
     A verdict may change only with its numbers, as when rounding takes an interval past a bound.
     """
-    both = found.merge(stored, on=KEYS, how="outer", suffixes=("", "_stored"), indicator="side")
+    both = current.merge(stored, on=KEYS, how="outer", suffixes=("", "_stored"), indicator="side")
     lines = []
     for row in both.to_dict("records"):
         label = "/".join(row[name] for name in KEYS)
         if row["side"] != "both":
             lines.append(f"{label}: {'not stored' if row['side'] == 'left_only' else 'missing'}")
             continue
-        swings = row["metric"].startswith(CALIBRATION) and not row["setting"].startswith(STEADY)
-        loose = CALIBRATION_RELATIVE if swings else RELATIVE
-        tolerances = dict.fromkeys(["value", "low", "high"], (loose, ABSOLUTE))
-        tolerances |= {"epsilon": (EPSILON_RELATIVE, 0.0)} | dict.fromkeys(COUNTS, (0.0, 0.0))
         moved = False
-        for name, (relative, absolute) in tolerances.items():
-            new, old = (np.nan if pd.isna(row[n]) else row[n] for n in (name, f"{name}_stored"))
+        for name, (relative, absolute) in _tolerances(row["metric"], row["setting"]).items():
+            new, old = _as_float(row[name]), _as_float(row[f"{name}_stored"])
             moved |= f"{new:.6g}" != f"{old:.6g}"
             if not np.isclose(new, old, relative, absolute, equal_nan=True):
                 lines.append(f"{label}: {name} is {new:.6g}, stored {old:.6g}")
         if row["verdict"] != row["verdict_stored"] and not moved:
             lines.append(f"{label}: verdict is {row['verdict']}, stored {row['verdict_stored']}")
     return lines
+
+
+def _tolerances(metric: str, setting: str) -> dict[str, tuple[float, float]]:
+    """The relative and the absolute tolerance of each numeric column of a row."""
+    unsteady = metric.startswith(CALIBRATION) and not setting.startswith(STEADY)
+    relative = CALIBRATION_RELATIVE if unsteady else RELATIVE
+    return {
+        **dict.fromkeys(["value", "low", "high"], (relative, ABSOLUTE)),
+        "epsilon": (EPSILON_RELATIVE, 0.0),
+        **dict.fromkeys(COUNTS, (0.0, 0.0)),
+    }
+
+
+def _as_float(cell: Any) -> float:
+    return np.nan if pd.isna(cell) else float(cell)
