@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import ehrstudy
-from ehrprep.errors import DataError, Interpreted
+from ehrprep.errors import DataError, Interpreted, Skipped
 from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.question import Question
 from ehrstudy.errors import StudyError
@@ -19,11 +19,11 @@ from ehrstudy.parameters import Parameters
 from ehrstudy.startup import quicken
 from ehrstudy.writing import claimed, explain_full_disk
 
-Pairs = tuple[tuple[str, str], ...]
+Overrides = tuple[tuple[str, str], ...]
 Command = Callable[..., None]
 
 _PATH = click.Path(path_type=Path)
-_SURVIVAL = {"dsa": "DeepSurvival", "cox": "Cox", "boosting": "Boosting"}
+_SURVIVAL_MODELS = {"dsa": "DeepSurvival", "cox": "Cox", "boosting": "Boosting"}
 _overrides = click.option(
     "-p",
     "--parameter",
@@ -40,7 +40,7 @@ def _with_parameters(*names: str) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(params: str | None, overrides: Pairs, **given: Any) -> None:
+        def run(params: str | None, overrides: Overrides, **given: Any) -> None:
             from ehrstudy.parameters.reading import read
 
             flags = {name: given.pop(name) for name in names}
@@ -54,12 +54,12 @@ def _with_parameters(*names: str) -> Callable[[Command], Command]:
 
         for name in reversed(names):
             field = Parameters.model_fields[name]
-            many = "list[" in str(field.annotation)
-            style = {"is_flag": True} if field.annotation is bool else {"multiple": many}
+            is_list = "list[" in str(field.annotation)
+            style = {"is_flag": True} if field.annotation is bool else {"multiple": is_list}
             flag = f"--{name.replace('_', '-')}"
             run = click.option(flag, help=field.description, **style)(run)  # type: ignore
-        described = click.option("--params", metavar="PARAMS.yml", help="A parameter file.")
-        return described(_overrides(run))
+        with_file = click.option("--params", metavar="PARAMS.yml", help="A parameter file.")
+        return with_file(_overrides(run))
 
     return decorate
 
@@ -84,8 +84,8 @@ def explained() -> Iterator[None]:
         raise SystemExit(1) from None
 
 
-def _entered(plan: Any, params: Parameters, data: Path, *models: Path) -> Any:
-    """A context in which a private ``plan`` is in the ledger of the ``data``, if there is one."""
+def _in_ledger(plan: Any, params: Parameters, data: Path, *outputs: Path) -> Any:
+    """A context in which a private ``plan``, if there is one, is in the ledger of the ``data``."""
     from ehrstudy.privacy.budget import Budget
 
     if plan is None:
@@ -95,7 +95,7 @@ def _entered(plan: Any, params: Parameters, data: Path, *models: Path) -> Any:
             )
         return contextlib.nullcontext()
     budget = Budget(params.ledger, params.budget, data, click.echo)
-    if any(budget.ledger.is_relative_to(path.expanduser().resolve()) for path in models):
+    if any(budget.ledger.is_relative_to(path.expanduser().resolve()) for path in outputs):
         raise StudyError("Keep the ledger outside the model and the report, which it outlives.")
     return budget.entry(plan)
 
@@ -120,7 +120,7 @@ def run(
     params: str,
     out: Path | None,
     only: tuple[str, ...],
-    overrides: Pairs,
+    overrides: Overrides,
     scheduler: str | None,
     book: bool,
     **spending: str | None,
@@ -164,7 +164,7 @@ def check(data: Path, as_json: bool, params: Parameters) -> None:
 @click.option(
     "--model",
     "name",
-    type=click.Choice([*_SURVIVAL, "lr", "grud", "cnn"], case_sensitive=False),
+    type=click.Choice([*_SURVIVAL_MODELS, "lr", "grud", "cnn"], case_sensitive=False),
     help="By default dsa for a time to an event, and lr for a label.",
 )
 @_with_parameters(*Question.model_fields, "epsilon", "ledger", "budget", "seed")
@@ -177,38 +177,40 @@ def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
 
     if require_new(out).resolve().is_relative_to(data.resolve()):
         raise StudyError("Save the model outside the data.")
-    asked = params.question()
-    labelled = asked.label or asked.label_file or asked.preset
+    question = params.question()
+    labelled = question.label or question.label_file or question.preset
     if not data.exists():
         raise StudyError(f"There is no file or folder {data}.")
-    if not (data.is_dir() or asked.time or asked.event or labelled):
+    if not (data.is_dir() or question.time or question.event or labelled):
         raise StudyError("Name the table's outcome: --time and --event, or --label.")
     name = name or ("lr" if labelled else "dsa")
-    if name in _SURVIVAL and not (labelled and name == "boosting"):
-        model = getattr(ehrstudy, _SURVIVAL[name])()
+    if name in _SURVIVAL_MODELS and not (labelled and name == "boosting"):
+        model = getattr(ehrstudy, _SURVIVAL_MODELS[name])()
     else:
         model = ehrstudy.Classifier(name)
     if "epsilon" in params.model_fields_set:
         if "epsilon" not in model.get_params():
             raise StudyError(f"{name} has no private fit. Use dsa or lr.")
         model.set_params(epsilon=params.epsilon, delta=params.delta)
-    model.set_params(**{"seed": params.seed} if "seed" in model.get_params() else {})
+    if "seed" in model.get_params():
+        model.set_params(seed=params.seed)
     click.echo(f"Reading {data.name}, and fitting {name}", err=True)
     with claimed(out.expanduser(), replaced=True):
-        with _entered(Plan.of(model) if model.private else None, params, data, out):
+        with _in_ledger(Plan.of(model) if model.private else None, params, data, out):
             if data.is_dir():
                 records = read(data, params.source_options())
                 care = {"care": params.care} if isinstance(model, ehrstudy.Classifier) else {}
-                model.fit(records, **asked.given(), **care)
+                model.fit(records, **question.given(), **care)
             else:
-                model.fit(data, options=params.source_options(), **asked.given())
+                model.fit(data, options=params.source_options(), **question.given())
         model.save(out)
     if model.reading_:
         click.echo("\n".join(model.reading_.lines()))
-    spent = model.statement and (
-        f"Epsilon is {model.statement.epsilon:.3g}, for {unit(model.question_)}; see privacy.md."
-    )
-    click.echo(f"{model.about()}\n{spent or 'It has no privacy guarantee.'}\nModel: {out}")
+    guarantee = "It has no privacy guarantee."
+    if model.statement:
+        epsilon = model.statement.epsilon
+        guarantee = f"Epsilon is {epsilon:.3g}, for {unit(model.question_)}; see privacy.md."
+    click.echo(f"{model.about()}\n{guarantee}\nModel: {out}")
 
 
 @app.command()
@@ -221,8 +223,11 @@ def predict(model: Path, data: Path, out: Path, at: str | None, params: Paramete
     """Write the risk of each row or patient of DATA, under the saved MODEL."""
     from ehrstudy.saved import predict_file
 
-    options, file = params.source_options(), click.get_current_context().params["params"]
-    inputs = [Path(file or model), *([data / options.true_years] if options.true_years else [])]
+    options = params.source_options()
+    parameter_file = click.get_current_context().params["params"]
+    inputs = [Path(parameter_file or model)]  # which the output must not replace
+    if options.true_years:
+        inputs.append(data / options.true_years)
     about = predict_file(model, data, out, options, inputs, params.horizons, at, params.id)
     click.echo(f"{about}\nRisks: {out}")
 
@@ -243,12 +248,62 @@ def evaluate(model: Path, data: Path, out: Path, params: Parameters) -> None:
     """
     from ehrstudy.privacy.budget import Plan
     from ehrstudy.report import page
+    from ehrstudy.report.validation import make_report
 
     private = "epsilon" in params.model_fields_set
     plan = Plan("evaluation", params.epsilon, params.delta) if private else None
-    page.require_room(params, model, data, out)
-    with claimed(out, replaced=False):
-        with _entered(plan, params, data, model, out):
-            made = (page.private if private else page.exact)(params, model, data)
-        page.write(made, out)
+    paths = params.model_copy(update={"saved_model": model, "data": data}).paths()
+    model, data = model.expanduser(), data.expanduser()
+    page.require_room(out, map(Path, paths.values()))
+    with claimed(out, replaced=False), _hiding_unexpected_errors():
+        with _in_ledger(plan, params, data, model, out), warnings.catch_warnings():
+            if private:
+                warnings.simplefilter("ignore", Skipped)  # these warnings are exact
+                report = make_report(_evaluate_privately(model, data, params))
+            else:
+                warnings.simplefilter("ignore")  # the notes and the report say the same
+                evaluation = _evaluate_exactly(model, data, params)
+                report = make_report(evaluation, (model / "privacy.md").read_text("utf-8"))
+        page.write(report, out)
     click.echo(f"Results: {out / 'results.csv'}\nReport: {out / 'report.html'}")
+
+
+def _evaluate_exactly(model: Path, data: Path, params: Parameters) -> Any:
+    """Evaluate a saved model, and print how the data were read."""
+    fitted, options = ehrstudy.load(model), params.source_options()
+    source = ehrstudy.read(data, options) if data.is_dir() else data
+    cohort = fitted.cohort(source, params.question(fitted.question_), options=options)
+    settings = params.model_dump(include={"groups", "resamples", "seed"})
+    evaluation = ehrstudy.evaluate(fitted, cohort, horizons=params.horizons or None, **settings)
+    evaluation = evaluation.to_share()
+    lines = [str(problem) for problem in getattr(source, "skipped", ())]
+    if evaluation.reading:
+        lines += evaluation.reading.lines()
+    lines += [f"Note: {note}" for note in (*getattr(cohort, "skipped", ()), *evaluation.remarks)]
+    for line in dict.fromkeys(lines):
+        click.echo(line)
+    return evaluation
+
+
+def _evaluate_privately(model: Path, data: Path, params: Parameters) -> Any:
+    """Evaluate a saved model at ``params.epsilon``. All that it prints has noise added."""
+    fitted, options = ehrstudy.load(model), params.source_options()
+    source = ehrstudy.read(data, options) if data.is_dir() else data
+    cohort = fitted.cohort(source, params.question(fitted.question_), options=options, exact=False)
+    settings = params.model_dump(include={"groups", "resamples", "seed", "epsilon", "delta"})
+    evaluation = ehrstudy.evaluate(fitted, cohort, horizons=params.horizons or None, **settings)
+    if evaluation.reading:
+        click.echo("\n".join(evaluation.reading.lines()))
+    click.echo(f"The guarantee is for {evaluation.unit}.")
+    return evaluation
+
+
+@contextlib.contextmanager
+def _hiding_unexpected_errors() -> Iterator[None]:
+    """Give only the type of an unexpected error, since its message may quote a patient's record."""
+    try:
+        yield
+    except (StudyError, DataError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise StudyError(type(error).__name__) from None

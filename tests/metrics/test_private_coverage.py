@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from ehrstudy.evaluation import private_counts
-from ehrstudy.evaluation.private_counts import Rows, Target
+from ehrstudy.evaluation.private_counts import ScoredRows, Target
 from ehrstudy.privacy import Ledger
 from ehrstudy.privacy.sums import Sums
 from tests.metrics.test_private_evaluation import exact, private
@@ -18,7 +18,7 @@ def in_whole_units(size, rng, units=5):
     cause, duration = times.argmin(axis=0), np.ceil(units * times.min(axis=0)) / units
     risk = hazard / (hazard + 1 / 8) * -np.expm1(-hazard - 1 / 8)
     targets = [Target(risk, cause == 0, 1.0, 3), Target(risk, cause == 0, np.inf, 1.5)]
-    return Rows(np.arange(size), duration, cause == 1), targets
+    return ScoredRows(np.arange(size), duration, cause == 1), targets
 
 
 def with_more_rows_if_sicker(size, rng):
@@ -28,7 +28,7 @@ def with_more_rows_if_sicker(size, rng):
     logit = -1.8 + 0.7 * marker[patient] + 0.5 * rng.normal(size=len(patient))
     event = rng.random(len(patient)) < special.expit(logit + frailty[patient])
     target = Target(special.expit(logit + 0.7), event, None, 1)
-    return Rows(patient, np.zeros(len(patient)), None), [target]
+    return ScoredRows(patient, np.zeros(len(patient)), None), [target]
 
 
 def simulate(draw, size, epsilon, cohorts):
@@ -64,7 +64,7 @@ def with_a_few_frequent_visitors(size, rng):
     patient = np.repeat(np.arange(size), np.where(frequent, 16, 1))
     event = rng.random(len(patient)) < special.expit(-2 + marker + 3 * frequent)[patient]
     target = Target(special.expit(-1 + marker[patient]), event, None, 1)
-    return Rows(patient, np.zeros(len(patient)), None), [target]
+    return ScoredRows(patient, np.zeros(len(patient)), None), [target]
 
 
 def test_the_rows_of_a_few_frequent_visitors_count_in_full():
@@ -85,5 +85,5 @@ def test_no_patients_record_is_longer_than_the_clip_norm(monkeypatch):
     monkeypatch.setattr(Ledger, "release", measured)
     rows, targets = in_whole_units(9000, np.random.default_rng(0))
     rows = rows._replace(patient=np.minimum(rows.patient // 3, 2800))
-    private_counts.counted(rows, targets, [], Sums(2801, Ledger(True, 0), 2.0), 0, 0)
+    private_counts.count(rows, targets, [], Sums(2801, Ledger(True, 0), 2.0), 0, 0)
     assert lengths and max(lengths) <= 1 + 1e-9

@@ -1,4 +1,4 @@
-"""Scores from noised counts: against the exact ones, their coverage, and their neighbours."""
+"""Scores from noisy counts: against the exact ones, their coverage, and their neighbours."""
 
 from dataclasses import replace
 
@@ -12,8 +12,8 @@ from ehrprep import presets, sources
 from ehrstudy import Classifier, Cohort, Cox, DataError, DeepSurvival, Task, evaluate
 from ehrstudy.cli import app
 from ehrstudy.evaluation import private_counts
-from ehrstudy.evaluation.private import METRICS
-from ehrstudy.evaluation.private_counts import Rows, Target
+from ehrstudy.evaluation.private import BY_HORIZON
+from ehrstudy.evaluation.private_counts import ScoredRows, Target
 from ehrstudy.metrics import Binary, Survival
 from ehrstudy.privacy import Ledger
 from ehrstudy.privacy.sums import Sums
@@ -26,11 +26,11 @@ def labelled(size, rng):
     """A tenth have the event, and the risks are the true ones."""
     risk = special.expit(-2.7 + 1.2 * rng.normal(size=size))
     event = rng.random(size) < risk
-    return Rows(np.arange(size), np.zeros(size), None), [Target(risk, event, None, 1)]
+    return ScoredRows(np.arange(size), np.zeros(size), None), [Target(risk, event, None, 1)]
 
 
 def censored(size, rng):
-    """Half are lost before the horizon of 1, and some have a competing event."""
+    """Half are censored before the horizon of 1, and some have a competing event."""
     hazard = 0.3 * np.exp(0.9 * rng.normal(size=size))
     times = [
         rng.exponential(1 / hazard) ** 1.3,
@@ -39,23 +39,23 @@ def censored(size, rng):
     ]
     risk, cause = 1 - np.exp(-hazard), np.argmin(times, axis=0)
     targets = [Target(risk, cause == 0, 1.0, 3), Target(risk, cause == 0, np.inf, 1.5)]
-    return Rows(np.arange(size), np.min(times, axis=0), cause == 1), targets
+    return ScoredRows(np.arange(size), np.min(times, axis=0), cause == 1), targets
 
 
 def exact(rows, targets):
     risk, event, horizon, _ = targets[0]
     if horizon is None:
-        return {metric: getattr(Binary(event), metric)(risk).value for metric in METRICS}
+        return {metric: getattr(Binary(event), metric)(risk).value for metric in BY_HORIZON}
     outcome = Binary(event & (rows.duration <= 1), None, rows.duration, rows.competing)
-    found = {metric: getattr(outcome, metric)(risk).value for metric in METRICS}
+    found = {metric: getattr(outcome, metric)(risk).value for metric in BY_HORIZON}
     return found | {"concordance": Survival(rows.duration, event).concordance(risk).value}
 
 
 def private(rows, targets, epsilon, seed):
     sums = Sums(rows.patient.max() + 1, Ledger(True, seed), epsilon)
-    tables, _ = private_counts.counted(rows, targets, [], sums, 400, seed)
+    tables, _ = private_counts.count(rows, targets, [], sums, 400, seed)
     assert 0.99 * epsilon < sums.ledger.statement().epsilon <= epsilon
-    found = {metric: tables["all", 0].score(metric) for metric in METRICS}
+    found = {metric: tables["all", 0].score(metric) for metric in BY_HORIZON}
     return found | ({"concordance": tables["all", 1].score("concordance")} if targets[1:] else {})
 
 
@@ -82,7 +82,9 @@ def test_those_lost_late_are_not_taken_for_patients_without_the_event():
     """Here only patients of high risk are lost, just before the horizon."""
     rows, (target,) = labelled(20_000, np.random.default_rng(4))
     lost = (target.risk > 0.1) & (rows.patient % 2 == 0)
-    rows = Rows(rows.patient, np.select([target.event, lost], [0.5, 0.9], 2), rows.patient < 0)
+    rows = ScoredRows(
+        rows.patient, np.select([target.event, lost], [0.5, 0.9], 2), rows.patient < 0
+    )
     targets = [target._replace(horizon=horizon) for horizon in (1.0, np.inf)]
     found = private(rows, targets, 10.0, 0)["auroc"].value
     assert found == pytest.approx(exact(rows, targets)["auroc"], abs=0.005)
@@ -90,7 +92,7 @@ def test_those_lost_late_are_not_taken_for_patients_without_the_event():
 
 def test_a_patients_copies_narrow_no_interval():
     rows, (target,) = labelled(5000, np.random.default_rng(2))
-    copies = Rows(*(np.repeat(each, 3) for each in rows[:2]), None)
+    copies = ScoredRows(*(np.repeat(each, 3) for each in rows[:2]), None)
     thrice = target._replace(risk=np.repeat(target.risk, 3), event=np.repeat(target.event, 3))
     one, three = (
         private(*each, 3.0, 0)["auroc"] for each in [(rows, [target]), (copies, [thrice])]
@@ -147,7 +149,7 @@ NEIGHBOURS = {
 }
 
 
-def test_one_more_patient_changes_nothing_in_a_report_but_noised_values(
+def test_one_more_patient_changes_nothing_in_a_report_but_noisy_values(
     frame, cox, replayed, tmp_path, monkeypatch
 ):
     cox.save(tmp_path / "model")
@@ -190,7 +192,7 @@ def test_it_agrees_with_the_exact_evaluation_by_group_and_horizon(frame, cox):
     cohort = replace(cox.cohort(frame, cox.question_), public=True)
     tables = [evaluate(cox, cohort, "stage", **how).table for how in ({}, {"epsilon": 20})]
     both = pd.merge(*tables, on=["group", "metric"], suffixes=("", "_noised"))
-    assert len(both) == len(tables[1]) == 3 * 2 * len(METRICS) + 1
+    assert len(both) == len(tables[1]) == 3 * 2 * len(BY_HORIZON) + 1
     apart = abs(both.value - both.value_noised) / (both.high - both.low)
     assert apart.max() < 0.5 and apart.mean() < 0.15
     assert (abs(both.patients - both.patients_noised) < 60).all()

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from ehrprep.sources.downloads import data_folder
-from ehrstudy import Budget, load
+from ehrstudy import Budget, load, plots
 from tests.faults.test_figures import CHECKS
 
 ASKED = ["--time", "days", "--event", "status", "--outcome", "relapse", "--competing", "death"]
@@ -97,7 +97,14 @@ def check_figures(root, tmp_path_factory, monkeypatch):
     return check
 
 
-def test_the_report_is_one_safe_file(fitted, command, tmp_path, check_figures):
+def test_the_report_is_one_safe_file(fitted, command, tmp_path, monkeypatch):
+    figures, as_html = [], plots.as_html
+
+    def keep_figure(figure, alt):
+        figures.append(figure)
+        return as_html(figure, alt)
+
+    monkeypatch.setattr(plots, "as_html", keep_figure)
     command("evaluate", *fitted, "--groups", "site", "--out", tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"report.html", "results.csv"}
     page, rows = (tmp_path / "report.html").read_text(), pd.read_csv(tmp_path / "results.csv")
@@ -106,7 +113,9 @@ def test_the_report_is_one_safe_file(fitted, command, tmp_path, check_figures):
     for secret in ("Secret", "00007", str(fitted[1].parent), "http"):
         assert secret not in re.sub('base64,[^"]*', "", page) + rows.to_csv()
     assert "<b>" not in page
-    check_figures("report", rows)
+    for figure, check in zip(figures, CHECKS["report"].values(), strict=True):
+        for axes in figure.axes:
+            check(axes, rows, None)
     assert rows.patients[rows.metric == "auroc"].iloc[1:].sum() == 900  # the rare level is pooled
     assert set(rows.group) == {"all", "site==A1", "site=<b> or a rarer level"}
     assert (rows[["patients", "events"]].dropna() % 20 == 0).all(axis=None)
@@ -122,6 +131,22 @@ def test_evaluate_names_a_cause_and_replaces_nothing(table, fitted, command, tmp
     (tmp_path / "results.csv").write_text("mine")
     assert "not a report's" in command("evaluate", *fitted, "--out", tmp_path, fails=True)
     assert (tmp_path / "results.csv").read_text() == "mine"
+
+
+def test_evaluate_does_not_quote_an_unexpected_error(fitted, command, tmp_path, monkeypatch):
+    def fail(*_):
+        raise KeyError("Secret Clinic")
+
+    monkeypatch.setattr("ehrstudy.evaluation.predictors.table", fail)
+    said = command("evaluate", *fitted, "--out", tmp_path / "report", fails=True)
+    assert "Error: KeyError" in said and "Secret" not in said
+    assert not (tmp_path / "report").exists()
+
+
+def test_evaluate_loads_nothing_of_the_book(fitted, python, tmp_path):
+    done = python("ehrstudy", "evaluate", *fitted, "--out", tmp_path, PYTHONPROFILEIMPORTTIME=1)
+    assert done.returncode == 0 and "ehrstudy.report.validation" in done.stderr
+    assert not re.search(r"papermill|jupyter_client|ehrstudy\.study\.(runner|chapter)", done.stderr)
 
 
 BAD = {

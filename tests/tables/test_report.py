@@ -11,6 +11,10 @@ import pandas as pd
 import pytest
 
 from ehrstudy import Classifier, Cohort, Cox, evaluate
+from ehrstudy.metrics import Binary
+from ehrstudy.metrics.registry import METRICS, Metric
+from ehrstudy.report.page import render
+from ehrstudy.report.validation import make_report
 
 NAMES = ["東京", "大阪<script>&$x$"]
 
@@ -167,3 +171,24 @@ def test_risks_that_reach_one_or_zero_have_a_report(model, invented, shift):
     assert "<img" in found._repr_html_()
     public = replace(found.cohort, public=True)
     assert "<img" in evaluate(model, public, epsilon=10, competing=False)._repr_html_()
+
+
+def test_a_new_metric_needs_only_a_method_and_an_entry(model, invented, monkeypatch):
+    def mean_risk(self, risk):
+        return self.bootstrap.mean(risk[0])
+
+    monkeypatch.setattr(Binary, "mean_risk", mean_risk, raising=False)
+    monkeypatch.setitem(METRICS, "mean_risk", Metric("Mean risk", "calibration", "It is a mean."))
+    evaluation = evaluate(model, invented(600, 1)[0], resamples=20)
+    report = make_report(evaluation)
+    value = report.rows.set_index("metric").value["mean_risk"]
+    assert value == pytest.approx(evaluation.risk().mean(), abs=0.001)
+    page = render(report)
+    assert "It is a mean." in page and any("Mean risk" in table for table in tables_of(page))
+
+
+def test_an_edited_statement_adds_no_link_or_markup_to_the_page(model, invented):
+    edited = "# Privacy\n\n<script>x</script> [here](other.html) ![picture](other.png)"
+    page = render(make_report(evaluate(model, invented(600, 1)[0], resamples=0), edited))
+    assert "[here](other.html)" in page
+    assert not re.search('<script|<a |src="other', page)

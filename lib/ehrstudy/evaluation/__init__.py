@@ -2,11 +2,11 @@
 
 from ehrstudy.evaluation.private import PrivateEvaluation
 from ehrstudy.evaluation.running import compare, cross_validate, evaluate, fitted
-from ehrstudy.evaluation.scores import Evaluation, Fit
+from ehrstudy.evaluation.scores import Evaluation, FoldFit
 
 __all__ = [
     "Evaluation",
-    "Fit",
+    "FoldFit",
     "PrivateEvaluation",
     "compare",
     "cross_validate",

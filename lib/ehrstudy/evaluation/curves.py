@@ -1,47 +1,43 @@
 """Calibration and decision curves, from bands of risk too wide to give a patient away."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from ehrprep.errors import Unsupported
 from ehrstudy import plots
-from ehrstudy.metrics import MIN_EVENTS
+from ehrstudy.metrics import MIN_EVENTS, Binary
 
-if TYPE_CHECKING:
-    from ehrstudy.evaluation.scores import Evaluation
-
+COLUMNS = ["predicted", "observed", "low", "high", "threshold", "model", "all"]
 _BANDS = 10
-_COLUMNS = ["predicted", "observed", "low", "high", "threshold", "model", "all"]
 
 
-def bands(of: "Evaluation") -> pd.DataFrame:
-    """`Evaluation.curves` for one group: tenths of the rows, merged until each can be scored."""
-    rows, risk, low = [], of.risk().mean(axis=0), 0.0
-    try:
-        outcome = of.outcome()
-    except Unsupported:
-        return pd.DataFrame(columns=_COLUMNS, dtype=float)
-    sides = outcome.event, ~outcome.event & ~outcome.lost
+def bands(outcome: Binary, risk: np.ndarray) -> pd.DataFrame:
+    """`Evaluation.curves` for one group, given its ``risk`` of shape (rows,).
 
-    def enough(band: np.ndarray) -> bool:
-        counted = min(of.bootstrap.count(band & side) for side in sides) >= MIN_EVENTS
-        return counted and not outcome.where(band).obstacle
+    The bands are tenths of the rows by risk, merged until each can be scored. Net benefit is that
+    of decision curve analysis (Vickers and Elkin, 2006).
+    """
+    sides = outcome.event, ~outcome.event & ~outcome.censored
+
+    def can_be_scored(band: np.ndarray) -> bool:
+        fewest = min(outcome.bootstrap.count(band & side) for side in sides)
+        return fewest >= MIN_EVENTS and not outcome.where(band).obstacle
 
     # An edge has two digits, so it is no patient's own risk.
     edges = {float(f"{edge:.2g}") for edge in np.quantile(risk, np.arange(1, _BANDS) / _BANDS)}
+    rows, lower = [], 0.0
     # A threshold of 1 has infinite odds, and so no net benefit.
-    for high in [*sorted(edge for edge in edges if edge < 1), np.inf]:
-        band = (risk >= low) & (risk < high)
-        if enough(band) and (high == np.inf or enough(risk >= high)):
-            seen = outcome.where(band).observed()
-            benefits = [outcome.net_benefit(treated, low) for treated in (risk >= low, risk >= 0)]
-            rows.append([risk[band].mean(), seen.value, seen.low, seen.high, low, *benefits])
-            low = high
-    return pd.DataFrame(rows, columns=_COLUMNS, dtype=float)
+    for upper in [*sorted(edge for edge in edges if edge < 1), np.inf]:
+        band = (risk >= lower) & (risk < upper)
+        if can_be_scored(band) and (upper == np.inf or can_be_scored(risk >= upper)):
+            observed = outcome.where(band).observed()
+            calibration = [risk[band].mean(), observed.value, observed.low, observed.high]
+            by_model = outcome.net_benefit(risk >= lower, lower)
+            treating_all = outcome.net_benefit(risk >= 0, lower)
+            rows.append([*calibration, lower, by_model, treating_all])
+            lower = upper
+    return pd.DataFrame(rows, columns=COLUMNS, dtype=float)
 
 
 def figure(curves: pd.DataFrame) -> Figure:
@@ -51,13 +47,15 @@ def figure(curves: pd.DataFrame) -> Figure:
     palette = dict(
         zip(names.unique(), sns.color_palette(plots.PALETTE, names.nunique()), strict=True)
     )
+    thresholds = np.linspace(0, curves.threshold.max())
+    odds = thresholds / (1 - thresholds)
     for name, part in curves.groupby(names.to_numpy(), sort=False):
         style = {"color": palette[name], "marker": "o", "markersize": 3}
         left.vlines(part.predicted, part.low, part.high, palette[name], alpha=0.4)
         sns.lineplot(part, x="predicted", y="observed", ax=left, **style)
         sns.lineplot(part, x="threshold", y="model", ax=right, label=name, legend=False, **style)
-        odds = (at := np.linspace(0, curves.threshold.max())) / (1 - at)
-        right.plot(at, part["all"].iloc[0] * (1 + odds) - odds, ":", color=palette[name])
+        prevalence = part["all"].iloc[0]  # the net benefit of treating all at a threshold of 0
+        right.plot(thresholds, prevalence * (1 + odds) - odds, ":", color=palette[name])
     left.axline((0, 0), slope=1, color=plots.GREY, linewidth=0.8)
     left.set(title="Calibration", xlabel="Predicted risk", ylabel="Observed risk")
     right.axhline(0, color=plots.GREY, linewidth=0.8)

@@ -1,7 +1,5 @@
 """A model's inputs among the evaluated patients: how many have each, its shift and its effect."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -12,15 +10,15 @@ from ehrprep.cohorts.design import Known
 from ehrprep.cohorts.predictors import Predictor
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation import importance
+from ehrstudy.evaluation.base import main_horizon
 
-if TYPE_CHECKING:
-    from ehrstudy.evaluation.scores import Evaluation
-
-_MOST_EFFECTS = 60  # the commonest inputs get one
+_MOST_EFFECTS = 60  # only this many of the commonest inputs have their effect measured
 _ROWS_BEHIND_SCORES = 50_000  # a `Predictor` is learned from a sample of at most so many
 
 
-def table(of: "Evaluation") -> pd.DataFrame:
+def table(
+    model: Estimator, cohort: Cohort, horizons: dict[str, float], competing: bool
+) -> pd.DataFrame:
     """A row for each number, level or code.
 
     ``patients`` counts those who have it, and ``lacking`` those with a row that does not. ``share``
@@ -30,61 +28,66 @@ def table(of: "Evaluation") -> pd.DataFrame:
     ``effect`` is the mean absolute change in the main risk when the input is permuted among the
     rows. Levels share their column's.
     """
-    model, population = of.model, of.model.population_
-    cohort = of.cohort.subset(of.tested & of.fits[0].test)
-    known = model.encode(cohort).known()
-    width, (mean, _) = known.values.shape[1], known.scale()
-    numbers = pd.DataFrame(
-        {"shift": (mean - population.mean) / population.spread}, known.names[:width]
-    )
-    means: Any
-    if isinstance(cohort, Table):
-        columns = [each for each in model.columns_ if each.name in numbers.index]
-        values = [column.numbers(cohort.column(column.name))[cohort.scored] for column in columns]
-        means = [
-            (pd.Series(cells).mean(), column.centre)
-            for cells, column in zip(values, columns, strict=True)
-        ]
-    else:
-        values = list(known.values.T)
-        scaling = catalogue.Scaling.of(numbers.index, icu=cohort.protocol is not None)
-        means = scaling.unscale(np.array([mean, population.mean])).T
-    numbers[["mean", "mean in training"]] = np.reshape(means, (width, 2))
+    inputs = model.encode(cohort).known()
     patient = cohort.patient[cohort.scored]
-    if len(patient) != len(known.values):  # only each patient's first window is described
-        patient = np.arange(len(known.values))
-    numbers["differing"] = [_differing(cells, patient) for cells in values]
-    numbers["differing in training"] = _differing_in_training(model, numbers["mean in training"])
+    if len(patient) != len(inputs.values):  # only each patient's first window is described
+        patient = np.arange(len(inputs.values))
 
-    found = _patients(known, patient).assign(rows=len(patient))
-    found["share"] = known.counts() / len(patient)
-    found["share in training"] = population.share
-    found = found.join(numbers)
-    found.loc[found.patients == 0, ["mean", "shift"]] = np.nan
+    summary = _patients(inputs, patient).assign(rows=len(patient))
+    summary["share"] = inputs.counts() / len(patient)
+    summary["share in training"] = model.population_.share
+    summary = summary.join(_numbers(model, cohort, inputs, patient))
+    summary.loc[summary.patients == 0, ["mean", "shift"]] = np.nan
     if not model.columns_:
-        found = found.reindex(["age", "male", *found.index])
-    owner = {f"{c.name}={level}": c.name for c in model.columns_ for level in c.levels or ()}
-    inputs = found.index.map(lambda name: owner.get(name, name))
-    commonest = found.patients.fillna(np.inf).groupby(inputs).sum().nlargest(_MOST_EFFECTS)
+        summary = summary.reindex(["age", "male", *summary.index])
+
+    column_of_level = {
+        f"{column.name}={level}": column.name
+        for column in model.columns_
+        for level in column.levels or ()
+    }
+    names = summary.index.map(lambda name: column_of_level.get(name, name))
+    commonest = summary.patients.fillna(np.inf).groupby(names).sum().nlargest(_MOST_EFFECTS)
 
     def risks(rows: Cohort) -> np.ndarray:
-        return model.risks(rows, dict(list(of.horizons.items())[:1]), of.competing)
+        return model.risks(rows, main_horizon(horizons), competing)
 
-    read = model.encoder_.as_read(cohort, next(iter(model.horizons_.values()), None))
-    effects = importance.effects(risks, read, list(commonest.index))
-    return found.assign(input=inputs, effect=inputs.map(effects))
+    as_read = model.encoder_.as_read(cohort, next(iter(model.horizons_.values()), None))
+    effects = importance.effects(risks, as_read, list(commonest.index))
+    return summary.assign(input=names, effect=names.map(effects))
 
 
-def _patients(known: Known, patient: np.ndarray) -> pd.DataFrame:
+def _numbers(model: Estimator, cohort: Cohort, inputs: Known, patient: np.ndarray) -> pd.DataFrame:
+    """The columns of `table` that only a numeric input has."""
+    population, width = model.population_, inputs.values.shape[1]
+    mean, _ = inputs.scale()
+    shift = (mean - population.mean) / population.spread
+    numbers = pd.DataFrame({"shift": shift}, inputs.names[:width])
+    if isinstance(cohort, Table):
+        columns = [column for column in model.columns_ if column.name in numbers.index]
+        values = [column.numbers(cohort.column(column.name))[cohort.scored] for column in columns]
+        means_here = [pd.Series(cells).mean() for cells in values]
+        means = np.array([means_here, [column.centre for column in columns]])
+    else:
+        values = list(inputs.values.T)
+        scaling = catalogue.Scaling.of(numbers.index, icu=cohort.protocol is not None)
+        means = scaling.unscale(np.array([mean, population.mean]))
+    numbers["mean"], numbers["mean in training"] = means
+    numbers["differing"] = [_differing(cells, patient) for cells in values]
+    numbers["differing in training"] = _differing_in_training(model, numbers["mean in training"])
+    return numbers
+
+
+def _patients(inputs: Known, patient: np.ndarray) -> pd.DataFrame:
     """For each input, how many patients have a row with it, and how many a row without it."""
-    rows_of_patient, codes = np.bincount(patient), known.codes.tocsc()
-    having = [np.flatnonzero(np.isfinite(values)) for values in known.values.T]
+    rows_of_patient, codes = np.bincount(patient), inputs.codes.tocsc()
+    having = [np.flatnonzero(np.isfinite(values)) for values in inputs.values.T]
     having += [codes[:, column].nonzero()[0] for column in range(codes.shape[1])]
     counts = []
     for rows in having:
         with_input = np.bincount(patient[rows], minlength=len(rows_of_patient))
         counts.append((np.count_nonzero(with_input), np.sum(with_input < rows_of_patient)))
-    return pd.DataFrame(counts, pd.Index(known.names, name="predictor"), ["patients", "lacking"])
+    return pd.DataFrame(counts, pd.Index(inputs.names, name="predictor"), ["patients", "lacking"])
 
 
 def _differing(values: np.ndarray, patient: np.ndarray) -> int:
@@ -97,9 +100,8 @@ def _differing(values: np.ndarray, patient: np.ndarray) -> int:
 
 def _differing_in_training(model: Estimator, means: pd.Series) -> pd.Series:
     """For each number, at least how many training rows differed from its most common value."""
-    having = model.population_.size * pd.Series(
-        model.population_.share[: len(means)], means.index, float
-    )
+    shares = pd.Series(model.population_.share[: len(means)], means.index, float)
+    having = model.population_.size * shares
     if model.statement and model.statement.guarantees:  # its means have noise added
         return having
     # Where only the mean is kept: that of 0 and 1, or of 1 and 2, stands for a count.

@@ -1,4 +1,4 @@
-"""An evaluation that is differentially private as a whole. It keeps nothing but noised values."""
+"""An evaluation that is differentially private as a whole. All its values have noise added."""
 
 import contextlib
 import math
@@ -16,22 +16,27 @@ from ehrprep.cohorts.reading import Reading
 from ehrprep.errors import DataError, Skipped, suggest
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation import private_counts
-from ehrstudy.evaluation.private_counts import Rows, Target
-from ehrstudy.evaluation.scores import PRIVATE, Displayed, named_at
+from ehrstudy.evaluation.base import BaseEvaluation, main_horizon
+from ehrstudy.evaluation.private_counts import ScoredRows, Target
 from ehrstudy.metrics import MIN_EVENTS, Estimate, average
-from ehrstudy.metrics.private_scores import Banded
+from ehrstudy.metrics.private_scores import NoisyCounts
+from ehrstudy.metrics.registry import METRICS, named_at
 from ehrstudy.privacy import Ledger, Statement, local, outcomes
 from ehrstudy.privacy.budget import Budget, Plan
 from ehrstudy.privacy.statement import unit
 from ehrstudy.privacy.sums import Sums
 
-METRICS = ("auroc", "brier", "scaled_brier", "expected_over_observed", "calibration_slope")
-_MAIN, _RANKING = 3.0, 1.5  # the precision of the main horizon and of concordance, to another's 1
+BY_HORIZON = [name for name, metric in METRICS.items() if metric.private and metric.by_horizon]
+_OVERALL = [name for name, metric in METRICS.items() if metric.private and not metric.by_horizon]
+
+# Shares of the precision, where any other horizon or class has 1.
+_MAIN_HORIZON_SHARE = 3.0
+_CONCORDANCE_SHARE = 1.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PrivateEvaluation(Displayed):
-    """Scores from noised counts. ``evaluate(model, data, epsilon=...)`` makes one.
+class PrivateEvaluation(BaseEvaluation):
+    """Scores from counts with noise added. ``evaluate(model, data, epsilon=...)`` makes one.
 
     All of it may be shared. Its intervals cover both the sampling of patients and the noise.
 
@@ -39,12 +44,12 @@ class PrivateEvaluation(Displayed):
         statement: The guarantee for the patients who were scored.
         unit: What that guarantee takes for one patient.
         horizons: By name, with the main one first. A label has none.
-        table: Every metric by group and horizon. Its counts are of rows, and are noised.
+        table: Every metric by group and horizon. Its counts are of rows, and have noise added.
         remarks: What a reader should know of how it was made.
         reading: What was understood of the table, if the patients came from one.
     """
 
-    privacy: ClassVar[str] = PRIVATE
+    privacy: ClassVar[str] = "This whole report is differentially private"
 
     model: Estimator
     statement: Statement
@@ -60,8 +65,8 @@ class PrivateEvaluation(Displayed):
         """A metric at a horizon, by default the main one."""
         key = group, named_at(metric, self.horizons, self._position(horizon))
         if key not in self._scores:
-            known = [": ".join(each) for each in self._scores]
-            raise DataError(f"There is no score {': '.join(key)}. {suggest(': '.join(key), known)}")
+            name, names = ": ".join(key), map(": ".join, self._scores)
+            raise DataError(f"There is no score {name}. {suggest(name, names)}")
         return self._scores[key]
 
     def curves(self) -> pd.DataFrame:
@@ -94,25 +99,45 @@ class PrivateEvaluation(Displayed):
                     f"{model.about()} Give the same kind of outcome: a time, or a label."
                 )
             for name in groups:
-                cohort.column(name)
-            ledgers.append(ledger := Ledger(public, seed, plan.delta))
+                cohort.column(name)  # refuses an unknown column before any privacy is spent
+            ledger = Ledger(public, seed, plan.delta)
+            ledgers.append(ledger)
             sums = Sums(len(cohort.patients), ledger, plan.epsilon or 0)
-            cohort, reading = _sound(model, cohort, times, sums)
-            scored, rows, targets = _predicted(model, cohort, times, competing)
-            parts = private_counts.groupings(
-                groups, cohort, scored, rows.firsts, model.columns_, sums
+            cohort, reading = _checked(model, cohort, times, sums)
+            scored, rows, targets = _targets(model, cohort, times, competing)
+            groupings = private_counts.groupings(
+                groups, cohort, scored, rows.first_rows, model.columns_, sums
             )
-            tables, most = private_counts.counted(rows, targets, list(parts), sums, resamples, seed)
+            tables, row_limit = private_counts.count(
+                rows, targets, list(groupings), sums, resamples, seed
+            )
         classes = cohort.classes if len(cohort.classes) > 2 else ()
-        spent = model.statement.epsilon if model.statement else math.inf
-        known = {"dataset": cohort.name, "task": cohort.task, "model": model.name, "epsilon": spent}
-        remarks = [f"A patient's rows count for {most} at most, and the counts are of rows."]
-        summary = _summary(tables, times, classes, known)
-        stated = ledger.statement(), unit(cohort.question)
-        return cls(model, *stated, times, summary[0], remarks * (most > 1), *summary[1:], reading)
+        labels = {
+            "dataset": cohort.name,
+            "task": cohort.task,
+            "model": model.name,
+            "epsilon": model.statement.epsilon if model.statement else math.inf,
+        }
+        table, scores, curves = _summary(tables, times, classes, labels)
+        remarks = []
+        if row_limit > 1:
+            remarks.append(
+                f"A patient's rows count for {row_limit} at most, and the counts are of rows."
+            )
+        return cls(
+            model=model,
+            statement=ledger.statement(),
+            unit=unit(cohort.question),
+            horizons=times,
+            table=table,
+            remarks=remarks,
+            _scores=scores,
+            _curves=curves,
+            reading=reading,
+        )
 
 
-def _sound(
+def _checked(
     model: Estimator, cohort: Cohort, times: dict[str, float], sums: Sums
 ) -> tuple[Cohort, Reading | None]:
     """The cohort, checked by counts with noise added; and what was understood of a table."""
@@ -125,14 +150,18 @@ def _sound(
         reading = replace(reading, remarks=(*reading.remarks, *units))
         reading.warn()
     if cohort.limits_horizons and times:
-        outcomes.require_follow_up(cohort, dict(list(times.items())[:1]), sums)
+        outcomes.require_follow_up(cohort, main_horizon(times), sums)
     return cohort, reading
 
 
-def _predicted(
+def _targets(
     model: Estimator, cohort: Cohort, times: dict[str, float], competing: bool
-) -> tuple[np.ndarray, Rows, list[Target]]:
-    """The rows that have a risk; and a target for each class, or each horizon and then all time."""
+) -> tuple[np.ndarray, ScoredRows, list[Target]]:
+    """Predict. Returns the positions of the rows that have a risk, those rows, and the targets.
+
+    A label has a target for each class. Times have one for each horizon, and a last one over all
+    follow-up.
+    """
     with np.errstate(all="ignore"):
         risks = np.asarray(model.risks(cohort, times, competing), float)
     finite = np.isfinite(risks).all(axis=1)
@@ -141,45 +170,62 @@ def _predicted(
     if duration is None:
         classes = range(len(risks)) if len(risks) > 1 else [1]
         targets = [
-            Target(risk, label == it, None, 1) for risk, it in zip(risks, classes, strict=True)
+            Target(risk, label == event_class, None, 1)
+            for risk, event_class in zip(risks, classes, strict=True)
         ]
-        return scored, Rows(cohort.patient[scored], np.zeros(len(scored)), None), targets
+        return scored, ScoredRows(cohort.patient[scored], np.zeros(len(scored)), None), targets
+    event = label == 1
     targets = [
-        Target(risks[position], label == 1, time, 1 if position else _MAIN)
+        Target(risks[position], event, time, _MAIN_HORIZON_SHARE if position == 0 else 1)
         for position, time in enumerate(times.values())
     ]
-    rivals = competing and (cohort.question.competing or not isinstance(cohort, Table))
-    rows = Rows(cohort.patient[scored], duration, ended if rivals else None)
-    return scored, rows, [*targets, Target(risks[0], label == 1, np.inf, _RANKING)]
+    targets.append(Target(risks[0], event, np.inf, _CONCORDANCE_SHARE))
+    can_compete = competing and (cohort.question.competing or not isinstance(cohort, Table))
+    rows = ScoredRows(cohort.patient[scored], duration, ended if can_compete else None)
+    return scored, rows, targets
 
 
 def _summary(
-    tables: dict[tuple[str, int], Banded],
+    tables: dict[tuple[str, int], NoisyCounts],
     times: dict[str, float],
     classes: Sequence[str],
-    known: dict[str, Any],
+    labels: dict[str, Any],
 ) -> tuple[pd.DataFrame, dict[tuple[str, str], Estimate], pd.DataFrame]:
-    """The rows of results.csv, their estimates by group and metric, and the curves."""
+    """The rows of results.csv, their estimates by group and metric, and the curves.
+
+    ``tables`` are by group and by the position of their target. Every row gets the ``labels``.
+    """
     scores, rows, curves = {}, [], []
-    for (group, number), table in tables.items():
+
+    def record(group: str, name: str, estimate: Estimate, **counts: int) -> None:
+        scores[group, name] = estimate
+        rows.append(estimate.row(name, group=group, **labels, **counts))
+
+    for (group, position), table in tables.items():
         main = tables[group, 0]
-        noise = main.noise * np.sqrt(main.grid.size)
-        if group != "all" and main.rows[0].sum() < max(MIN_EVENTS, 3 * noise):
+        size, noise_of_size = main.rows[0].sum(), main.noise * np.sqrt(main.grid.size)
+        if group != "all" and size < max(MIN_EVENTS, 3 * noise_of_size):
             continue
-        counts = {"patients": max(round(main.rows[0].sum()), 0)}
-        if classes and not number:
-            for metric in METRICS:
-                each = (tables[group, position].score(metric) for position in range(len(classes)))
-                scores[group, metric] = average(each)
-                rows.append(scores[group, metric].row(metric, group=group, **known | counts))
-        if (group == "all") if classes else not number:
-            curves.append(table.curve().assign(group=classes[number] if classes else group))
+        patients = max(round(size), 0)
+        counts = {"patients": patients, "events": min(max(round(table.events), 0), patients)}
         if classes:
-            group = classes[number] if group == "all" else f"{group}: {classes[number]}"
-        counts["events"] = min(max(round(table.events), 0), counts["patients"])
-        ranking = bool(times) and number == len(times)
-        for metric in ["concordance"] if ranking else METRICS:
-            name = named_at(metric, times, 0 if ranking or classes else number)
-            scores[group, name] = table.score(metric)
-            rows.append(scores[group, name].row(name, group=group, **known | counts))
+            if position == 0:
+                class_tables = [tables[group, number] for number in range(len(classes))]
+                for metric in BY_HORIZON:
+                    mean = average(one_class.score(metric) for one_class in class_tables)
+                    record(group, metric, mean, patients=patients)
+            name = classes[position]
+            if group == "all":
+                curves.append(table.curve().assign(group=name))
+            class_group = name if group == "all" else f"{group}: {name}"
+            for metric in BY_HORIZON:
+                record(class_group, metric, table.score(metric), **counts)
+        elif times and position == len(times):  # the target over all follow-up
+            for metric in _OVERALL:
+                record(group, metric, table.score(metric), **counts)
+        else:
+            if position == 0:
+                curves.append(table.curve().assign(group=group))
+            for metric in BY_HORIZON:
+                record(group, named_at(metric, times, position), table.score(metric), **counts)
     return pd.DataFrame(rows), scores, pd.concat(curves)

@@ -1,7 +1,8 @@
-"""All that a private evaluation reads of its patients, as charged releases.
+"""All that a private evaluation reads of its patients. Each statistic is counted in the budget.
 
-Small ones come first, and choose the bands of risk, the steps of time and the groups. One large
-one then counts the rows in all those cells.
+Small histograms come first, and choose the bands of risk, the steps of time and the groups. One
+Gaussian mechanism then counts the rows in all those cells. `ehrstudy.metrics.private_scores` turns
+the counts into scores.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,13 +18,14 @@ from ehrprep.cohorts.cohort import Cohort
 from ehrprep.cohorts.design import Outside
 from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.values import MISSING
-from ehrstudy.metrics.private_scores import NORM, Banded, Grid
+from ehrstudy.metrics.private_scores import ROW_NORM, Grid, NoisyCounts
 from ehrstudy.privacy import shares
 from ehrstudy.privacy.quantiles import Guess, locate
 from ehrstudy.privacy.sums import Sums, one_hot
 
-OTHER, MOST_LEVELS = "(other)", 30
-_CAPS = np.array([1, 2, 3, 5, 8, 16, 32, 64, 128, 256])
+OTHER = "(other)"  # the group of the rows whose level has no group of its own
+MOST_LEVELS = 30
+_ROW_LIMITS = np.array([1, 2, 3, 5, 8, 16, 32, 64, 128, 256])
 # Tied times are sought in bins 0.2% wide, from 1/250 of the main horizon to 60 times it. The
 # horizon lies in the middle of a bin.
 _TIME_EDGES = 1.002 ** (np.arange(-2760, 2050) + 0.5)
@@ -31,19 +33,25 @@ _LEAST_TIED_SHARE = 0.005  # of the patients; continuous times put fewer in one 
 _LEAST_CENSORED_SHARE = 0.02  # under which the order of tied times moves no score by a horizon
 _MOST_TIED_STEPS = 20
 _LATER_STEPS = np.array([1.15, 1.35, 1.6, 1.9, 2.5, np.inf])  # in multiples of the last tied time
-_FINE = (np.arange(1000) + 0.5) / 1000
+_QUANTILES = (np.arange(1000) + 0.5) / 1000
 
 
 class Target(NamedTuple):
-    """Each row's risk of one thing, and whether it came. An endless ``horizon`` is for ranking."""
+    """One prediction to score: a class, the event by a horizon, or the event at any time.
+
+    Attributes:
+        risk, event: Shape (rows,).
+        horizon: None for a label, and infinite for concordance over all follow-up.
+        share: Its share of the precision (one over the noise's variance), beside the others'.
+    """
 
     risk: np.ndarray
     event: np.ndarray
     horizon: float | None
-    worth: float  # its share of the precision, beside the others'
+    share: float
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     """The rows that are scored: whose they are, and how their follow-up ended."""
 
     patient: np.ndarray
@@ -51,7 +59,8 @@ class Rows(NamedTuple):
     competing: np.ndarray | None
 
     @property
-    def firsts(self) -> np.ndarray:
+    def first_rows(self) -> np.ndarray:
+        """The position of each patient's first row."""
         return np.unique(self.patient, return_index=True)[1]
 
 
@@ -59,12 +68,12 @@ class RowCounts(NamedTuple):
     """How many rows the patients have, from counts with noise added.
 
     Attributes:
-        most: The most rows that one patient counts for.
+        limit: The most rows that one patient counts for.
         mean: The mean number of a patient's rows.
         design_effect: The factor on the variance of sampling, if a patient's rows are all alike.
     """
 
-    most: int
+    limit: int
     mean: float
     design_effect: float
 
@@ -76,57 +85,70 @@ class Grouping(NamedTuple):
     position: np.ndarray
 
 
-def counted(
-    rows: Rows,
+def count(
+    rows: ScoredRows,
     targets: Sequence[Target],
     groupings: Sequence[Grouping],
     sums: Sums,
     resamples: int,
     seed: int,
-) -> tuple[dict[tuple[str, int], Banded], int]:
+) -> tuple[dict[tuple[str, int], NoisyCounts], int]:
     """The table of each group and numbered target, and the most rows that a patient counts for.
 
-    A patient's rows weigh that many at most, so what she adds to each table is no longer than that
-    times `NORM`. The tables' weights have squares that sum to 1, which bounds what she adds to all.
+    A patient's rows weigh that limit at most, so what the patient adds to one table has an L2 norm
+    of at most the limit times `ROW_NORM`. Each table is multiplied by a gain before the noise is
+    added. The squares of the gains sum to 1, so the same bound holds for all the tables together.
     """
     assert sums.ledger is not None
-    most, mean_rows, design_effect = _row_counts(rows, targets[0], sums)
-    weight = np.minimum(1, most / np.bincount(rows.patient)[rows.patient])
+    row_limit, mean_rows, design_effect = _row_counts(rows, targets[0], sums)
+    weight = np.minimum(1, row_limit / np.bincount(rows.patient)[rows.patient])
     everyone = Grouping(["all"], np.zeros(len(weight), int))
-    blocks = [
-        (grouping, number, target.worth / (1 if grouping is everyone else len(groupings)))
-        for grouping in (everyone, *groupings)
-        for number, target in enumerate(targets)
-        if grouping is everyone or target.horizon != np.inf
-    ]
-    gains = np.sqrt([worth / sum(block[2] for block in blocks) for *_, worth in blocks])
-    rivals = np.zeros(len(weight), bool) if rows.competing is None else rows.competing
-    planner, grids, records = _Planner(rows, targets, sums), [], []
-    for (grouping, number, _), gain in zip(blocks, gains, strict=True):
+
+    # A block is the tables of one grouping and one target. Concordance is for everyone alone.
+    blocks, precisions = [], []
+    for grouping in (everyone, *groupings):
+        for number, target in enumerate(targets):
+            if grouping is everyone:
+                blocks.append((grouping, number))
+                precisions.append(target.share)
+            elif target.horizon != np.inf:
+                blocks.append((grouping, number))
+                precisions.append(target.share / len(groupings))
+    gains = np.sqrt(np.array(precisions) / sum(precisions))
+
+    competing = np.zeros(len(weight), bool) if rows.competing is None else rows.competing
+    planner = _GridPlanner(rows, targets, sums)
+    grids, contributions = [], []  # a contribution has shape (patients, the block's cells)
+    for (grouping, number), gain in zip(blocks, gains, strict=True):
         # The counts grow with the mean number of rows, and the noise with the largest.
-        grid = planner.grid(number, gain / len(grouping.names) * mean_rows / most)
+        grid = planner.grid(number, gain / len(grouping.names) * mean_rows / row_limit)
         grids.append(grid)
-        cells, values = grid.cells(*targets[number][:2], rows.duration, rivals)
+        target = targets[number]
+        cells, values = grid.cells(target.risk, target.event, rows.duration, competing)
         places = np.tile(rows.patient, 2), (cells + grid.size * grouping.position).ravel()
         shape = sums.patients, grid.size * len(grouping.names)
-        records.append(sparse.csr_matrix(((gain * weight * values).ravel(), places), shape))
-    noise, clip = sums.noise_for_training(1.0, 1), most * NORM
+        contributions.append(sparse.csr_matrix(((gain * weight * values).ravel(), places), shape))
+
+    multiplier, clip = sums.noise_for_training(1.0, 1), row_limit * ROW_NORM
     name = "rows by band of risk, outcome, time and group"
-    totals = sums.ledger.release(name, sparse.hstack(records, "csr"), clip, noise)
-    parts = np.split(totals, np.cumsum([each.shape[1] for each in records]))
+    totals = sums.ledger.release(name, sparse.hstack(contributions, "csr"), clip, multiplier)
+
+    ends = np.cumsum([contribution.shape[1] for contribution in contributions])
+    by_block = np.split(totals, ends[:-1])
     rng, tables = np.random.default_rng([seed, 2]), {}
-    for (grouping, number, _), gain, grid, part in zip(blocks, gains, grids, parts, strict=False):
-        for group, own in zip(grouping.names, part.reshape(-1, grid.size) / gain, strict=True):
-            deviation = clip * noise / gain
-            tables[group, number] = Banded(grid, own, deviation, design_effect, resamples, rng)
-    return tables, most
+    for (grouping, number), gain, grid, block in zip(blocks, gains, grids, by_block, strict=True):
+        noise = clip * multiplier / gain
+        for group, counts in zip(grouping.names, block.reshape(-1, grid.size) / gain, strict=True):
+            tables[group, number] = NoisyCounts(grid, counts, noise, design_effect, resamples, rng)
+    return tables, row_limit
 
 
-def _row_counts(rows: Rows, target: Target, sums: Sums) -> RowCounts:
+def _row_counts(rows: ScoredRows, target: Target, sums: Sums) -> RowCounts:
     """Choose a limit on a patient's rows that covers every group of patients clear of the noise.
 
     Patients with many rows are often the sickest, so a limit that cuts their rows biases the
-    scores. A cheap first count spares the histogram where each patient has one row.
+    scores. A cheap first count spares the histogram where each patient has one row. The design
+    effect is Kish's, for clusters of unequal size whose rows are perfectly correlated.
     """
     _, patient, sizes = np.unique(rows.patient, return_inverse=True, return_counts=True)
     has_several = np.where(sizes > 1, 0, -1)
@@ -134,22 +156,24 @@ def _row_counts(rows: Rows, target: Target, sums: Sums) -> RowCounts:
     several, noise = sums.tally(name, has_several[None], 1, shares.EVALUATION_SEVERAL_ROWS)
     if several.item() < noise:
         return RowCounts(1, 1.0, 1.0)
-    bins = np.asarray(_CAPS[:-1].searchsorted(sizes))
+    bins = np.asarray(_ROW_LIMITS[:-1].searchsorted(sizes))
     (counts,), noise = sums.tally(
-        "rows of a patient", bins[None], len(_CAPS), shares.EVALUATION_ROWS
+        "rows of a patient", bins[None], len(_ROW_LIMITS), shares.EVALUATION_ROWS
     )
     last = int(np.flatnonzero(counts > 3.2 * noise).max(initial=0))
     if last and counts[last + 1 : last + 2].sum() > noise:  # the tail goes on into the next bin
         last += 1
-    patients, caps = counts[: last + 1].clip(1), _CAPS[: last + 1]
+    patients, limits = counts[: last + 1].clip(1), _ROW_LIMITS[: last + 1]
     # Where events gather in the patients with many rows, their own design effect is the larger.
     event = target.event & (rows.duration <= (target.horizon or np.inf))
     event_share = np.bincount(patient, event) / sizes
     records = sparse.diags(event_share) @ one_hot(bins.clip(max=last)[None], last + 1)
     name = "events by the rows of a patient"
     with_event, _ = sums.total(name, records, 1.0, shares.EVALUATION_EVENTS_BY_ROWS)
-    design_effect = max(each @ caps**2 / (each @ caps) for each in (patients, with_event.clip(1)))
-    return RowCounts(int(caps[-1]), patients @ caps / patients.sum(), design_effect)
+    design_effect = max(
+        histogram @ limits**2 / (histogram @ limits) for histogram in (patients, with_event.clip(1))
+    )
+    return RowCounts(int(limits[-1]), patients @ limits / patients.sum(), design_effect)
 
 
 def _tied_times(duration: np.ndarray, event: np.ndarray, horizon: float, sums: Sums) -> np.ndarray:
@@ -192,81 +216,113 @@ def _steps_at_ties(ties: np.ndarray, horizon: float) -> tuple[np.ndarray, bool]:
     return np.array(times), per_step == 1
 
 
-class _Planner:
-    """Noised guesses at each patient's first row, from which to lay out tables."""
+class _GridPlanner:
+    """Lays out the tables, from statistics of each patient's first row that have noise added.
 
-    def __init__(self, rows: Rows, targets: Sequence[Target], sums: Sums) -> None:
-        self.targets, self.size, self.noise = targets, sums.size, sums.noise() * NORM
-        self.rivals, firsts = rows.competing is not None, rows.firsts
-        duration = rows.duration[firsts]
-        ended = np.zeros(len(firsts), bool) if rows.competing is None else rows.competing[firsts]
-        kinds = [
-            np.select([it.event[firsts] & (duration <= end), ~ended & (duration < end)], [0, 1], -1)
-            for it, end in ((it, it.horizon or 0) for it in targets)
-        ]
+    Attributes:
+        events, censored: For each target, the patients with the event, and those censored, by its
+            horizon.
+        risks: For each target, the distribution of the logit of risk.
+        event_times, censoring_times: The `_QUANTILES` of these times. A label has none.
+        ties: The `_tied_times`. A label has none.
+    """
+
+    def __init__(self, rows: ScoredRows, targets: Sequence[Target], sums: Sums) -> None:
+        self.targets, self.size, self.noise = targets, sums.size, sums.noise() * ROW_NORM
+        self.has_competing = rows.competing is not None
+        first = rows.first_rows
+        duration = rows.duration[first]
+        competing = np.zeros(len(first), bool) if rows.competing is None else rows.competing[first]
+
+        outcomes = []  # 0 for the event, 1 for censoring, and -1 for what is not counted
+        for target in targets:
+            end = target.horizon or 0
+            conditions = [target.event[first] & (duration <= end), ~competing & (duration < end)]
+            outcomes.append(np.select(conditions, [0, 1], -1))
         counts, noise = sums.tally(
-            "events and losses", np.array(kinds), 2, shares.EVALUATION_OUTCOMES
+            "events and losses", np.array(outcomes), 2, shares.EVALUATION_OUTCOMES
         )
-        self.events, self.lost = counts[:, 0].clip(noise), counts[:, 1].clip(0)
+        self.events, self.censored = counts[:, 0].clip(noise), counts[:, 1].clip(0)
 
-        timed = targets[0].horizon is not None
-        logits = [special.logit(it.risk[firsts]) for it in targets[: -1 if timed else None]]
+        # The last target of a time to an event ranks by the risks of the first.
+        has_times = targets[0].horizon is not None
+        distinct = targets[:-1] if has_times else targets
+        logits = [special.logit(target.risk[first]) for target in distinct]
         guesses, filled = [_logistic(-1.5, 1.2)] * len(logits), np.full(len(logits), self.size)
         self.risks = locate(
             sums, "quantiles of risk", logits, guesses, filled, shares.EVALUATION_RISKS, 2
         )
-        if timed:
-            self.risks.append(self.risks[0])
-            ends = targets[0].event[firsts], ~targets[0].event[firsts] & ~ended
-            logs = [np.where(end, np.log(duration.clip(1e-300)), np.nan) for end in ends]
-            guesses = [_logistic(np.log(targets[0].horizon or 1), 0.8)] * 2
-            name, share = "times of events and losses", shares.EVALUATION_TIMES
-            found = locate(sums, name, logs, guesses, counts[-1], share, 2)
-            self.times = [np.exp(guess.at(_FINE)) for guess in found]
-            self.ties = _tied_times(duration, ends[0], targets[0].horizon or 1, sums)
+        if not has_times:
+            return
+        self.risks.append(self.risks[0])
+
+        event, horizon = targets[0].event[first], targets[0].horizon or 1
+        log_duration = np.log(duration.clip(1e-300))
+        log_times = [np.where(mask, log_duration, np.nan) for mask in (event, ~event & ~competing)]
+        guesses = [_logistic(np.log(horizon), 0.8)] * 2
+        name = "times of events and losses"
+        located = locate(sums, name, log_times, guesses, counts[-1], shares.EVALUATION_TIMES, 2)
+        self.event_times, self.censoring_times = (np.exp(guess.at(_QUANTILES)) for guess in located)
+        self.ties = _tied_times(duration, event, horizon, sums)
 
     def grid(self, number: int, gain: float) -> Grid:
-        """More cells where there are more events for the noise: each adds noise, and cuts bias."""
+        """The cells for a numbered target, whose counts will be multiplied by ``gain``.
+
+        Each further cell adds noise and reduces bias, so there are more where the events stand
+        further above the noise.
+        """
         horizon, events = self.targets[number].horizon, self.events[number]
         signal = min(events, max(self.size - events, self.size / 10)) * gain / self.noise
-        # Ties between a row with the event and one without are then as likely in every band.
-        risks = special.expit(self.risks[number].at(_FINE))
+        edges, prior_risk = self._bands(number, signal)
+        if horizon is None:
+            return Grid(edges, prior_risk)
+        has_competing = self.has_competing and horizon < np.inf
+        many_censored = self.censored[number] > _LEAST_CENSORED_SHARE * self.size
+        if (horizon == np.inf or many_censored) and (self.ties[:, 0] < horizon).any():
+            times, simultaneous = _steps_at_ties(self.ties, horizon)
+            return Grid(edges, prior_risk, times, has_competing, simultaneous)
+        return Grid(edges, prior_risk, self._steps(number, horizon, signal), has_competing)
+
+    def _bands(self, number: int, signal: float) -> tuple[np.ndarray, np.ndarray]:
+        """`Grid.edges` and `Grid.prior_risk`, given the ratio of ``signal`` to noise."""
+        risks = special.expit(self.risks[number].at(_QUANTILES))
+        # With equal shares of this mass, a tie between a row with the event and a row without it is
+        # as likely in every band.
         mass = np.cumsum(np.sqrt(risks * (1 - risks)))
         bands = 2 * int(np.clip(round(0.9 * signal ** (1 / 3)), 2, 25))
         cuts = np.interp(np.arange(1, bands) / bands * mass[-1], mass, risks)
         edges = np.unique([0, *(special.expit(special.logit(cuts).round(3))), 1])
         band = edges[1:-1].searchsorted(risks, "right")
         middles = (edges[1:] + edges[:-1]) / 2
-        usual = pd.Series(risks).groupby(band).mean().reindex(range(len(middles)))
-        usual = usual.fillna(pd.Series(middles)).to_numpy().clip(1e-9, 1 - 1e-9)
-        if horizon is None:
-            return Grid(edges, usual)
-        rivals = self.rivals and horizon < np.inf
-        order_matters = horizon == np.inf or self.lost[number] > _LEAST_CENSORED_SHARE * self.size
-        if order_matters and (self.ties[:, 0] < horizon).any():
-            tied_times, simultaneous = _steps_at_ties(self.ties, horizon)
-            return Grid(edges, usual, tied_times, rivals, simultaneous)
-        came, left = (
-            np.append(each[each < horizon], min(horizon, each[-1])) for each in self.times
+        means = pd.Series(risks).groupby(band).mean().reindex(range(len(middles)))
+        return edges, means.fillna(pd.Series(middles)).to_numpy().clip(1e-9, 1 - 1e-9)
+
+    def _steps(self, number: int, horizon: float, signal: float) -> np.ndarray:
+        """`Grid.times` where times are not tied, given the ratio of ``signal`` to noise."""
+        events = self.events[number]
+        event_times, censoring_times = (
+            np.append(times[times < horizon], min(horizon, times[-1]))
+            for times in (self.event_times, self.censoring_times)
         )
-        if horizon == np.inf:  # steps with as many events each
+        if horizon == np.inf:  # each step has as many events
             steps = int(np.clip(2 + np.sqrt(events / self.size) * signal ** (1 / 3), 3, 20))
-            ends = np.quantile(came, np.arange(1, steps) / steps)
-        else:  # steps in which as large a share is lost of those who remain
-            lost = min(self.lost[number] / max(self.size - events / 2, 1), 0.9)
-            steps = 1 + int(min(-np.log1p(-lost) * signal ** (1 / 3) / 2, 15))
-            ends = np.quantile(
-                left, (1 - (1 - lost) ** (np.arange(1, steps) / steps)) / (lost + 1e-9)
-            )
-        # A loss comes before its step's events if it is before their mean time.
-        bounds = pairwise([0, *ends, horizon])
-        within = ((came[(came > a) & (came <= b)], a, b) for a, b in bounds)
-        middle = np.mean if horizon < np.inf else np.median
-        times = [(middle(it) if len(it) else (a + b) / 2, b) for it, a, b in within]
-        return Grid(edges, usual, np.ravel(times), rivals)
+            ends = np.quantile(event_times, np.arange(1, steps) / steps)
+        else:  # in each step, the same share of those who remain is censored
+            censored = min(self.censored[number] / max(self.size - events / 2, 1), 0.9)
+            steps = 1 + int(min(-np.log1p(-censored) * signal ** (1 / 3) / 2, 15))
+            censored_so_far = 1 - (1 - censored) ** (np.arange(1, steps) / steps)
+            ends = np.quantile(censoring_times, censored_so_far / (censored + 1e-9))
+        # A row is censored before its step's events if it is censored before their mean time.
+        centre = np.mean if horizon < np.inf else np.median
+        times = []
+        for start, end in pairwise([0, *ends, horizon]):
+            within = event_times[(event_times > start) & (event_times <= end)]
+            times += [centre(within) if len(within) else (start + end) / 2, end]
+        return np.array(times)
 
 
 def _logistic(centre: float, scale: float) -> Guess:
+    """A logistic distribution, as the first guess in a search for quantiles."""
     values = np.linspace(-12, 12, 241)
     below = special.expit(values)
     return Guess(centre + scale * values, (below - below[0]) / np.ptp(below))
@@ -276,64 +332,80 @@ def groupings(
     names: Sequence[str],
     cohort: Cohort,
     rows: np.ndarray,
-    firsts: np.ndarray,
-    known: Sequence[Predictor],
+    first_rows: np.ndarray,
+    model_columns: Sequence[Predictor],
     sums: Sums,
 ) -> Iterator[Grouping]:
-    """The groups of each named column. A level is the schema's, one that the model has ``known``,
-    or one that very many patients have. A column of many numbers is cut at noised thirds."""
-    assert sums.ledger is not None
+    """The groups of each named column, among the cohort's numbered ``rows``.
+
+    A level has a group if the schema declares it, if the model knows it, or if very many patients
+    have it. A column of many numbers is cut at its tertiles, which have noise added.
+    """
+    model_levels = {column.name: column.levels for column in model_columns}
     for name in names:
         column, share = cohort.column(name).iloc[rows], shares.EVALUATION_GROUPS / len(names)
         words = predictors.as_words(column).fillna(MISSING).to_numpy()
         declared = getattr(cohort, "schema", {}).get(column.name)
-        if not (levels := declared and declared.levels):
-            cells = map(_spelled, column.iloc[firsts], words[firsts])
-            at, spellings = pd.factorize(np.array(list(cells), object))
-            having: Outside = [(list(spellings), one_hot(at[None], len(spellings)))]
-            (common,) = sums.ledger.common(f"levels of {name}", having, 1, sums.noise(share), 1)
-            common = common.sort_values(ascending=False)
-            own = next((each.levels for each in known if each.name == column.name), None) or ()
-            levels = [*common.index, *(level for level in own if level == level.lower())]
-            if not own and (
-                len(common) > 10 or common.drop(MISSING, errors="ignore").sum() < 0.5 * sums.size
-            ):
+        if declared and declared.levels:
+            levels = declared.levels
+        else:
+            common = _common_levels(name, column.iloc[first_rows], words[first_rows], sums, share)
+            trained = model_levels.get(column.name) or ()
+            levels = [*common.index, *(level for level in trained if level == level.lower())]
+            covered = common.drop(MISSING, errors="ignore").sum()
+            if not trained and (len(common) > 10 or covered < 0.5 * sums.size):
                 numbers = predictors.as_numbers(column)
-                if thirds := _thirds(name, numbers, firsts, common, sums, share):
+                if thirds := _thirds(name, numbers, first_rows, common, sums, share):
                     yield thirds
                     continue
         keys = predictors.as_words(pd.Series(levels, dtype=object)).fillna(MISSING)
         named = pd.Series(levels, keys, object)[~keys.duplicated().to_numpy()]
         named = named.iloc[:MOST_LEVELS].sort_index()
         labels = [f"{name}={level}" for level in (*named, OTHER)]
-        yield Grouping(labels, named.index.get_indexer(words) % len(labels))
+        position = named.index.get_indexer(words)
+        yield Grouping(labels, np.where(position < 0, len(labels) - 1, position))
+
+
+def _common_levels(
+    name: str, cells: pd.Series, words: np.ndarray, sums: Sums, share: float
+) -> pd.Series:
+    """The counts, with noise added, of the levels that very many patients have, largest first.
+
+    ``cells`` has one value for each patient, and ``words`` has the same as plain text.
+    """
+    assert sums.ledger is not None
+    level, spellings = pd.factorize(np.array(list(map(_spelled, cells, words)), object))
+    having: Outside = [(list(spellings), one_hot(level[None], len(spellings)))]
+    (common,) = sums.ledger.common(f"levels of {name}", having, 1, sums.noise(share), 1)
+    return common.sort_values(ascending=False)
 
 
 def _spelled(cell: object, word: str) -> str:
     """A cell's word with its capitals, unless a reader might have turned the cell into a number."""
-    return cell if isinstance(cell, str) and word[:1].isalpha() and cell.lower() == word else word
+    if isinstance(cell, str) and word[:1].isalpha() and cell.lower() == word:
+        return cell
+    return word
 
 
 def _thirds(
     name: str,
     numbers: np.ndarray,
-    firsts: np.ndarray,
+    first_rows: np.ndarray,
     common: pd.Series,
     sums: Sums,
     share: float,
 ) -> Grouping | None:
     """Thirds of the numbers, if clearly more patients have one than have a ``common`` level."""
-    first = numbers[firsts]
-    counts, noise = sums.tally(
-        f"numbers in {name}", -np.isnan(first)[None].astype(int), 1, share / 4
-    )
-    filled = counts[0]
+    first = numbers[first_rows]
+    has_number = np.where(np.isnan(first), -1, 0)
+    (filled,), noise = sums.tally(f"numbers in {name}", has_number[None], 1, share / 4)
     named = common[np.isfinite(predictors.as_numbers(common.index.to_series()))]
     if filled[0] < 3 * noise or (len(named) <= 10 and named.sum() > filled[0] / 2):
         return None
     (guess,) = locate(sums, f"thirds of {name}", [first], [Guess.vague()], filled, share, 3)
-    low, high = cuts = guess.at(np.array([1 / 3, 2 / 3]))
-    low, high = cuts.round(1 - int(np.floor(np.log10(max(high - low, 1e-12)))))
+    cuts = guess.at(np.array([1 / 3, 2 / 3]))
+    decimals = 1 - int(np.floor(np.log10(max(cuts[1] - cuts[0], 1e-12))))
+    low, high = cuts.round(decimals)  # to two digits of the distance between them
     labels = [f"up to {low:g}", f"{low:g} to {high:g}", f"over {high:g}", MISSING]
     third = np.where(np.isnan(numbers), 3, np.searchsorted([low, high], numbers))
     return Grouping([f"{name}={label}" for label in labels], third)

@@ -16,14 +16,15 @@ from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import DataError
 from ehrprep.splits import Split
 from ehrstudy.estimator import Estimator
+from ehrstudy.evaluation.base import main_horizon
 from ehrstudy.evaluation.private import PrivateEvaluation
-from ehrstudy.evaluation.scores import Evaluation, Fit
+from ehrstudy.evaluation.scores import Evaluation, FoldFit
 from ehrstudy.metrics import MIN_EVENTS
 from ehrstudy.privacy import Statement
 from ehrstudy.privacy.budget import Budget, Plan
 from ehrstudy.workers import Workers
 
-SEEN = (
+_SEEN = (
     "These are patients that the model was fitted to, all or many of them. The scores flatter it, "
     "and are no validation."
 )
@@ -73,7 +74,9 @@ def evaluate(
             model, cohort, plan, groups, horizons, resamples, seed, competing
         )
     cohort = model.cohort(cohort, getattr(model, "question_", None))
-    times, remarks, reading = model.times(horizons, cohort), model.check(cohort), None
+    times = model.times(horizons, cohort)
+    remarks = model.check(cohort)
+    reading = None
     if not cohort.truth.label[cohort.scored].any():
         cohort.require_events()
     if isinstance(cohort, Table):
@@ -81,16 +84,16 @@ def evaluate(
         reading = cohort.at_times(times).reading(model.columns_)
         reading.warn()
     for name in groups:
-        as_groups(cohort.column(name))
-    fits = [Fit(model, np.ones(len(cohort.patients), bool), 0, 0)]
-    found = Evaluation.of(cohort, fits, times, None, resamples, seed, competing, groups)
+        as_groups(cohort.column(name))  # refuses an unusable column before any scoring
+    fits = [FoldFit(model, np.ones(len(cohort.patients), bool), seed=0, fold=0)]
+    evaluation = Evaluation.of(cohort, fits, times, None, resamples, seed, competing, groups)
     if isinstance(cohort, Table):
-        remarks += _follow_up(found)
+        remarks += _remarks_on_time_unit(evaluation)
     for remark in remarks:
         warnings.warn(remark, stacklevel=2)
     if model.has_seen(cohort):
-        warnings.warn(SEEN, stacklevel=2)
-    return replace(found, remarks=remarks, reading=reading)
+        warnings.warn(_SEEN, stacklevel=2)
+    return replace(evaluation, remarks=remarks, reading=reading)
 
 
 def _require_outcome(model: Estimator, table: Table, times: dict[str, float]) -> None:
@@ -99,23 +102,24 @@ def _require_outcome(model: Estimator, table: Table, times: dict[str, float]) ->
     if (duration is None) != (model.population_.follow_up is None):
         raise DataError(f"{model.about()} Give the same kind of outcome: a time, or a label.")
     if duration is not None:
-        require_follow_up(dict(list(times.items())[:1]), duration.max(), table.question.time)
+        require_follow_up(main_horizon(times), duration.max(), table.question.time)
 
 
-def _follow_up(found: Evaluation) -> list[str]:
+def _remarks_on_time_unit(evaluation: Evaluation) -> list[str]:
     """A remark if the times seem to be in another unit than the model's.
 
     Another unit moves both the longest follow-up and the cumulative hazard by the horizon, whereas
     a study that is only shorter or longer leaves that hazard as the model predicts it.
     """
-    event, duration, _ = found.truth
-    trained = found.model.population_.follow_up
+    event, duration, _ = evaluation.truth
+    trained = evaluation.model.population_.follow_up
     if duration is None or trained is None or not event.any():
         return []
-    horizon = next(iter(found.horizons.values()))
-    observed = np.mean(found.survival.weights(horizon) * (event & (duration <= horizon)))
-    risks = np.clip([observed, found.risk().mean()], 1e-9, 1 - 1e-9)
-    hazard_ratio = np.divide(*np.log1p(-risks))
+    horizon = next(iter(evaluation.horizons.values()))
+    observed = np.mean(evaluation.survival.weights(horizon) * (event & (duration <= horizon)))
+    risks = np.clip([observed, evaluation.risk().mean()], 1e-9, 1 - 1e-9)
+    observed_hazard, predicted_hazard = -np.log1p(-risks)
+    hazard_ratio = observed_hazard / predicted_hazard
     length_ratio = duration.max() / trained
     if length_ratio > _OTHER_UNIT and hazard_ratio < 1 / _CALIBRATED:
         return ["Follow-up here is many times as long as in training. Check its unit."]
@@ -141,8 +145,9 @@ def cross_validate(
     ``competing``, as for `evaluate`; and where to fit: in so many local ``workers``, or at the
     address of a Dask ``scheduler``.
     """
-    plan = model, cohort, splits or scorable_folds(cohort, 3), seeds or [getattr(model, "seed", 0)]
-    return compare({0: plan}, **options)[0]
+    splits = splits or scorable_folds(cohort, 3)
+    seeds = seeds or [getattr(model, "seed", 0)]
+    return compare({0: (model, cohort, splits, seeds)}, **options)[0]
 
 
 def compare(
@@ -161,33 +166,46 @@ def compare(
     ``workers``. Scores on one cohort are paired. Without ``private``, fits have no statement, and
     stay out of every total.
     """
-    places, jobs = list[tuple[Key, Any]](), []
+    jobs = []
+    places = []  # for each job: its key, its test patients, its seed's position and its fold
     for key, (model, cohort, splits, seeds) in plan.items():
-        for position, number in enumerate(seeds):
-            seeded = clone(model).set_params(**{"seed": number} if hasattr(model, "seed") else {})
-            for fold, split in splits.items() if isinstance(splits, Mapping) else enumerate(splits):
-                places.append((key, (split.test, position, fold)))
+        folds = splits if isinstance(splits, Mapping) else dict(enumerate(splits))
+        for position, model_seed in enumerate(seeds):
+            seeded = clone(model)
+            if hasattr(model, "seed"):
+                seeded.set_params(seed=model_seed)
+            for fold, split in folds.items():
+                places.append((key, split.test, position, fold))
                 job = {"model": seeded, "cohort": cohort, "split": split}
                 jobs.append(job | {"competing": competing, "private": private})
     if grid is None:
-        sensitive = not all(cohort.public for _, cohort, *_ in plan.values())
-        pool = Workers(workers, scheduler, sensitive, bool(scheduler) or workers != 1)
-        named = {uuid.uuid4().hex: job for job in jobs}
-        finished = pool.map(held_out, named, Budget.current(jobs[0]["cohort"]))
-        results = dict(iter(tqdm(finished, "fits", len(jobs), disable=None, leave=False)))
-        done = [results[name] for name in named]
+        finished = _run_on_workers(jobs, workers, scheduler)
     else:
-        done = grid(held_out, jobs, "models")
-    found = {}
+        finished = grid(held_out, jobs, "models")
+
+    fits: dict[Key, list[FoldFit]] = {key: [] for key in plan}
+    risks: dict[Key, list[np.ndarray]] = {key: [] for key in plan}
+    for (key, test, position, fold), result in zip(places, finished, strict=True):
+        fits[key].append(FoldFit(result.model, test, position, fold))
+        risks[key].append(result.risks)
+    evaluations = {}
     for key, (_, cohort, *_) in plan.items():
-        own = [
-            (place, each) for (name, place), each in zip(places, done, strict=True) if name == key
-        ]
-        fits, risks = [Fit(each.model, *place) for place, each in own], [e.risks for _, e in own]
-        found[key] = Evaluation.of(
-            cohort, fits, fits[0].model.horizons_, risks, resamples, seed, competing
+        horizons = fits[key][0].model.horizons_
+        evaluations[key] = Evaluation.of(
+            cohort, fits[key], horizons, risks[key], resamples, seed, competing
         )
-    return found
+    return evaluations
+
+
+def _run_on_workers(jobs: list[dict[str, Any]], workers: int, scheduler: str | None) -> list[Any]:
+    """The result of `held_out` for each job, in order."""
+    sensitive = not all(job["cohort"].public for job in jobs)
+    pool = Workers(workers, scheduler, sensitive, bool(scheduler) or workers != 1)
+    named = {uuid.uuid4().hex: job for job in jobs}
+    finished = pool.map(held_out, named, Budget.current(jobs[0]["cohort"]))
+    progress = tqdm(finished, "fits", len(jobs), disable=None, leave=False)
+    results = {name: result for name, result in progress}
+    return [results[name] for name in named]
 
 
 def fitted(model: Estimator, cohort: Any, **options: Any) -> Estimator:
@@ -196,7 +214,7 @@ def fitted(model: Estimator, cohort: Any, **options: Any) -> Estimator:
 
 
 class HeldOut(NamedTuple):
-    """A fit, its risks for the split's test patients, and what a run should charge for it."""
+    """A fit, its risks for the split's test patients, and the privacy that it spent."""
 
     model: Estimator
     risks: np.ndarray
@@ -208,6 +226,6 @@ def held_out(
 ) -> HeldOut:
     """One job of `compare`."""
     model = fitted(model, cohort.subset(split.development))
-    risks = Fit(model, split.test, 0, 0).predict(cohort, model.horizons_, competing)
+    risks = FoldFit(model, split.test, seed=0, fold=0).predict(cohort, model.horizons_, competing)
     model.statement_ = model.statement if private else None
     return HeldOut(model, risks, model.statement)

@@ -1,11 +1,10 @@
 """Evaluation: predictions beside outcomes, scored with intervals from resampling patients."""
 
-import html
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,8 @@ from ehrprep.cohorts.predictors import as_groups
 from ehrprep.cohorts.reading import Reading
 from ehrprep.errors import DataError, Unsupported, suggest
 from ehrstudy.estimator import Estimator
+from ehrstudy.evaluation import predictors
+from ehrstudy.evaluation.base import BaseEvaluation
 from ehrstudy.metrics import (
     MIN_EVENTS,
     Binary,
@@ -27,28 +28,14 @@ from ehrstudy.metrics import (
     claim_verdict,
     verdict,
 )
+from ehrstudy.metrics.registry import METRICS, named_at
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-OF_TIMES = ("concordance", "uno_concordance")
-OF_LABELS = (
-    "auroc",
-    "auprc",
-    "brier",
-    "scaled_brier",
-    "expected_over_observed",
-    "calibration_slope",
-)
-# These compare one patient's risk with another's. Pooling folds would bias them, because a fold
-# with more events is predicted by a model that was fitted to fewer.
-WITHIN_FOLDS = (*OF_TIMES, "auroc", "auprc", "calibration_slope")
-NOT_PRIVATE = "This report is not differentially private"
-PRIVATE = "This whole report is differentially private"
-_MANY_ROWS, _FEWER_RESAMPLES = 50_000, 200
+# Past this many rows the intervals are narrow, and fewer resamples save much time.
+_MANY_ROWS = 50_000
+_RESAMPLES_OF_MANY_ROWS = 200
 
 
-class Fit(NamedTuple):
+class FoldFit(NamedTuple):
     """A fitted model, the mask of its ``test`` patients, its seed's position, and its fold."""
 
     model: Any
@@ -62,59 +49,8 @@ class Fit(NamedTuple):
         return self.model.risks(tested, horizons, competing)
 
 
-def named_at(metric: str, horizons: dict[str, float], position: int) -> str:
-    """A metric's name in results.csv, which ends in its horizon unless that is the main one."""
-    return f"{metric}_at_{list(horizons)[position].removesuffix('y')}" if position else metric
-
-
-class Displayed:
-    """How an evaluation shows its ``table`` and its ``curves``, whether exact or private."""
-
-    privacy: ClassVar[str]
-
-    if TYPE_CHECKING:
-        model: Any
-        table: Any
-        curves: Any
-        remarks: Sequence[str]
-        horizons: dict[str, float]
-
-    def plot(self) -> "Figure":
-        """The `curves`, drawn."""
-        from ehrstudy.evaluation import curves
-
-        return curves.figure(self.curves())
-
-    def __repr__(self) -> str:
-        return f"{self.privacy}.\n{self._shown().to_string()}"
-
-    def picture(self) -> str:
-        """The `plot`, as an image in HTML."""
-        from ehrstudy import plots
-
-        return plots.as_html(self.plot(), "Calibration and decision curves")
-
-    def _repr_html_(self) -> str:
-        lines = [f"{self.privacy}.", *self.remarks]
-        remarks = "".join(f"<p>{html.escape(line)}</p>" for line in lines)
-        return remarks + self._shown().to_html() + (self.picture() if len(self.curves()) else "")
-
-    def _shown(self) -> pd.DataFrame:
-        from ehrstudy.tables import pivot
-
-        return pivot(self.table, ["metric"], "group")
-
-    def _position(self, horizon: Any) -> int:
-        if horizon is None:
-            return 0
-        (time,), times = self.model.times(horizon).values(), list(self.horizons.values())
-        if time not in times:
-            raise DataError(f"The horizons here are {', '.join(self.horizons)}, not {horizon}.")
-        return times.index(time)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Displayed):
+class Evaluation(BaseEvaluation):
     """A model's predictions for patients whose outcomes are known. `evaluate` makes one.
 
     It displays as its `table` and `plot`. Evaluations of one cohort share their resamples, so the
@@ -128,44 +64,44 @@ class Evaluation(Displayed):
         reading: What was understood of the table, if the patients came from one.
     """
 
-    privacy: ClassVar[str] = NOT_PRIVATE
+    privacy: ClassVar[str] = "This report is not differentially private"
 
     cohort: Cohort
-    fits: list[Fit]
+    fits: list[FoldFit]
     horizons: dict[str, float]
     rows_scored: np.ndarray
     risks: np.ndarray
-    resampled: Bootstrap  # of all the cohort's patients
+    cohort_bootstrap: Bootstrap  # of all its patients, scored or not
     competing: bool = True
     groups: tuple[str, ...] = ()
     remarks: Sequence[str] = ()
-    event_class: int | None = None
-    least: int = 0
+    event_class: int | None = None  # of several classes, the one that is scored against the rest
+    smallest_group: int = 0  # in patients; `to_share` sets it
     reading: Reading | None = None
 
     @classmethod
     def of(
         cls,
         cohort: Cohort,
-        fits: list[Fit],
+        fits: list[FoldFit],
         horizons: dict[str, float],
         predicted: list[np.ndarray] | None,
         resamples: int,
         seed: int,
         competing: bool,
-        *more: Any,
+        groups: tuple[str, ...] = (),
     ) -> Self:
         """Pool what the fits ``predicted``, or else predict now. NaN risks are not scored."""
         predicted = predicted or [fit.predict(cohort, horizons, competing) for fit in fits]
         rows = cohort.scored
         risks = np.full((fits[-1].seed + 1, len(rows), predicted[0].shape[1]), np.nan)
-        for fit, found in zip(fits, predicted, strict=True):
-            risks[fit.seed, fit.test[cohort.patient[rows]]] = found
-        resamples = min(resamples, _FEWER_RESAMPLES) if len(rows) > _MANY_ROWS else resamples
-        resampled = Bootstrap(len(cohort.patients), resamples, seed)
-        return cls(cohort, fits, horizons, rows, risks, resampled, competing, *more)._among(
-            np.isfinite(risks).all(axis=(0, 2))
-        )
+        for fit, test_risks in zip(fits, predicted, strict=True):
+            risks[fit.seed, fit.test[cohort.patient[rows]]] = test_risks
+        if len(rows) > _MANY_ROWS:
+            resamples = min(resamples, _RESAMPLES_OF_MANY_ROWS)
+        bootstrap = Bootstrap(len(cohort.patients), resamples, seed)
+        evaluation = cls(cohort, fits, horizons, rows, risks, bootstrap, competing, groups)
+        return evaluation._among(np.isfinite(risks).all(axis=(0, 2)))
 
     @property
     def model(self) -> Estimator:
@@ -174,8 +110,9 @@ class Evaluation(Displayed):
 
     @property
     def epsilon(self) -> float:
-        """The largest that any one fit spent."""
-        return max(f.model.statement.epsilon if f.model.statement else math.inf for f in self.fits)
+        """The largest epsilon that any one fit spent. It is infinite for a fit without privacy."""
+        statements = [fit.model.statement for fit in self.fits]
+        return max(statement.epsilon if statement else math.inf for statement in statements)
 
     @property
     def folds(self) -> list[Hashable]:
@@ -185,7 +122,7 @@ class Evaluation(Displayed):
     @cached_property
     def bootstrap(self) -> Bootstrap:
         """The resamples, over the rows scored."""
-        return self.resampled.where(self.cohort.patient[self.rows_scored])
+        return self.cohort_bootstrap.where(self.cohort.patient[self.rows_scored])
 
     @property
     def tested(self) -> np.ndarray:
@@ -194,7 +131,7 @@ class Evaluation(Displayed):
 
     @cached_property
     def truth(self) -> Truth:
-        """What became of the rows scored; of several classes, whether it is `of_class`'s."""
+        """The outcomes of the rows scored. After `of_class`, the event is to be in that class."""
         label, duration, ended = self.cohort.truth.at(self.rows_scored)
         event = label == (1 if self.event_class is None else self.event_class)
         return Truth(event, duration, ended if self.competing else None)
@@ -212,7 +149,7 @@ class Evaluation(Displayed):
         event, duration, ended = self.truth
         if duration is None:
             return Binary(event, self.bootstrap)
-        time = list(self.horizons.values())[self._position(horizon)]
+        time = self._time(horizon)
         return Binary(event & (duration <= time), self.bootstrap, duration / time, ended)
 
     def risk(self, horizon: Any = None) -> np.ndarray:
@@ -240,8 +177,10 @@ class Evaluation(Displayed):
     def on(self, cohort: Cohort | None = None, competing: bool | None = None) -> Self:
         """The same fits on a variant of the cohort that has the same patients, predicted afresh."""
         competing = self.competing if competing is None else competing
-        drawn = self.horizons, None, self.resampled.resamples, self.resampled.seed
-        return self.of(cohort or self.cohort, self.fits, *drawn, competing).where(self.tested)
+        resamples, seed = self.cohort_bootstrap.resamples, self.cohort_bootstrap.seed
+        cohort = cohort or self.cohort
+        evaluation = self.of(cohort, self.fits, self.horizons, None, resamples, seed, competing)
+        return evaluation.where(self.tested)
 
     def to_share(self) -> Self:
         """The same, but with no group of under 11 patients, even by subtraction.
@@ -250,14 +189,17 @@ class Evaluation(Displayed):
         scores would follow from the others', so they share a group with the next smallest level,
         and its name says so. If that group would be everyone, the column has none.
         """
-        shared = replace(self, least=0 if self.cohort.public else MIN_EVENTS)
+        shared = replace(self, smallest_group=0 if self.cohort.public else MIN_EVENTS)
         withheld = [
             f"There are no scores by {name}, because they would single out fewer than "
             f"{MIN_EVENTS} patients."
             for name in self.groups
             if not shared._levels(name)
         ]
-        return replace(shared, remarks=list(dict.fromkeys([*self.remarks, *withheld])))
+        remarks = list(dict.fromkeys([*self.remarks, *withheld]))
+        if shared.smallest_group == self.smallest_group and remarks == self.remarks:
+            return self  # and so keep the scores that are already computed
+        return replace(shared, remarks=remarks)
 
     def by_group(self) -> Iterator[tuple[str, Self]]:
         """Everyone as ``all``, and then each level of the ``groups`` as ``column=level``."""
@@ -271,10 +213,11 @@ class Evaluation(Displayed):
         levels = as_groups(self.cohort.column(name).iloc[self.rows_scored])
         masks = {level: np.asarray(levels == level) for level in levels.categories}
         sizes = {level: self.bootstrap.count(rows) for level, rows in masks.items()}
-        shown = {level: masks[level] for level in masks if sizes[level] >= max(self.least, 1)}
+        fewest = max(self.smallest_group, 1)
+        shown = {level: masks[level] for level in masks if sizes[level] >= fewest}
         rare = ~np.asarray(levels.isin(list(shown)))
-        if shown and 0 < self.bootstrap.count(rare) < self.least:
-            smallest = min(shown, key=sizes.__getitem__)
+        if shown and 0 < self.bootstrap.count(rare) < self.smallest_group:
+            smallest = min(shown, key=lambda level: sizes[level])
             merged = shown.pop(smallest) | rare
             if shown:
                 shown[f"{smallest} or a rarer level"] = merged
@@ -286,20 +229,20 @@ class Evaluation(Displayed):
         The concordances, AUROC, AUPRC and the calibration slope compare patients within a split
         alone, and are averaged over the splits.
         """
-        if metric not in OF_TIMES + OF_LABELS:
-            raise DataError(f"There is no metric {metric}. {suggest(metric, OF_TIMES + OF_LABELS)}")
+        if metric not in METRICS:
+            raise DataError(f"There is no metric {metric}. {suggest(metric, METRICS)}")
         if classes := self._classes():
-            return average(each.score(metric) for each in classes.values())
-        risk, times = self.risk(horizon), list(self.horizons.values())
+            return average(one_class.score(metric) for one_class in classes.values())
+        definition, risk = METRICS[metric], self.risk(horizon)
         if not self.truth.label.any():
             return Estimate.not_estimable("no events")
         try:
-            if metric in WITHIN_FOLDS and len(self.folds) > 1:
+            if definition.within_folds and len(self.folds) > 1:
                 return self._within_folds(metric, horizon)
-            if metric == "uno_concordance":
-                return self.survival.uno_concordance(risk, times[self._position(horizon)])
-            outcomes = self.survival if metric in OF_TIMES else self.outcome(horizon)
-            return getattr(outcomes, metric)(risk)
+            if not definition.needs_times:
+                return getattr(self.outcome(horizon), metric)(risk)
+            method = getattr(self.survival, metric)
+            return method(risk, self._time(horizon)) if definition.by_horizon else method(risk)
         except Unsupported:
             return Estimate.not_estimable("no events by a horizon")
 
@@ -309,16 +252,16 @@ class Evaluation(Displayed):
         AUROC is unbiased however small a fold is, so it needs enough patients only in all the folds
         together. Which folds count then depends on the outcomes alone, so models stay paired.
         """
-        parts = [part for part in map(self.fold, self.folds) if len(part.rows_scored)]
+        folds = [fold for fold in map(self.fold, self.folds) if len(fold.rows_scored)]
         if metric == "auroc":
             outcome = self.outcome(horizon)
             if outcome.obstacle:
                 return Estimate.not_estimable(outcome.obstacle)
-            folds = [outcome.where(np.isin(self.rows_scored, it.rows_scored), 1) for it in parts]
-            scores = [fold.auroc(self.risk(horizon)) for fold in folds]
+            masks = [np.isin(self.rows_scored, fold.rows_scored) for fold in folds]
+            scores = [outcome.where(mask, least=1).auroc(self.risk(horizon)) for mask in masks]
             mean = average([score for score in scores if not score.reason] or scores)
         else:
-            mean = average(part.score(metric, horizon) for part in parts)
+            mean = average(fold.score(metric, horizon) for fold in folds)
         return Estimate.not_estimable(f"in one fold, {mean.reason}") if mean.reason else mean
 
     def sensitivity(self, threshold: float) -> Estimate:
@@ -331,25 +274,26 @@ class Evaluation(Displayed):
         """A score, or any ``estimate`` about these patients, as a row of results.csv."""
         estimate, position = estimate or self.score(metric, horizon), self._position(horizon)
         event, duration, _ = self.truth
-        of_label = is_classifier(self.model) and metric != "concordance"
-        if duration is not None and (position or of_label or metric in OF_LABELS + OF_TIMES[1:]):
-            event = event & (duration <= list(self.horizons.values())[position])
-        known: dict[str, Any] = {"dataset": self.cohort.name, "task": self.cohort.task}
-        known |= {
+        by_horizon = METRICS[metric].by_horizon if metric in METRICS else is_classifier(self.model)
+        if duration is not None and (by_horizon or position > 0):
+            event = event & (duration <= self._time(horizon))
+        defaults: dict[str, Any] = {
+            "dataset": self.cohort.name,
+            "task": self.cohort.task,
             "model": self.model.name,
             "epsilon": self.epsilon,
             "patients": self.bootstrap.count(),
         }
-        known |= {} if self._classes() else {"events": self.bootstrap.count(event)}
-        return estimate.row(named_at(metric, self.horizons, position), **known | columns)
+        if not self._classes():
+            defaults["events"] = self.bootstrap.count(event)
+        return estimate.row(named_at(metric, self.horizons, position), **defaults | columns)
 
     def rows(self, metrics: Iterable[str], **columns: Any) -> list[dict[str, Any]]:
         """Several scores as rows; of more than two classes, each has its own as well."""
         group = columns.pop("group", "all")
-        parts = {group: self} | {
-            name if group == "all" else f"{group}: {name}": part
-            for name, part in self._classes().items()
-        }
+        parts = {group: self}
+        for name, one_class in self._classes().items():
+            parts[name if group == "all" else f"{group}: {name}"] = one_class
         return [
             part.row(metric, group=name, **columns)
             for metric in metrics
@@ -366,20 +310,22 @@ class Evaluation(Displayed):
     ) -> dict[str, Any]:
         """A row with a verdict: on a paper's ``claim_`` of an effect, or on a ``target_``."""
         if metric.startswith("claim_"):
-            said = claim_verdict(estimate, low or 0.0, self.cohort.simulated)
+            judgement = claim_verdict(estimate, low or 0.0, self.cohort.simulated)
         else:
-            said = verdict(estimate, -math.inf if low is None else low, high)
-        return self.row(metric, estimate, verdict=said, **columns)
+            judgement = verdict(estimate, -math.inf if low is None else low, high)
+        return self.row(metric, estimate, verdict=judgement, **columns)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """Every metric by group and horizon, with its 95% interval or the ``reason`` for none."""
-        metrics: Sequence[str] = OF_LABELS if self.truth.duration is None else OF_TIMES + OF_LABELS
+        has_times = self.truth.duration is not None
+        metrics = [name for name in METRICS if has_times or not METRICS[name].needs_times]
+        by_horizon = [name for name in metrics if METRICS[name].by_horizon]
         rows = []
         for group, part in self.by_group():
             rows += part.rows(metrics, group=group)
-            others = list(self.horizons)[1:]
-            rows += [part.row(m, horizon=h, group=group) for h in others for m in metrics[1:]]
+            for horizon in list(self.horizons)[1:]:
+                rows += [part.row(name, horizon=horizon, group=group) for name in by_horizon]
         return pd.DataFrame(rows)
 
     def curves(self) -> pd.DataFrame:
@@ -393,20 +339,32 @@ class Evaluation(Displayed):
 
     @cached_property
     def _curves(self) -> pd.DataFrame:
-        from ehrstudy.evaluation import curves
-
         parts = self._classes().items() or self.by_group()
-        return pd.concat([curves.bands(part).assign(group=name) for name, part in parts])
+        return pd.concat([part._bands().assign(group=name) for name, part in parts])
+
+    def _bands(self) -> pd.DataFrame:
+        from ehrstudy.evaluation import curves  # which loads the plotting libraries
+
+        try:
+            outcome = self.outcome()
+        except Unsupported:
+            return pd.DataFrame(columns=curves.COLUMNS, dtype=float)
+        return curves.bands(outcome, self.risk().mean(axis=0))
 
     def predictors(self) -> pd.DataFrame:
         """Each input here and in training, and its ``effect``: how far permuting it moves risks."""
-        from ehrstudy.evaluation import predictors
+        cohort = self.cohort.subset(self.tested & self.fits[0].test)
+        return predictors.table(self.model, cohort, self.horizons, self.competing)
 
-        return predictors.table(self)
+    def _time(self, horizon: Any) -> float:
+        return list(self.horizons.values())[self._position(horizon)]
 
     def _among(self, kept: np.ndarray) -> Self:
+        """The same, for a mask of the rows scored."""
         return replace(self, rows_scored=self.rows_scored[kept], risks=self.risks[:, kept])
 
     def _classes(self) -> dict[str, Self]:
-        several = len(self.cohort.classes) > 2 and self.event_class is None
-        return {name: self.of_class(name) for name in self.cohort.classes if several}
+        """Each class against the rest, if there are more than two and none has been chosen."""
+        if len(self.cohort.classes) <= 2 or self.event_class is not None:
+            return {}
+        return {name: self.of_class(name) for name in self.cohort.classes}

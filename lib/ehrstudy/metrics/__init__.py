@@ -1,4 +1,7 @@
-"""Scores of held-out predictions, with intervals from resampling patients. No TensorFlow."""
+"""Scores of held-out predictions, with intervals from resampling patients. No TensorFlow.
+
+`registry` lists the metrics of an evaluation, and says how to add one.
+"""
 
 from ehrstudy.metrics.binary import Binary
 from ehrstudy.metrics.bootstrap import Bootstrap

@@ -1,4 +1,4 @@
-"""The patient-level bootstrap, with resamples as weights.
+"""The cluster bootstrap over patients (Efron, 1979), with resamples as weights.
 
 A resample is the number of times each patient is drawn. A statistic sorts and bins its rows once,
 as a sparse matrix from patients to bins, and one product then scores a whole block of resamples.
@@ -67,8 +67,12 @@ class Bootstrap:
     def estimate(self, statistic: Statistic) -> Estimate:
         """Evaluate ``statistic`` on the patients as they are, and on every resample."""
         blocks = [np.ones((self.size, 1)), *_draw(self.size, self.resamples, self.seed)]
-        most = max(_BLOCK // max(len(self.patient), 1), 8)  # fewer where patients have many rows
-        blocks = [it[:, at : at + most] for it in blocks for at in range(0, it.shape[1], most)]
+        width = max(_BLOCK // max(len(self.patient), 1), 8)  # fewer where patients have many rows
+        blocks = [
+            block[:, start : start + width]
+            for block in blocks
+            for start in range(0, block.shape[1], width)
+        ]
         with np.errstate(divide="ignore", invalid="ignore"):
             values = np.concatenate([statistic(block.astype(np.float32)) for block in blocks])
         if not np.isfinite(values[0]):

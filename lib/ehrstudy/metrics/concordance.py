@@ -1,7 +1,7 @@
 """Harrell's concordance in O(n log n), by a wavelet matrix over the ranks of the risks.
 
 With rows sorted by time, those that outlived an event are a range of rows. Partitioning the rows
-by each bit of their risk's rank, highest bit first, splits that range into one range a bit of
+by weight bit of their risk's rank, highest bit first, splits that range into one range a bit of
 rows with a lower risk, and a last one of ties. Counting pairs is then adding up range lengths.
 """
 
@@ -52,10 +52,8 @@ def concordant_pairs(duration: ArrayLike, event: ArrayLike, risk: ArrayLike) -> 
     happened = flags("event", event, np.size(event))
     if not happened.any():
         raise Unsupported(NO_EVENTS)
-    times, risks = (
-        numbers("duration", duration, len(happened)),
-        numbers("risk", risk, len(happened)),
-    )
+    times = numbers("duration", duration, len(happened))
+    risks = numbers("risk", risk, len(happened))
     counts = dict.fromkeys(Pairs._fields, 0)
     for ranges in _ranges(times, happened, risks):
         counts[ranges.kind] += int((ranges.stop - ranges.start).sum(dtype=np.int64))
@@ -69,13 +67,17 @@ def weighted_concordance(
     duration: np.ndarray,
     event: np.ndarray,
     risk: np.ndarray,
-    worth: np.ndarray | None = None,
+    event_weight: np.ndarray | None = None,
 ) -> Statistic:
-    """Concordance when a pair counts as its two patients' weights times its event's ``worth``."""
+    """Concordance as a function of the patients' weights in a resample.
+
+    A pair counts as the product of its two patients' weights and the ``event_weight`` of its
+    earlier row, which has shape (rows,) and is 1 by default.
+    """
+    if event_weight is None:
+        event_weight = event.astype(np.float64)
     count = _every_pair if bootstrap.count() <= EXACT_PATIENTS else _first_order
-    pairs = count(
-        bootstrap, _ranges(duration, event, risk), event * 1.0 if worth is None else worth
-    )
+    pairs = count(bootstrap, _ranges(duration, event, risk), event_weight)
 
     def statistic(weights: np.ndarray) -> np.ndarray:
         right, wrong = pairs(weights)
@@ -84,10 +86,12 @@ def weighted_concordance(
     return statistic
 
 
-def _every_pair(bootstrap: Bootstrap, found: Iterator[_Ranges], worth: np.ndarray) -> Statistic:
+def _every_pair(
+    bootstrap: Bootstrap, ranges: Iterator[_Ranges], event_weight: np.ndarray
+) -> Statistic:
     """The weight of the pairs that are ranked rightly, and of those ranked wrongly."""
     levels: list[Any] = []
-    for kind, order, events, start, stop in found:
+    for kind, order, events, start, stop in ranges:
         if not events.size:
             continue
         # Only the total weight between one range's end and the next matters.
@@ -104,25 +108,28 @@ def _every_pair(bootstrap: Bootstrap, found: Iterator[_Ranges], worth: np.ndarra
         for kind, between, events, start, stop in levels:
             before = np.cumsum(between @ weights, axis=0, dtype=np.float64)
             paired = (before[stop] - before[start]) * weights[bootstrap.patient[events]]
-            counts[kind] += worth[events] @ paired
+            counts[kind] += event_weight[events] @ paired
         return _right_and_wrong(counts)
 
     return pairs
 
 
-def _first_order(bootstrap: Bootstrap, found: Iterator[_Ranges], worth: np.ndarray) -> Statistic:
+def _first_order(
+    bootstrap: Bootstrap, ranges: Iterator[_Ranges], event_weight: np.ndarray
+) -> Statistic:
     """`_every_pair` to first order in the weights, at a cost that is linear in the patients.
 
     Each kind of pair grows by the mean weight of its earlier members times that of its later ones.
     """
     size = len(bootstrap.patient)
     counts = {kind: np.zeros((2, size)) for kind in Pairs._fields}  # as earlier, as later member
-    for kind, order, events, start, stop in found:
-        counts[kind][0, events] += (each := worth[events]) * (stop - start)
-        edges = np.bincount(start, each, size + 1) - np.bincount(stop, each, size + 1)
+    for kind, order, events, start, stop in ranges:
+        weight = event_weight[events]
+        counts[kind][0, events] += weight * (stop - start)
+        edges = np.bincount(start, weight, size + 1) - np.bincount(stop, weight, size + 1)
         counts[kind][1, order] += np.cumsum(edges[:-1])
     totals = bootstrap.totals(*_right_and_wrong(counts).reshape(4, size))
-    unweighted = np.maximum(totals[::2].sum(axis=1, keepdims=True), 0.5)  # none stays none
+    unweighted = np.maximum(totals[::2].sum(axis=1, keepdims=True), 0.5)  # avoids 0 / 0
 
     def pairs(weights: np.ndarray) -> np.ndarray:
         sums = totals @ weights
@@ -137,6 +144,7 @@ def _right_and_wrong(counts: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _ranges(duration: np.ndarray, event: np.ndarray, risk: np.ndarray) -> Iterator[_Ranges]:
+    """The comparable pairs, then the concordant ones for each bit of rank, then the tied ones."""
     size = len(duration)
     moment = 2 * np.unique(duration, return_inverse=True)[1] + ~event  # events, then censoring
     order = np.argsort(moment).astype(np.int32)

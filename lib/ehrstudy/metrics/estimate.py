@@ -75,7 +75,10 @@ def verdict(estimate: Estimate, at_least: float = -math.inf, at_most: float = ma
     """
     if estimate.reason:
         return "not estimable"
-    low, high = (estimate.low, estimate.high) if estimate.draws.size else (estimate.value,) * 2
+    if estimate.draws.size:
+        low, high = estimate.low, estimate.high
+    else:
+        low = high = estimate.value
     if at_least <= low and high <= at_most:
         return "met"
     return "missed" if high < at_least or low > at_most else "inconclusive"

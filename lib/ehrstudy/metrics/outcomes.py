@@ -33,6 +33,11 @@ def flags(name: str, values: ArrayLike, size: int) -> np.ndarray:
     return array == 1
 
 
+def optional_flags(name: str, values: ArrayLike | None, size: int) -> np.ndarray:
+    """As `flags`, but None is false in every row."""
+    return np.zeros(size, bool) if values is None else flags(name, values, size)
+
+
 def probabilities(risk: ArrayLike) -> np.ndarray:
     """``risk`` as float64, or an error if it cannot be a probability."""
     array = np.asarray(risk, np.float64)
@@ -78,15 +83,18 @@ class Outcomes:
         return estimate.row(metric, **(counts | columns))
 
     def _too_few(self, mask: np.ndarray, what: str) -> str:
+        """The reason for no score if too few patients are in ``mask``, and otherwise nothing."""
         enough = self.bootstrap.count(mask) >= self._least
         return "" if enough else f"fewer than {MIN_EVENTS} patients {what}"
 
     def _seeds(self, risk: ArrayLike) -> list[np.ndarray]:
-        seeds = np.atleast_2d(np.asarray(risk))
-        return [numbers("risk", seed, self._cohort_rows)[self._rows] for seed in seeds]
+        """Each seed's risks, checked, and narrowed to this subgroup's rows."""
+        by_seed = np.atleast_2d(np.asarray(risk))
+        return [numbers("risk", risks, self._cohort_rows)[self._rows] for risks in by_seed]
 
     def _score(
         self, risk: ArrayLike, score: Callable[[np.ndarray], Estimate], obstacle: str
     ) -> Estimate:
-        seeds = self._seeds(risk)
-        return Estimate.not_estimable(obstacle) if obstacle else average(map(score, seeds))
+        """The mean over the seeds of a ``score`` of one seed's risks, given no ``obstacle``."""
+        by_seed = self._seeds(risk)
+        return Estimate.not_estimable(obstacle) if obstacle else average(map(score, by_seed))

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from ehrstudy.metrics.bootstrap import Bootstrap
 from ehrstudy.metrics.concordance import weighted_concordance
 from ehrstudy.metrics.estimate import Estimate
-from ehrstudy.metrics.outcomes import Outcomes, flags, numbers, probabilities
+from ehrstudy.metrics.outcomes import Outcomes, numbers, optional_flags, probabilities
 
 
 class Survival(Outcomes):
@@ -28,30 +28,34 @@ class Survival(Outcomes):
         super().__init__(event, bootstrap)
         size = len(self.event)
         self.duration = numbers("duration", duration, size)
-        self.competing = flags(
-            "competing", np.zeros(size) if competing is None else competing, size
-        )
+        self.competing = optional_flags("competing", competing, size)
         if (self.duration < 0).any():
             raise ValueError("duration has negative values.")
         if (self.event & self.competing).any():
             raise ValueError("A row cannot end in both the event and a competing event.")
 
     def concordance(self, risk: ArrayLike) -> Estimate:
-        """Harrell's C, as in ``concordant_pairs``. A higher ``risk`` predicts an earlier event."""
+        """Harrell's C (Harrell et al., 1982), with the ties of `concordant_pairs`.
 
-        def score(seed: np.ndarray) -> Estimate:
-            statistic = weighted_concordance(self.bootstrap, self.duration, self.event, seed)
+        A higher ``risk`` predicts an earlier event.
+        """
+
+        def score(risks: np.ndarray) -> Estimate:
+            statistic = weighted_concordance(self.bootstrap, self.duration, self.event, risks)
             return self.bootstrap.estimate(statistic)
 
         return self._score(risk, score, self._too_few(self.event, "with the event"))
 
     def uno_concordance(self, risk: ArrayLike, horizon: float) -> Estimate:
-        """Uno's C: Harrell's for events by ``horizon``, weighted against censoring."""
+        """Uno's C (Uno et al., 2011): Harrell's C for the events by ``horizon``.
+
+        A pair is weighted by the square of its event's inverse probability of censoring weight.
+        """
         event = self._event_by(horizon)
 
-        def score(seed: np.ndarray) -> Estimate:
+        def score(risks: np.ndarray) -> Estimate:
             weight = Survival(self.duration, self.event).weights(horizon) ** 2
-            statistic = weighted_concordance(self.bootstrap, self.duration, event, seed, weight)
+            statistic = weighted_concordance(self.bootstrap, self.duration, event, risks, weight)
             return self.bootstrap.estimate(statistic)
 
         return self._score(risk, score, self._obstacle(horizon))
@@ -68,30 +72,40 @@ class Survival(Outcomes):
         return expected / self.observed(horizon)
 
     def brier(self, risk: ArrayLike, horizon: float) -> Estimate:
-        """Mean squared error of the ``risk`` by ``horizon``, weighted for censoring (IPCW)."""
-        seeds = np.array(self._seeds(probabilities(risk)))
+        """The Brier score of the ``risk`` by ``horizon`` (Graf et al., 1999). Lower is better.
+
+        It is the mean squared error, with inverse probability of censoring weights.
+        """
+        by_seed = np.array(self._seeds(probabilities(risk)))
         if obstacle := self._obstacle(horizon):
             return Estimate.not_estimable(obstacle)
-        return self._uncensored_mean(((seeds - self._event_by(horizon)) ** 2).mean(axis=0), horizon)
+        squared_errors = ((by_seed - self._event_by(horizon)) ** 2).mean(axis=0)
+        return self._uncensored_mean(squared_errors, horizon)
 
     def weights(self, horizon: float) -> np.ndarray:
-        """One over each row's Kaplan-Meier chance of staying uncensored until its state at the
-        ``horizon`` was known, or 0 if it never was."""
-        lost, step, steps = self._steps(horizon)
-        remaining = np.cumsum(np.bincount(2 * step + ~lost, minlength=2 * steps)[::-1])[::-1]
-        uncensored = np.cumprod(remaining[1 : 2 * steps : 2] / remaining[: 2 * steps : 2])
-        return ~lost / np.append(uncensored, 1)[step]
+        """Inverse probability of censoring weights (IPCW), shape (rows,).
+
+        A weight is one over the row's Kaplan-Meier chance of staying uncensored until its state at
+        the ``horizon`` was known, or 0 if it never was.
+        """
+        censored, step, steps = self._steps(horizon)
+        # Each step has two bins: the rows censored before it, and then the rows that end at it.
+        at_risk = np.cumsum(np.bincount(2 * step + ~censored, minlength=2 * steps)[::-1])[::-1]
+        uncensored = np.cumprod(at_risk[1 : 2 * steps : 2] / at_risk[: 2 * steps : 2])
+        return ~censored / np.append(uncensored, 1)[step]
 
     def _steps(self, horizon: float) -> tuple[np.ndarray, np.ndarray, int]:
-        """Which rows are lost before the horizon, each row's step, and the number of steps.
+        """Which rows are censored before the horizon, each row's step, and the number of steps.
 
         Censoring between one known row and the next can be pooled: the product telescopes.
         """
-        lost = ~self.event & ~self.competing & (self.duration < horizon)
+        censored = ~self.event & ~self.competing & (self.duration < horizon)
         ends = np.minimum(self.duration, horizon)
-        times = np.unique(ends[~lost])
-        step = np.where(lost, np.searchsorted(times, ends, "right"), np.searchsorted(times, ends))
-        return lost, step, len(times)
+        times = np.unique(ends[~censored])
+        step = np.where(
+            censored, np.searchsorted(times, ends, "right"), np.searchsorted(times, ends)
+        )
+        return censored, step, len(times)
 
     def _event_by(self, horizon: float) -> np.ndarray:
         return self.event & (self.duration <= horizon)
@@ -107,13 +121,13 @@ class Survival(Outcomes):
         staying uncensored so long, estimated afresh in each resample. For the event's indicator
         this is exactly the Kaplan-Meier, or Aalen-Johansen, estimate of risk.
         """
-        lost, step, steps = self._steps(horizon)
-        counts = self.bootstrap.tally(2 * step + ~lost, 2 * steps)
-        sums = self.bootstrap.tally(step, steps, values * ~lost)
+        censored, step, steps = self._steps(horizon)
+        counts = self.bootstrap.tally(2 * step + ~censored, 2 * steps)
+        sums = self.bootstrap.tally(step, steps, values * ~censored)
 
         def statistic(weights: np.ndarray) -> np.ndarray:
-            remaining = np.cumsum((counts @ weights)[::-1], axis=0, dtype=np.float64)[::-1]
-            uncensored = np.cumprod(remaining[1::2] / remaining[0::2], axis=0)
-            return ((sums @ weights) / uncensored).sum(axis=0) / remaining[0]
+            at_risk = np.cumsum((counts @ weights)[::-1], axis=0, dtype=np.float64)[::-1]
+            uncensored = np.cumprod(at_risk[1::2] / at_risk[0::2], axis=0)
+            return ((sums @ weights) / uncensored).sum(axis=0) / at_risk[0]
 
         return self.bootstrap.estimate(statistic)
