@@ -166,8 +166,9 @@ found = check.coverage(records)
 measured = found[found.mapped].set_index("code").patients
 shares = measured.map(lambda count: study.share(count, len(records.patients), records))
 shares = 100 * shares.dropna().head(20)
-common = (measured >= check.COMMON).sum()
-study.say(f"{common} catalogue variables are measured in {check.COMMON} patients or more.")
+least = check.MIN_PATIENTS_TO_PRINT
+common = (measured >= least).sum()
+study.say(f"{common} catalogue variables are measured in {least} patients or more.")
 
 # %% [markdown]
 # The figure shows the most widely measured of them. It omits a variable that nearly everyone has,

@@ -11,13 +11,13 @@ _ROOT = Path(__file__).resolve().parents[2]
 _SCRIPT = """
 import sys
 from pathlib import Path
-from ehrprep import months, tasks
-from ehrprep.sources import folder
+from ehrprep import months, presets
+from ehrprep.formats import folder
 
 records = folder.read(Path(sys.argv[1]), Path("work"))
 months.monthly_rows(records)
 for task in "mortality", "long_stay":
-    tasks.windows(records, task)
+    presets.windows(records, task)
 """
 
 

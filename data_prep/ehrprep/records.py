@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakSet
 
 import duckdb
 import numpy as np
@@ -44,6 +45,10 @@ OPTIONAL_TEXT = ("sex", "race", "split")
 OPTIONAL_NUMBERS = ("birth", "death", "last_contact", "linked_until", "index_time", "period")
 
 
+CONNECTIONS: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
+"""Those that `database` has opened, so that Ctrl-C can stop their queries."""
+
+
 def database(work: Path | None = None) -> duckdb.DuckDBPyConnection:
     """Open a DuckDB connection of bounded memory, which spills to disk only under ``work``."""
     connection = duckdb.connect(
@@ -56,6 +61,7 @@ def database(work: Path | None = None) -> duckdb.DuckDBPyConnection:
     )
     with suppress(duckdb.InvalidInputException):  # in Jupyter without widgets, where it is off
         connection.execute("SET enable_progress_bar = false")
+    CONNECTIONS.add(connection)
     return connection
 
 

@@ -111,7 +111,8 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("name", chapters.names())
+# The report's figures are drawn by the library, and checked with the command.
+@pytest.mark.parametrize("name", [name for name in chapters.names() if name != "report"])
 def test_each_figure_is_checked_unless_it_is_withheld_or_simulated(name):
     code = "\n".join(c.source for c in chapters.source(name).cells if c.cell_type == "code")
     options = [

@@ -18,8 +18,6 @@ from ehrprep.files import frames, scans
 from ehrprep.formats import reading
 
 def stall(scan):
-    # If one of DuckDB's worker threads takes the query, Ctrl-C waits for the query to end.
-    scan.db.execute("SET threads = 1")
     threading.Timer(0.2, print, ["reading"], {"flush": True}).start()
     scan.db.execute("SELECT sum(i % 7) FROM range(10000000000000) AS numbers(i)")
 

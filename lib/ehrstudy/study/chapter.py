@@ -147,8 +147,7 @@ class Study:
         """A count of patients, events or rows, spelled for prose."""
         if not self._protects(data):
             return f"{count:,.0f}"
-        shown = disclosure.rounded(count)
-        return disclosure.SMALL if pd.isna(shown) else f"about {shown:,.0f}"
+        return disclosure.count_in_words(count)
 
     def share(self, part: float, whole: float, data: Any) -> float:
         """``part / whole`` for two counts.

@@ -38,7 +38,6 @@ class ChapterFailed(StudyError):
 
     def __init__(self, name: str, cause: str, path: Path) -> None:
         super().__init__(f"The chapter {name} failed. {cause}\nThe traceback is in {path}")
-        self.cause = cause
 
 
 class _Kernel(AsyncKernelManager):
