@@ -217,7 +217,7 @@ class ExactFit(NetworkFit):
 
         whole = covariates.at(rng.choice(len(kept), _IMPUTATION_ROWS, p=weight / weight.sum()))
         hidden = whole.hiding(1 / 3, rng, codes=bool(categories))
-        latents, usual = network.scores_and_latents(hidden)[1], imputation.usual(covariates)
+        latents, usual = network.scores_and_latents(hidden)[1], imputation.often_missing(covariates)
         imputer = imputation.learn(whole, hidden, latents, category_of_code, usual)
         input_of_code = category_of_code if categories else np.arange(covariates.codes.shape[1])
         regression = spline.fit(network.encoded(covariates, imputer), endings, input_of_code, rng)

@@ -107,7 +107,7 @@ class SplineRisk(PiecewiseRisk):
         for begin in range(0, len(self.covariates.age), size):
             piece = self.covariates.at(slice(begin, begin + size))
             values = value(piece, begin + np.arange(len(piece.age)))
-            unusual = np.flatnonzero(imputation.unusual(imputer, piece))
+            unusual = np.flatnonzero(imputation.needs_completing(imputer, piece))
             for first in range(0, len(unusual), size // 8):
                 rows = unusual[first : first + size // 8]
                 incomplete = piece.at(rows)

@@ -1,6 +1,17 @@
-"""The additive features of the last layer: for each input a line, a curve and a flag for gaps."""
+"""The additive features of the spline regression: a line, a curve and flags for each input.
 
-from collections.abc import Callable
+The inputs are numbered: age, sex, two for the time since risk started, each variable that enough
+training rows had, and then the codes. `learn` returns these arrays, which a model saves:
+
+    columns    (C,) the input of each code. The levels of one category share a number.
+    variables  The variables that are used.
+    scale      (3, numeric inputs) the centre, the spread and the count of distinct values, up to 3.
+    flagged    The numeric inputs that have a flag for a missing value.
+    stale      The variables whose time since measurement is a feature.
+    codes      The codes that are used.
+    axes       Only for very many variables: the principal axes that replace their lines.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
@@ -9,74 +20,122 @@ from sklearn.utils.extmath import randomized_svd
 from ehrprep.splits import MIN_EVENTS
 from ehrstudy.survival.covariates import Covariates
 
-LARGEST = 4.0  # standard deviations
-_MOST, _MOST_LINES = 400, 2000  # features of a kind; variables that each have their own line
-_CURVES, _ALL_CURVES = 5, 400  # cosines for one number, and for all together
+Weights = dict[str, np.ndarray]
+
+MAX_DEVIATIONS = 4.0  # from the centre: one absurd value must not decide a risk
+_TIMING_INPUTS = 4  # age, sex, log(1 + years since risk started), and whether any have passed
+_MIN_ROWS = 3  # that have a variable or a code, for it to be used
+_MAX_FEATURES = 400  # in a family other than the lines, since solving costs their number cubed
+_MAX_LINES = 2000  # variables with a line each; past this, principal axes replace the lines
+_AXES_ROWS = 2000  # enough to find those axes
+_MAX_COSINES = 5  # for one input: enough for a U shape or a threshold
+_SQUASH = 0.85  # (1 + tanh(0.85 x)) / 2 is close to the normal distribution function
+_COSINE_GAIN = 1.4  # a cosine of a uniform angle then has a variance of about 1
+_CODE_GAIN = 1.4  # a code that half the rows have then has a variance of about 1/2
+_FLAG_GAIN = np.float32(2)  # a flag that half the rows have then has a variance of 1
 
 
-class Block(NamedTuple):
-    """Features (rows, F) of one ``family``, and the input (F,) that each belongs to."""
+class FeatureBlock(NamedTuple):
+    """F adjacent columns of features: their ``family``, and the input (F,) that each comes from."""
 
     family: str
-    features: np.ndarray
-    owner: np.ndarray
+    inputs: np.ndarray
 
 
-def blocks(learned: dict[str, np.ndarray], seen: Covariates, guesses: np.ndarray) -> list[Block]:
-    """The features of some rows, with ``guesses`` in their gaps.
+def learn(covariates: Covariates, guesses: np.ndarray, input_of_code: np.ndarray) -> Weights:
+    """Choose and scale the features, from training rows and ``guesses`` at their missing values."""
+    variables = np.flatnonzero(np.isfinite(covariates.values).sum(axis=0) >= _MIN_ROWS)
+    numbers = _numeric_inputs(covariates, variables)
+    basis = {
+        "columns": input_of_code,
+        "variables": variables,
+        "scale": np.array([_scale(column) for column in numbers.T], np.float32).T,
+        "flagged": _commonest(np.isnan(numbers).sum(axis=0), MIN_EVENTS),
+        "stale": variables[:_MAX_FEATURES] if covariates.staleness.size else variables[:0],
+        "codes": _commonest(covariates.codes.getnnz(axis=0), _MIN_ROWS),
+    }
+    if len(variables) > _MAX_LINES:
+        sample = slice(None, None, 1 + len(numbers) // _AXES_ROWS)
+        standardised = _standardised(basis, numbers[sample], guesses[sample])
+        _, _, basis["axes"] = randomized_svd(standardised, _MAX_FEATURES, random_state=0)
+    return basis
 
-    The first rows that it is given fill in ``learned``, whose ``columns`` must number the input of
-    each code: the levels of a table's column share one.
+
+def matrix(
+    basis: Weights, covariates: Covariates, guesses: np.ndarray
+) -> tuple[np.ndarray, list[FeatureBlock]]:
+    """The features of some rows, shape (rows, features), and the blocks that its columns form.
+
+    ``guesses``, shape (rows, variables), stand in for the missing values.
     """
+    numbers = _numeric_inputs(covariates, basis["variables"])
+    row_count, input_count = numbers.shape
+    flags = _FLAG_GAIN * np.isnan(numbers[:, basis["flagged"]])
+    lines = _standardised(basis, numbers, guesses)
+    del numbers
 
-    def kept(name: str, learn: Callable[[], np.ndarray]) -> np.ndarray:
-        if name not in learned:
-            learned[name] = learn()
-        return learned[name]
+    _, _, distinct_values = basis["scale"]
+    curved = np.flatnonzero(distinct_values > 2)
+    curves = _cosines(lines.take(curved, axis=1))
+    if "axes" in basis:
+        lines = lines @ basis["axes"].T * np.float32(np.sqrt(len(basis["axes"]) / input_count))
+    if covariates.staleness.size:
+        staleness = np.log1p(covariates.staleness.take(basis["stale"], axis=1))
+    else:
+        staleness = np.zeros((row_count, len(basis["stale"])), np.float32)
+    codes = _CODE_GAIN * covariates.codes[:, basis["codes"]].toarray()
 
-    given = np.isfinite(seen.values)
-    variables = kept("variables", lambda: np.flatnonzero(given.sum(axis=0) >= 3))
-    timing = [seen.age, seen.male, np.log1p(seen.elapsed), seen.elapsed > 0]
-    x = np.column_stack([*timing, seen.values.take(variables, 1)]).astype(np.float32, copy=False)
-    owner, gaps = np.arange(x.shape[1]), np.isnan(x)
-    centre, spread, distinct = kept("scale", lambda: np.array([*map(_scale, x.T)], np.float32).T)
-    if gaps.any():
-        np.copyto(x[:, len(timing) :], guesses.take(variables, 1), where=gaps[:, len(timing) :])
-    x = ((x - centre) / spread).clip(-LARGEST, LARGEST)
-
-    curved = np.flatnonzero(distinct > 2)
-    angle = np.tanh(np.float32(0.85) * x.take(curved, 1)) * np.float32(np.pi / 2) + np.pi / 2
-    orders = range(1, 1 + min(_CURVES, _ALL_CURVES // max(len(curved), 1)))
-    curves = [np.cos(order * angle) * (1.4 / max(order - 1, 1)) for order in orders]
-
-    flagged = kept("flagged", lambda: _commonest(gaps.sum(axis=0), MIN_EVENTS))
-    stale = kept("stale", lambda: variables[: _MOST * bool(seen.staleness.size)])
-    ages = np.zeros((len(x), len(stale)), np.float32)
-    ages = np.log1p(seen.staleness.take(stale, 1)) if seen.staleness.size else ages
-    codes = kept("codes", lambda: _commonest(seen.codes.getnnz(axis=0), 3))
-    if len(variables) > _MOST_LINES:  # principal axes stand for them all
-        axes = kept(
-            "axes", lambda: randomized_svd(x[:: 1 + len(x) // 2000], _MOST, random_state=0)[2]
-        )
-        x = x @ axes.T * np.float32(np.sqrt(len(axes) / len(owner)))
-    return [
-        Block("line", x, owner[: x.shape[1]]),
-        Block("curve", np.hstack([x[:, :0], *curves]), np.tile(curved, len(curves))),
-        Block("gap", np.float32(2) * gaps[:, flagged], flagged),
-        Block("stale", ages, len(timing) + np.arange(len(stale))),
-        Block("code", 1.4 * seen.codes[:, codes].toarray(), len(owner) + learned["columns"][codes]),
+    blocks = [
+        FeatureBlock("line", np.arange(lines.shape[1])),
+        FeatureBlock("curve", np.tile(curved, len(curves))),
+        FeatureBlock("missing", basis["flagged"]),
+        FeatureBlock("staleness", _TIMING_INPUTS + np.arange(len(basis["stale"]))),
+        FeatureBlock("code", input_count + basis["columns"][basis["codes"]]),
     ]
+    return np.hstack([lines, *curves, flags, staleness, codes]), blocks
+
+
+def _numeric_inputs(covariates: Covariates, variables: np.ndarray) -> np.ndarray:
+    """The timing inputs and then the numbered variables, with NaN where a value is missing."""
+    elapsed = covariates.elapsed
+    timing = [covariates.age, covariates.male, np.log1p(elapsed), elapsed > 0]
+    values = covariates.values.take(variables, axis=1)
+    return np.column_stack([*timing, values]).astype(np.float32, copy=False)
+
+
+def _standardised(basis: Weights, numbers: np.ndarray, guesses: np.ndarray) -> np.ndarray:
+    """The ``numbers``, centred, scaled and clipped. Their missing values are filled in place."""
+    values = numbers[:, _TIMING_INPUTS:]
+    is_missing = np.isnan(values)
+    if is_missing.any():
+        np.copyto(values, guesses.take(basis["variables"], axis=1), where=is_missing)
+    centre, spread, _ = basis["scale"]
+    return ((numbers - centre) / spread).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+
+def _cosines(standardised: np.ndarray) -> list[np.ndarray]:
+    """A cosine basis: cos(k a) / max(k - 1, 1) for k = 1, 2, ..., each shaped as its argument.
+
+    The angle a = (1 + tanh(0.85 x)) pi / 2 is about uniform from 0 to pi for a normal x. The
+    division makes a ridge on the weights a penalty on roughness, as in a smoothing spline.
+    """
+    angle = np.tanh(np.float32(_SQUASH) * standardised) * np.float32(np.pi / 2) + np.pi / 2
+    count = min(_MAX_COSINES, _MAX_FEATURES // max(standardised.shape[1], 1))
+    return [np.cos(k * angle) * (_COSINE_GAIN / max(k - 1, 1)) for k in range(1, count + 1)]
 
 
 def _commonest(counts: np.ndarray, least: int) -> np.ndarray:
-    chosen = np.argsort(-counts, kind="stable")[:_MOST]
-    return np.sort(chosen[counts[chosen] >= least])
+    """The positions, in order, of the largest ``counts`` that reach ``least``."""
+    largest = np.argsort(-counts, kind="stable")[:_MAX_FEATURES]
+    return np.sort(largest[counts[largest] >= least])
 
 
 def _scale(values: np.ndarray) -> tuple[float, float, int]:
-    """A centre, a spread, and whether there are one, two or more distinct values."""
+    """A centre, a spread, and the number of distinct values, counted up to 3."""
     values = values[np.isfinite(values)]
-    low, high = values.min(), values.max()
+    low, high, mean = values.min(), values.max(), values.mean(dtype=float)
+    if low == high:
+        return mean, np.inf, 1  # the feature is then zero, whatever a new row holds
     if ((values > low) & (values < high)).any():
-        return values.mean(dtype=float), values.std(dtype=float), 3
-    return values.mean(dtype=float), (high - low) / 2 or np.inf, 1 + (high > low)
+        return mean, values.std(dtype=float), 3
+    return mean, (high - low) / 2, 2

@@ -1,8 +1,18 @@
-"""What a gap might have held, read off the latents that the rest of the row gives.
+"""Imputation of missing values, by ridge regression on the latents that the rest of a row gives.
 
-The reading is a least-squares fit to values that were hidden on purpose. Where the training rows
-had many gaps, the hazard has learned what a gap means, and the best guess fills it. Any other gap
-is integrated out: the row is completed many times, and its risks are averaged.
+The regression is fitted to values that were hidden on purpose. Where a variable was often missing
+in training, the hazard has learned what its absence means, and the best guess stands in for it. Any
+other missing value is integrated out by multiple imputation: the row is completed several times,
+and its risks are averaged.
+
+`learn` returns these arrays, which a model saves. There are V variables, and L levels of a table's
+categories.
+
+    lines      (latents + 1, V + L) the regressions' slopes, and then their intercepts.
+    errors     (V,) their residual standard deviations.
+    quantiles  (64, V) of each variable's values in training.
+    columns    (L,) the category of each level. Records have none.
+    usual      (V,) whether the variable was often missing in training.
 """
 
 import numpy as np
@@ -12,90 +22,131 @@ from ehrprep.splits import MIN_EVENTS
 from ehrstudy.survival.covariates import Covariates
 
 Weights = dict[str, np.ndarray]
-COMPLETIONS = 16
-_QUANTILES, _RIDGE = 64, 30.0
+
+COMPLETIONS = 16  # of a row; even, because the draws come in antithetic pairs
+_QUANTILES = 64  # kept of each variable, so that a draw is a value that patients really had
+_RIDGE = 30.0  # as many rows' worth of evidence that a latent says nothing
+_MIN_CHANCE = 1e-3  # of a level, since a linear regression may give a negative one
 
 
 def learn(
     whole: Covariates,
     hidden: Covariates,
     latents: np.ndarray,
-    columns: np.ndarray,
-    usual: np.ndarray,
+    category_of_level: np.ndarray,
+    is_often_missing: np.ndarray,
 ) -> Weights:
-    """From rows as they are, and the ``latents`` of the same rows with more ``hidden``.
+    """Regress each value that is in ``whole`` but not in ``hidden`` on the latter's ``latents``."""
+    targets = whole.values
+    was_hidden = np.isnan(hidden.values) & np.isfinite(whole.values)
+    if len(category_of_level):
+        targets = np.hstack([targets, whole.codes.toarray()])
+        lost_level = _has_no_level(hidden, category_of_level)
+        lost_level &= ~_has_no_level(whole, category_of_level)
+        was_hidden = np.hstack([was_hidden, lost_level[:, category_of_level]])
 
-    ``columns`` numbers the column of each of a table's levels. Records have none.
-    """
-    truth, gone = whole.values, np.isnan(hidden.values) & np.isfinite(whole.values)
-    if len(columns):
-        truth = np.hstack([truth, whole.codes.toarray()])
-        lost = _unknown(hidden, columns) & ~_unknown(whole, columns)
-        gone = np.hstack([gone, lost[:, columns]])
     centre, spread = latents.mean(axis=0), latents.std(axis=0) + 1e-6
-    x, lines, errors = (latents - centre) / spread, [], []
-    for y, rows in zip(truth.T, gone.T, strict=True):
-        own, y = np.column_stack([x[rows], np.ones(rows.sum())]), y[rows]
-        line = np.linalg.solve(own.T @ own + np.diag([_RIDGE] * len(centre) + [1e-6]), y @ own)
-        errors.append(np.sqrt(((y - own @ line) ** 2).sum() / max(len(y), 1)))
-        lines.append(np.r_[line[:-1] / spread, line[-1] - line[:-1] @ (centre / spread)])
-    ordered = np.sort(whole.values, axis=0)  # with the gaps last
-    places = np.outer((np.arange(_QUANTILES) + 0.5) / _QUANTILES, np.isfinite(ordered).sum(axis=0))
-    found = {
-        "lines": np.reshape(lines, (-1, len(centre) + 1)).T,
-        "errors": np.array(errors[: ordered.shape[1]]),
-        "quantiles": np.nan_to_num(np.take_along_axis(ordered, places.astype(int), 0)),
+    standardised = (latents - centre) / spread
+    lines, errors = [], []
+    for target, rows in zip(targets.T, was_hidden.T, strict=True):
+        slopes, intercept, error = _ridge_regression(standardised[rows], target[rows])
+        lines.append(np.r_[slopes / spread, intercept - slopes @ (centre / spread)])
+        errors.append(error)
+    return {
+        "lines": np.reshape(lines, (-1, len(centre) + 1)).T.astype(np.float32),
+        "errors": np.array(errors[: whole.values.shape[1]], np.float32),
+        "quantiles": _quantiles(whole.values).astype(np.float32),
+        "columns": category_of_level,
+        "usual": is_often_missing,
     }
-    found = {name: each.astype(np.float32) for name, each in found.items()}
-    return found | {"columns": columns, "usual": usual}
 
 
-def guesses(learned: Weights, latents: np.ndarray) -> np.ndarray:
-    """The expected value of every variable, and then of every level's flag."""
-    return latents @ learned["lines"][:-1] + learned["lines"][-1]
+def guesses(imputer: Weights, latents: np.ndarray) -> np.ndarray:
+    """The expected value of every variable, and then of every level's flag: (rows, V + L)."""
+    return latents @ imputer["lines"][:-1] + imputer["lines"][-1]
 
 
-def usual(seen: Covariates) -> np.ndarray:
-    """The variables that have enough gaps among these rows to learn what a gap means."""
-    return np.isnan(seen.values).sum(axis=0) >= MIN_EVENTS
+def often_missing(covariates: Covariates) -> np.ndarray:
+    """Which variables are missing in enough of these rows to learn what their absence means."""
+    return np.isnan(covariates.values).sum(axis=0) >= MIN_EVENTS
 
 
-def unusual(learned: Weights, seen: Covariates) -> np.ndarray:
-    """The rows that have any other gap, or a level that is new."""
-    numbers = np.isnan(seen.values[:, ~learned["usual"]]).any(axis=1)
-    return numbers | _unknown(seen, learned["columns"]).any(axis=1)
+def needs_completing(imputer: Weights, covariates: Covariates) -> np.ndarray:
+    """Which rows lack a variable that was seldom missing in training, or have a new level."""
+    lacks_value = np.isnan(covariates.values[:, ~imputer["usual"]]).any(axis=1)
+    return lacks_value | _has_no_level(covariates, imputer["columns"]).any(axis=1)
 
 
-def completed(learned: Weights, seen: Covariates, latents: np.ndarray) -> Covariates:
-    """Each row ``COMPLETIONS`` times, with draws in its unusual gaps.
+def completed(imputer: Weights, covariates: Covariates, latents: np.ndarray) -> Covariates:
+    """Each row ``COMPLETIONS`` times over, with draws for whatever `needs_completing`.
 
-    All rows share one Latin hypercube, so a risk is repeatable and depends on no other row.
+    All rows share one set of draws, so a risk is repeatable and depends on no other row.
     """
-    columns, quantiles, width = learned["columns"], learned["quantiles"], seen.values.shape[1]
-    row, turn = np.divmod(np.arange(len(latents) * COMPLETIONS), COMPLETIONS)
-    seen, guess = seen.at(row), guesses(learned, latents)[row]
-    half = np.tile((np.arange(COMPLETIONS // 2) + 0.5) / COMPLETIONS, (width + len(columns), 1))
+    category_of_level, width = imputer["columns"], covariates.values.shape[1]
+    row, completion = np.divmod(np.arange(len(latents) * COMPLETIONS), COMPLETIONS)
+    repeated, expected = covariates.at(row), guesses(imputer, latents)[row]
+    uniform = _latin_hypercube(width + len(category_of_level))[completion]
+
+    drawn = _drawn_values(imputer, expected[:, :width], uniform[:, :width])
+    is_drawn = np.isnan(repeated.values) & ~imputer["usual"]
+    repeated = repeated._replace(values=np.where(is_drawn, drawn, repeated.values))
+    if not len(category_of_level):
+        return repeated
+    levels = _drawn_levels(repeated, category_of_level, expected[:, width:], uniform[:, width:])
+    return repeated._replace(codes=repeated.codes + levels)
+
+
+def _ridge_regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """The slopes b and intercept a that minimise |y - a - x b|^2 + 30 |b|^2, and the RMS error."""
+    with_ones = np.column_stack([x, np.ones(len(x))])
+    penalty = np.diag([_RIDGE] * x.shape[1] + [1e-6])
+    solution = np.linalg.solve(with_ones.T @ with_ones + penalty, y @ with_ones)
+    error = np.sqrt(((y - with_ones @ solution) ** 2).sum() / max(len(y), 1))
+    return solution[:-1], solution[-1], error
+
+
+def _quantiles(values: np.ndarray) -> np.ndarray:
+    """Evenly spaced order statistics of each column's known values; zero if it has none."""
+    ordered = np.sort(values, axis=0)  # with the missing values last
+    shares = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    ranks = np.outer(shares, np.isfinite(ordered).sum(axis=0)).astype(int)
+    return np.nan_to_num(np.take_along_axis(ordered, ranks, axis=0))
+
+
+def _latin_hypercube(dimensions: int) -> np.ndarray:
+    """A fixed Latin hypercube sample in antithetic pairs, shape (``COMPLETIONS``, dimensions)."""
     rng = np.random.default_rng(0)
-    half = rng.permuted(half, axis=1).T
+    lower_half = (np.arange(COMPLETIONS // 2) + 0.5) / COMPLETIONS
+    half = rng.permuted(np.tile(lower_half, (dimensions, 1)), axis=1).T
     half = np.where(rng.random(half.shape) < 0.5, half, 1 - half)
-    uniform = np.vstack([half, 1 - half])[turn]
-
-    # A normal draw gives a rank, and the rank a value that the training rows really had.
-    drawn = guess[:, :width] + learned["errors"] * special.ndtri(uniform[:, :width])
-    rank = special.ndtr((drawn - quantiles.mean(axis=0)) / (quantiles.std(axis=0) + 1e-6))
-    drawn = np.take_along_axis(quantiles, (rank * (_QUANTILES - 1e-3)).astype(int), 0)
-    missing = np.isnan(seen.values) & ~learned["usual"]
-    seen = seen._replace(values=np.where(missing, drawn, seen.values))
-    unknown, added = _unknown(seen, columns), np.zeros((len(row), len(columns)), np.float32)
-    for column in np.flatnonzero(unknown.any(axis=0)):
-        levels, rows = np.flatnonzero(columns == column), np.flatnonzero(unknown[:, column])
-        chances = guess[rows][:, width + levels].clip(1e-3).cumsum(axis=1)
-        below = chances < chances[:, -1:] * uniform[rows, width + levels[0], None]
-        added[rows, levels[below.sum(axis=1)]] = 1
-    return seen._replace(codes=seen.codes + sparse.csr_matrix(added)) if len(columns) else seen
+    return np.vstack([half, 1 - half])
 
 
-def _unknown(seen: Covariates, columns: np.ndarray) -> np.ndarray:
-    """Which of a table's categories have no level, shape (rows, categories)."""
-    within = columns[:, None] == np.unique(columns)
-    return seen.codes[:, : len(columns)] @ within.astype(np.float32) == 0
+def _drawn_values(imputer: Weights, expected: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """Normal draws about the ``expected`` values, mapped by rank to values seen in training."""
+    quantiles = imputer["quantiles"]
+    normal = expected + imputer["errors"] * special.ndtri(uniform)
+    rank = special.ndtr((normal - quantiles.mean(axis=0)) / (quantiles.std(axis=0) + 1e-6))
+    position = (rank * (_QUANTILES - 1e-3)).astype(int)  # a rank of 1 takes the last quantile
+    return np.take_along_axis(quantiles, position, axis=0)
+
+
+def _drawn_levels(
+    covariates: Covariates, category_of_level: np.ndarray, chances: np.ndarray, uniform: np.ndarray
+) -> sparse.csr_matrix:
+    """Flags (rows, L) of one level for each category that has none, by inverse transform."""
+    has_no_level = _has_no_level(covariates, category_of_level)
+    flags = np.zeros(chances.shape, np.float32)
+    for category in np.flatnonzero(has_no_level.any(axis=0)):
+        levels = np.flatnonzero(category_of_level == category)
+        rows = np.flatnonzero(has_no_level[:, category])
+        cumulative = chances[rows][:, levels].clip(_MIN_CHANCE).cumsum(axis=1)
+        is_passed = cumulative < cumulative[:, -1:] * uniform[rows, levels[0], None]
+        flags[rows, levels[is_passed.sum(axis=1)]] = 1
+    return sparse.csr_matrix(flags)
+
+
+def _has_no_level(covariates: Covariates, category_of_level: np.ndarray) -> np.ndarray:
+    """Which of a table's categories have none of their levels, shape (rows, categories)."""
+    membership = category_of_level[:, None] == np.unique(category_of_level)
+    return covariates.codes[:, : len(category_of_level)] @ membership.astype(np.float32) == 0
