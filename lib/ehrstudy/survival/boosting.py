@@ -1,6 +1,10 @@
-"""Boosted trees for a time to an event, by Poisson regression on exposure."""
+"""Boosted trees for a time to an event, as a piecewise-exponential model.
 
-from typing import Any
+Follow-up is split into periods of the cohort's cumulative-hazard time scale. The likelihood of a
+hazard that is constant within each is that of a Poisson regression of events on exposure.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -11,10 +15,23 @@ from ehrstudy.survival.clock import Clock
 from ehrstudy.survival.estimator import Horizons
 from ehrstudy.survival.hazards import time_in_intervals
 
-_DEPTHS = (1, 3)  # to choose from
-_TREES = 250  # at most
+_DEPTHS = (1, 3)  # to choose from: additive effects, or interactions of three inputs
+_MAX_TREES = 250  # validation patients choose how many of them to keep
 _PERIODS = 3  # of follow-up, with as many events in each
-_BINS = 63
+_BINS = 63  # of an input's values: fewer than scikit-learn's 255, for speed
+_STUMP_LEARNING_RATE = 0.16  # divided by the depth, since a deeper tree learns more at once
+_LEAF_DIVISOR = 25  # the smallest leaf holds one row in this many
+_LEAF_LIMITS = (5, 200)  # of that size, in the smallest cohorts and the largest
+_RIDGE = 10.0  # shrinks a leaf with few expected events toward no effect
+_SHARE_OF_INPUTS = 0.3  # tried at each split
+_NO_END = 1e9  # of the last period
+
+
+class TreeSize(NamedTuple):
+    """The ``depth`` of each tree, and the number of ``trees``."""
+
+    depth: int
+    trees: int
 
 
 class Boosting(Baseline):
@@ -30,64 +47,71 @@ class Boosting(Baseline):
         self.horizons, self.seed = horizons, seed
 
     def _settings(self) -> list[Any]:
-        return [(depth, _TREES) for depth in _DEPTHS]
+        return [TreeSize(depth, _MAX_TREES) for depth in _DEPTHS]
 
-    def _boosted(self, sample: Sample, setting: tuple[int, int]) -> tuple[Any, np.ndarray, Weights]:
-        knots, clocked, width = _clock(sample)
-        ends = (clocked + width / 2)[sample.event]
-        edges = np.r_[0, np.quantile(ends, np.arange(1, _PERIODS) / _PERIODS), 1e9]
-        x, exposure, events = _periods(
-            sample._replace(x=trees.coarse(sample.x, _BINS), duration=clocked), edges
-        )
-        leaf = int(np.clip(len(x) // 25, 5, 200))
-        # A column that is zero, or empty, in all but a few rows could never be split.
-        columns = np.flatnonzero(
-            np.minimum((x != 0).sum(axis=0), np.isfinite(x).sum(axis=0)) >= leaf
-        )
-        columns = np.union1d(columns, x.shape[1] - 1)
+    def _boosted(self, sample: Sample, size: TreeSize) -> tuple[Any, np.ndarray, Weights]:
+        """The fitted trees, the columns that they read, and the time scale with its periods."""
+        clock = _clock(sample)
+        event_times = (clock.time + clock.width / 2)[sample.event]  # at the ends of their steps
+        edges = np.r_[0, np.quantile(event_times, np.arange(1, _PERIODS) / _PERIODS), _NO_END]
+        binned = sample._replace(x=trees.coarse(sample.x, _BINS), duration=clock.time)
+        x, exposure, events = _split_into_periods(binned, edges)
+
+        leaf_size = int(np.clip(len(x) // _LEAF_DIVISOR, *_LEAF_LIMITS))
+        # A column that is zero, or missing, in all but a few rows could never be split.
+        informative_rows = np.minimum((x != 0).sum(axis=0), np.isfinite(x).sum(axis=0))
+        period_column = x.shape[1] - 1
+        columns = np.union1d(np.flatnonzero(informative_rows >= leaf_size), period_column)
         model = HistGradientBoostingRegressor(
             loss="poisson",
-            learning_rate=0.16 / setting[0],
-            max_iter=setting[1],
-            max_depth=setting[0],
-            min_samples_leaf=leaf,
-            l2_regularization=10.0,
-            max_features=0.3,
+            learning_rate=_STUMP_LEARNING_RATE / size.depth,
+            max_iter=size.trees,
+            max_depth=size.depth,
+            min_samples_leaf=leaf_size,
+            l2_regularization=_RIDGE,
+            max_features=_SHARE_OF_INPUTS,
             max_bins=_BINS,
             early_stopping=False,
             random_state=self.seed,
         )
-        model.fit(x[:, columns], events / exposure, exposure)
-        return model, columns, {"clock": knots, "edges": edges}
+        model.fit(x[:, columns], events / exposure, sample_weight=exposure)
+        return model, columns, {"clock": clock.knots, "edges": edges}
 
-    def _train(self, sample: Sample, firsts: Sample, setting: Any) -> Weights:
+    def _train(self, sample: Sample, firsts: Sample, setting: TreeSize) -> Weights:
         model, columns, weights = self._boosted(sample, setting)
         return weights | trees.as_arrays(model, columns)
 
-    def _trial(self, train: Sample, validation: Sample, setting: Any) -> Trial:
+    def _trial(self, train: Sample, validation: Sample, setting: TreeSize) -> Trial:
+        """The loss is minus the Poisson log likelihood, at the best number of trees.
+
+        Each sample has its own time scale, so a common factor of the hazards is profiled out.
+        """
         model, columns, weights = self._boosted(train, setting)
-        clocked = _clock(validation).time
-        x, exposure, events = _periods(validation._replace(duration=clocked), weights["edges"])
-        # Each sample has its own clock, so only the hazards' proportions are compared.
+        clocked = validation._replace(duration=_clock(validation).time)
+        x, exposure, events = _split_into_periods(clocked, weights["edges"])
         losses = [
             events.sum() * np.log(hazard @ exposure) - events @ np.log(hazard * exposure)
             for hazard in model.staged_predict(x[:, columns])
         ]
-        return Trial(min(losses), (setting[0], int(np.argmin(losses)) + 1))
+        return Trial(min(losses), setting._replace(trees=int(np.argmin(losses)) + 1))
 
     def _cumulative_hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
-        clocked = np.interp(times, *weights["clock"])
-        exposure = time_in_intervals(clocked, weights["edges"][:-1])
-        periods = (np.column_stack([x, np.full(len(x), n, x.dtype)]) for n in range(_PERIODS))
-        return np.exp([trees.total(weights, each) for each in periods]).T @ exposure.T
+        exposure = time_in_intervals(np.interp(times, *weights["clock"]), weights["edges"][:-1])
+        log_hazards = [
+            trees.total(weights, np.column_stack([x, np.full(len(x), period, x.dtype)]))
+            for period in range(_PERIODS)
+        ]
+        return np.exp(log_hazards).T @ exposure.T
 
 
 def _clock(sample: Sample) -> Clock:
     return Clock.of(sample.duration, sample.event, sample.ended)
 
 
-def _periods(sample: Sample, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A row for each period that each row lives into: inputs, exposure, and events."""
+def _split_into_periods(
+    sample: Sample, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A row for each period that a row lives into: inputs and period, exposure, and events."""
     exposure = time_in_intervals(sample.duration, edges[:-1])
     row, period = np.nonzero(exposure > 0)
     ends_here = sample.duration[row] <= edges[period + 1]

@@ -1,11 +1,13 @@
 """One configuration for Deep Survival Analysis, with ``PAPER`` and ``DEFAULT`` as two settings."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 KINDS = ("vital", "lab", "medication", "diagnosis")
 RISK_LATENTS = 3  # one that the event and other deaths share, and one for each alone
 _STEPS_A_CHECK = 200  # at least, in a shortened fit: validating can cost as much
+_MAX_SPEED_UP = 10  # of a shortened fit's learning rate, which must not diverge
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,11 @@ class Config:
         headline_share: The share of draws that go to patients' first rows instead, so that long
             records do not outweigh the rest. A first row does not depend on the outcome.
         clock: Measure time by the cohort's cumulative hazard, instead of in years or days.
-        members: Encoders of the anchored latents, trained in one graph and averaged. Of several,
-            each leaves out its own share of the patients, whom it can then score honestly.
-        evidence: End by solving the hazard's last layer exactly, with penalties from the data.
+        members: The size of the ensemble of encoders of the anchored latents, which are trained in
+            one graph and averaged. Of several, each leaves out its own share of the patients, so
+            its scores for them are out of sample.
+        evidence: End by fitting the spline regression, which then gives the risks. Its penalties
+            maximise the evidence (the marginal likelihood).
         epochs: Take fewer ``steps`` if these would draw a patient more often than this.
         recalibrate: End by matching expected to observed events among the training patients.
         steps: Updates of the weights, at most.
@@ -104,7 +108,7 @@ class Config:
         if self.recalibrate and not self.anchored:
             raise ValueError("Recalibration needs an anchored hazard.")
         if (self.members > 1 or self.evidence) and (not self.anchored or self.encoder is None):
-            raise ValueError("Members and an exact last layer need an anchored encoder.")
+            raise ValueError("Ensemble members and the spline regression need an anchored encoder.")
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -123,9 +127,9 @@ class Config:
 
     def shortened(self, steps: int) -> "Config":
         """Fewer steps, at a learning rate raised in proportion (at most tenfold) to go as far."""
-        faster = min(max(self.steps / steps, 1), 10)
-        checks = min(self.checks, -(-steps // _STEPS_A_CHECK))
-        return self.but(steps=steps, learning_rate=self.learning_rate * faster, checks=checks)
+        speed_up = min(max(self.steps / steps, 1), _MAX_SPEED_UP)
+        checks = min(self.checks, math.ceil(steps / _STEPS_A_CHECK))
+        return self.but(steps=steps, learning_rate=self.learning_rate * speed_up, checks=checks)
 
 
 PAPER = Config()
@@ -183,12 +187,20 @@ PRIVATE = DEFAULT.but(
 def private_rule(
     size: float, events: float, endings: float, norm: float, noise: float
 ) -> dict[str, float]:
-    """The weight decay and the learning rate, from noised counts.
+    """A private fit's weight decay and learning rate, from counts with noise added.
 
-    ``endings`` are events and other deaths, ``norm`` is the typical length of a patient's inputs,
-    and ``noise`` the multiplier of one release that would spend the whole budget.
+        decay = 3 norm^2 (1 + 2 (norm noise)^2 / events)
+        learning rate = 0.012 / (0.03 + (endings + decay / 2) / size)
+
+    The prior expects as much of all inputs together, however many there are, and the noise adds to
+    the sampling error. The rate is inverse to the curvature of the loss. The factors are empirical.
+
+    Args:
+        size, events: The numbers of patients and of events.
+        endings: The number of events and competing events together.
+        norm: The typical length of a patient's inputs.
+        noise: The noise multiplier of one statistic that would spend the whole budget.
     """
-    # The prior expects as much of all inputs together, however many; noise adds to sampling error.
     decay = 3 * norm**2 * (1 + 2 * (norm * noise) ** 2 / events)
     curvature = 0.03 + (endings + decay / 2) / size
     return {"linear_decay": decay, "learning_rate": 0.012 / curvature}

@@ -8,9 +8,12 @@ from scipy import sparse
 
 from ehrstudy.survival.covariates import Covariates
 
+_MIN_RISK = 1e-12  # and as far below 1, so that the log cumulative hazard is finite
+_MIN_DIFFERENCE = 1e-6  # in the log cumulative hazard; a smaller one is too inexact to divide by
 
-class Owners(NamedTuple):
-    """The number of the input that each part of a `Covariates` belongs to."""
+
+class InputNumbers(NamedTuple):
+    """For each column of each part of a `Covariates`, the number of the input it belongs to."""
 
     age: np.ndarray
     male: np.ndarray
@@ -19,32 +22,56 @@ class Owners(NamedTuple):
     codes: np.ndarray
 
 
-def shares(
-    risk: Callable[[Covariates], np.ndarray], seen: Covariates, typical: Covariates, owners: Owners
+def by_input(
+    risk: Callable[[Covariates], np.ndarray],
+    covariates: Covariates,
+    typical: Covariates,
+    numbers: InputNumbers,
 ) -> np.ndarray:
     """Shape (rows, 1 + inputs): the risk of the one ``typical`` row, and what each input adds.
 
-    The typical patient is turned into each row an input at a time, in one order and then in the
-    reverse. The mean step in the log of the cumulative hazard is the input's Shapley value wherever
-    inputs act alone or in pairs. The steps are then scaled so that a row sums to its risk.
+    These are Shapley values of the log cumulative hazard, log(-log(1 - risk)), from one antithetic
+    pair of permutations. The typical patient is turned into each row an input at a time, in one
+    order and then in the reverse, and each input's two steps are averaged. That is exact wherever
+    inputs act alone or in pairs. The values are then scaled so that a row sums to its risk.
     """
-    count, usual = 1 + np.hstack(owners).max(), typical.at(np.zeros(len(seen.age), int))
+    input_count = 1 + np.hstack(numbers).max()
+    typical_rows = typical.at(np.zeros(len(covariates.age), int))
 
-    def mixed(own: np.ndarray) -> np.ndarray:
-        parts = [np.where(own[owner], *pair) for owner, *pair in zip(owners[:4], seen, usual)]  # noqa: B905
-        staleness = seen.staleness * own[owners.values[: seen.staleness.shape[1]]]
-        taken = own[owners.codes]
-        codes = seen.codes.multiply(taken[None]) + usual.codes.multiply(~taken[None])
-        codes = sparse.csr_matrix(codes)
-        codes.eliminate_zeros()
-        return risk(Covariates(*parts, staleness, codes)).clip(1e-12, 1 - 1e-12)  # type: ignore
+    def risk_with(is_taken: np.ndarray) -> np.ndarray:
+        mixed = _mixed(covariates, typical_rows, numbers, is_taken)
+        return risk(mixed).clip(_MIN_RISK, 1 - _MIN_RISK)
 
-    def steps(order: np.ndarray) -> np.ndarray:
-        path = [first, *(mixed(order < taken) for taken in range(1, count)), last]
-        return np.diff(np.log(-np.log1p(-np.array(path))), axis=0)[order]
+    typical_risk = risk_with(np.zeros(input_count, bool))
+    row_risk = risk_with(np.ones(input_count, bool))
 
-    first, last = mixed(np.zeros(count, bool)), mixed(np.ones(count, bool))
-    found = (steps(np.arange(count)) + steps(np.arange(count)[::-1])) / 2
-    total, flat = found.sum(axis=0), (first - 1) * np.log1p(-first)
-    found *= np.divide(last - first, total, out=flat, where=abs(total) > 1e-6)
-    return np.column_stack([first, found.T])
+    def steps(turn: np.ndarray) -> np.ndarray:
+        """Each input's step, shape (inputs, rows), if input i is taken at ``turn[i]``."""
+        between = [risk_with(turn < taken) for taken in range(1, input_count)]
+        path = np.array([typical_risk, *between, row_risk])
+        return np.diff(np.log(-np.log1p(-path)), axis=0)[turn]
+
+    forward = np.arange(input_count)
+    shapley = (steps(forward) + steps(forward[::-1])) / 2
+    total = shapley.sum(axis=0)
+    # The slope of the risk against the log cumulative hazard: the chord's, or else the tangent's.
+    slope = (typical_risk - 1) * np.log1p(-typical_risk)
+    np.divide(row_risk - typical_risk, total, out=slope, where=abs(total) > _MIN_DIFFERENCE)
+    return np.column_stack([typical_risk, (shapley * slope).T])
+
+
+def _mixed(
+    rows: Covariates, typical: Covariates, numbers: InputNumbers, is_taken: np.ndarray
+) -> Covariates:
+    """The inputs in the mask ``is_taken`` from ``rows``, and the others from ``typical``."""
+    takes_value, takes_code = is_taken[numbers.values], is_taken[numbers.codes][None]
+    codes = sparse.csr_matrix(rows.codes.multiply(takes_code) + typical.codes.multiply(~takes_code))
+    codes.eliminate_zeros()
+    return Covariates(
+        age=np.where(is_taken[numbers.age], rows.age, typical.age),
+        male=np.where(is_taken[numbers.male], rows.male, typical.male),
+        elapsed=np.where(is_taken[numbers.elapsed], rows.elapsed, typical.elapsed),
+        values=np.where(takes_value, rows.values, typical.values),
+        staleness=rows.staleness * takes_value[: rows.staleness.shape[1]],
+        codes=codes,
+    )

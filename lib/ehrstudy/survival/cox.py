@@ -13,6 +13,10 @@ from ehrstudy.estimator import Needs
 from ehrstudy.survival.baselines import Proportional, Sample, Weights
 from ehrstudy.survival.estimator import Horizons
 
+_MAX_ITERATIONS = 100  # Newton's method needs under ten, unless a coefficient is infinite
+_CONVERGED = 1e-6  # the squared Newton decrement: twice the gain that the next step promises
+_MIN_LOG_RATIO = -600  # against the highest hazard, so that no risk set sums to zero
+_AGE_AND_SEX = 2  # they are the first columns of the features
 _EVENTS_A_COEFFICIENT = 10  # the usual minimum (Peduzzi et al. 1995)
 _TOO_MANY = (
     f"Cox's model has fewer than {_EVENTS_A_COEFFICIENT} events for each coefficient here, so its "
@@ -21,41 +25,75 @@ _TOO_MANY = (
 )
 
 
+class _RiskSets:
+    """The risk set that each event faces, by Efron's (1977) method for tied times.
+
+    The j-th of d tied events, counted from 0, faces all who are still at risk, less j / d of each
+    of those d.
+    """
+
+    def __init__(self, time: np.ndarray, event: np.ndarray) -> None:
+        times, ties = np.unique(time[event], return_counts=True)
+        last_time_at_risk = times.searchsorted(time, "right") - 1
+
+        def by_time(is_counted: np.ndarray) -> sparse.csr_matrix:
+            rows = np.flatnonzero(is_counted)
+            cells = last_time_at_risk[rows], rows
+            return sparse.csr_matrix((np.ones(len(rows)), cells), (len(times), len(time)))
+
+        self.leaving = by_time(last_time_at_risk >= 0)  # (times, rows)
+        self.failing = by_time(event)  # (times, rows)
+        self.time_of_event = np.repeat(np.arange(len(times)), ties)
+        first_of_tie = (np.cumsum(ties) - ties)[self.time_of_event]
+        self.share_gone = (np.arange(ties.sum()) - first_of_tie) / ties[self.time_of_event]
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """The sum of ``values`` (rows, any) over each event's risk set, shape (events, any)."""
+        at_risk = np.cumsum((self.leaving @ values)[::-1], axis=0)[::-1]
+        tied = (self.failing @ values)[self.time_of_event]
+        return at_risk[self.time_of_event] - self.share_gone[:, None] * tied
+
+    def baseline_hazards(self, totals: np.ndarray) -> np.ndarray:
+        """Each row's cumulative baseline hazard, given each risk set's total hazard ratio."""
+        cumulative = np.bincount(self.time_of_event, 1 / totals).cumsum()
+        after_failing = np.bincount(self.time_of_event, self.share_gone / totals)
+        return self.leaving.T @ cumulative - self.failing.T @ after_failing
+
+
 def _newton(x: np.ndarray, time: np.ndarray, event: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-    """The maximum of the partial likelihood, with Efron's ties, less ``ridge @ weights**2 / 2``."""
-    times, step, ties = np.unique(time[event], return_inverse=True, return_counts=True)
-    last, rows = times.searchsorted(time, "right") - 1, np.arange(len(time))
-    leaving, failing = (
-        sparse.csr_matrix((np.ones(kept.sum()), (last[kept], rows[kept])), (len(times), len(x)))
-        for kept in (last >= 0, event)
-    )
-    # The j-th of d tied events faces the risk set, less j / d of each of those d.
-    step = np.sort(step)
-    gone = (np.arange(len(step)) - (np.cumsum(ties) - ties)[step]) / ties[step]
+    """The coefficients b that maximise the penalised log partial likelihood.
 
-    def faced(values: np.ndarray) -> np.ndarray:
-        at_risk = np.cumsum((leaving @ values)[::-1], axis=0)[::-1]
-        return at_risk[step] - gone[:, None] * (failing @ values)[step]
+    That is the sum over events of x . b - log(the risk set's sum of exp(x . b)), less
+    ridge . b^2 / 2. The method is Newton-Raphson with step halving.
+    """
+    risk_sets = _RiskSets(time, event)
 
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        score = x @ weights
-        hazard = np.exp(score := (score - score.max()).clip(-600))[:, None]
-        totals = faced(hazard)[:, 0]
-        return score[event].sum() - np.log(totals).sum() - ridge @ weights**2 / 2, hazard, totals
+    def evaluate(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The objective, the hazard ratios (rows, 1), and their total in each risk set."""
+        score = x @ coefficients
+        score = (score - score.max()).clip(_MIN_LOG_RATIO)
+        ratios = np.exp(score)[:, None]
+        totals = risk_sets.sums(ratios)[:, 0]
+        log_likelihood = score[event].sum() - np.log(totals).sum()
+        return log_likelihood - ridge @ coefficients**2 / 2, ratios, totals
 
-    weights = np.zeros(x.shape[1])
-    best, hazard, totals = objective(weights)
-    for _ in range(100):
-        so_far, spared = np.bincount(step, 1 / totals).cumsum(), np.bincount(step, gone / totals)
-        expected = hazard[:, 0] * (leaving.T @ so_far - failing.T @ spared)
-        means, scaled = faced(hazard * x) / totals[:, None], np.sqrt(expected)[:, None] * x
-        slope = (event - expected) @ x - ridge * weights
-        move = np.linalg.solve(scaled.T @ scaled - means.T @ means + np.diag(ridge + 1e-9), slope)
-        if slope @ move < 1e-6:
-            return weights + move
-        while (tried := objective(weights + move))[0] < best - 1e-9 * abs(best):
-            move /= 2
-        weights, (best, hazard, totals) = weights + move, tried
+    coefficients = np.zeros(x.shape[1])
+    objective, ratios, totals = evaluate(coefficients)
+    for _ in range(_MAX_ITERATIONS):
+        expected = ratios[:, 0] * risk_sets.baseline_hazards(totals)
+        gradient = (event - expected) @ x - ridge * coefficients
+        means = risk_sets.sums(ratios * x) / totals[:, None]
+        weighted = np.sqrt(expected)[:, None] * x
+        information = weighted.T @ weighted - means.T @ means + np.diag(ridge + 1e-9)
+        step = np.linalg.solve(information, gradient)
+        if gradient @ step < _CONVERGED:
+            return coefficients + step
+        floor = objective - 1e-9 * abs(objective)
+        objective, ratios, totals = evaluate(coefficients + step)
+        while objective < floor:
+            step /= 2
+            objective, ratios, totals = evaluate(coefficients + step)
+        coefficients = coefficients + step
     raise Unsupported("Cox's model does not converge on these patients. Give a larger penalty.")
 
 
@@ -88,14 +126,20 @@ class Cox(Proportional):
     def _scorer(self, sample: Sample, penalty: float | None) -> Weights:
         centre, spread = sample.x.mean(axis=0, dtype=float), sample.x.std(axis=0, dtype=float)
         used = spread > 1e-6
-        used[2:] &= not self.age_and_sex
+        if self.age_and_sex:
+            used[_AGE_AND_SEX:] = False
         x, spread = sample.x[:, used], spread[used]
-        ridge = np.where(((x == 0) | (x == 1)).all(axis=0), 0.25 / spread**2, 1)
-        if penalty is None and sample.event.sum() < _EVENTS_A_COEFFICIENT * used.sum():
-            warnings.warn(_TOO_MANY, stacklevel=2)
-        ridge = ridge if penalty is None else np.full(len(ridge), penalty * len(x))
+        if penalty is None:
+            # A standard normal prior on the effect of one standard deviation, or of half a flag.
+            is_flag = ((x == 0) | (x == 1)).all(axis=0)
+            ridge = np.where(is_flag, 0.25 / spread**2, 1)
+            if sample.event.sum() < _EVENTS_A_COEFFICIENT * used.sum():
+                warnings.warn(_TOO_MANY, stacklevel=2)
+        else:
+            ridge = np.full(len(spread), penalty * len(x))
+        standardised = (x - centre[used]) / spread
         coefficients = np.zeros(len(used))
-        coefficients[used] = _newton((x - centre[used]) / spread, *sample[1:3], ridge) / spread
+        coefficients[used] = _newton(standardised, sample.duration, sample.event, ridge) / spread
         return {"coefficients": coefficients, "centre": centre}
 
     def _score(self, weights: Weights, x: np.ndarray) -> np.ndarray:

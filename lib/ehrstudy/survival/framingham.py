@@ -4,7 +4,9 @@ This is the 1998 points score, not the later ATP III or 2008 ones. It was derive
 30 to 74 without CHD, and applies to no others. Lipids are in mg/dL, pressures in mmHg.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 import pandas as pd
@@ -20,17 +22,24 @@ from ehrstudy.privacy.sums import Sums
 from ehrstudy.survival.estimator import SurvivalEstimator
 
 MEASUREMENTS = ("ldl", "total", "hdl", "systolic", "diastolic")
-_CORONARY = ("410", "411", "412", "413", "414", "I20", "I21", "I22", "I23", "I24", "I25")
-_CONDITIONS = ["myocardial_infarction", "cardiac_ischaemia"]
+_YEARS = 10  # the score's horizon
+_CORONARY_ICD = ("410", "411", "412", "413", "414", "I20", "I21", "I22", "I23", "I24", "I25")
+_CORONARY_CONDITIONS = ["myocardial_infarction", "cardiac_ischaemia"]  # in the catalogue
+_VARIABLES = ("ldl", "total_cholesterol", "hdl", "systolic_bp", "diastolic_bp", "smoker")
+_CODES = ("diabetes",)
 _NEEDED = {
     "blood pressure": ["systolic_bp", "diastolic_bp"],
     "cholesterol": ["ldl", "total_cholesterol", "hdl"],
 }
-_FEW = 0.1
-_INPUTS = (
-    ("ldl", "total_cholesterol", "hdl", "systolic_bp", "diastolic_bp", "smoker"),
-    ("diabetes",),
-)
+_MIN_SHARE_MEASURED = 0.1  # of the patients; with fewer, the score would rest on medians
+
+
+class LdlRule(IntEnum):
+    """How to read LDL cholesterol. A model saves the number, as ``way``."""
+
+    TOTAL_IF_MISSING = 0  # use the total-cholesterol sheet
+    MEDIAN_IF_MISSING = 1
+    MEDIAN_FOR_ALL = 2
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,15 @@ class Bands:
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """One of the two score sheets. The risks, in percent, start at ``lowest`` points."""
+class ScoreSheet:
+    """One of the two score sheets.
+
+    Attributes:
+        column: The measure of cholesterol that it reads.
+        cholesterol, hdl: The points for that measure, and for HDL.
+        lowest: The points of the first risk for men, and for women. Fewer give the same risk.
+        men, women: The ten-year risk in percent, for each further point.
+    """
 
     column: str
     cholesterol: Bands
@@ -68,7 +84,7 @@ SYSTOLIC = Bands((120, 130, 140, 160), (0, 0, 1, 2, 3), (-3, 0, 0, 2, 3))
 DIASTOLIC = Bands((80, 85, 90, 100), SYSTOLIC.men, SYSTOLIC.women)
 DIABETES = Bands((0.5,), (0, 2), (0, 4))
 SMOKER = Bands((0.5,), (0, 2), (0, 2))
-LDL_SHEET = Sheet(
+LDL_SHEET = ScoreSheet(
     "ldl",
     Bands((100, 130, 160, 190), (-3, 0, 0, 1, 2), (-2, 0, 0, 2, 2)),
     Bands((35, 45, 50, 60), (2, 1, 0, 0, -1), (5, 2, 1, 0, -2)),
@@ -76,7 +92,7 @@ LDL_SHEET = Sheet(
     men=(1, 2, 2, 3, 4, 4, 6, 7, 9, 11, 14, 18, 22, 27, 33, 40, 47, 56),
     women=(1, 2, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 11, 13, 15, 17, 20, 24, 27, 32),
 )
-TOTAL_SHEET = Sheet(
+TOTAL_SHEET = ScoreSheet(
     "total",
     Bands((160, 200, 240, 280), (-3, 0, 1, 2, 3), (-2, 0, 1, 1, 3)),
     Bands((35, 45, 50, 60), (2, 1, 0, 0, -2), (5, 2, 1, 0, -3)),
@@ -86,7 +102,8 @@ TOTAL_SHEET = Sheet(
 )
 
 
-def _score_sheet(people: pd.DataFrame, sheet: Sheet) -> pd.DataFrame:
+def _score_sheet(people: pd.DataFrame, sheet: ScoreSheet) -> pd.DataFrame:
+    """Points and risk by one sheet. Of the two blood pressures, the higher band counts."""
     male = people["male"].to_numpy(bool)
     pressure = np.maximum(SYSTOLIC.band(people["systolic"]), DIASTOLIC.band(people["diastolic"]))
     items = {
@@ -137,24 +154,27 @@ class Framingham(SurvivalEstimator):
     horizons = None
 
     def needs(self) -> Needs:
-        return Needs(keeps=_INPUTS)
+        return Needs(keeps=(_VARIABLES, _CODES))
 
     def _fit(self, design: Design, sums: Sums) -> dict[str, np.ndarray]:
         rows = design.first_rows
-        people, duration, event = _people(design, rows), design.duration, design.happened[:, 0]
+        people = _people(design, rows)
+        duration, event = design.duration[rows], design.happened[rows, 0]
         medians = people.median().to_numpy()
 
-        def concordance(way: int) -> float:
-            risk = _ten_years(people, medians, way)
-            kept, risk = rows[np.isfinite(risk)], risk[np.isfinite(risk)]
-            return concordant_pairs(duration[kept], event[kept], risk).concordance
+        def concordance(rule: LdlRule) -> float:
+            risk = _ten_year_risk(people, medians, rule)
+            is_scored = np.isfinite(risk)
+            pairs = concordant_pairs(duration[is_scored], event[is_scored], risk[is_scored])
+            return pairs.concordance
 
-        return {"medians": medians, "way": np.array(max(range(3), key=concordance))}
+        return {"medians": medians, "way": np.array(max(LdlRule, key=concordance).value)}
 
     def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
-        people = _people(design, design.scored)
-        risk = _ten_years(people, self.weights_["medians"], int(self.weights_["way"]))
-        return 1 - (1 - risk[:, None]) ** (np.array(list(times.values())) / 10)
+        """At a constant hazard, the risk by t years is 1 - (1 - ten-year risk)^(t / 10)."""
+        people, rule = _people(design, design.scored), LdlRule(int(self.weights_["way"]))
+        risk = _ten_year_risk(people, self.weights_["medians"], rule)
+        return 1 - (1 - risk[:, None]) ** (np.array(list(times.values())) / _YEARS)
 
 
 def _people(design: Design, rows: np.ndarray) -> pd.DataFrame:
@@ -163,33 +183,44 @@ def _people(design: Design, rows: np.ndarray) -> pd.DataFrame:
         raise Unsupported("The Framingham score needs records. For a table, use framingham.score.")
     values, _, codes = design.inputs(rows)
     # Rounding undoes the float32 error that would move 140 mmHg into the band below.
-    values = catalogue.Scaling.of(_INPUTS[0]).unscale(values).round(2)
+    values = catalogue.Scaling.of(_VARIABLES).unscale(values).round(2)
     columns = np.column_stack([design.age[rows], design.male[rows], values, codes.toarray()])
     return pd.DataFrame(columns, columns=["age", "male", *MEASUREMENTS, "smoker", "diabetes"])
 
 
-def _ten_years(people: pd.DataFrame, medians: np.ndarray, way: int) -> np.ndarray:
+def _ten_year_risk(people: pd.DataFrame, medians: np.ndarray, rule: LdlRule) -> np.ndarray:
+    """The score's risk, with ``medians`` for missing values and LDL read by the ``rule``."""
     typical = pd.Series(medians, people.columns)
-    by_total = people.ldl.isna() & people.total.notna() & (way == 0)
-    people = (people.assign(ldl=typical.ldl) if way == 2 else people).fillna(typical)
-    return score(people.assign(ldl=people.ldl.mask(by_total))).risk.to_numpy()
+    filled = people.fillna(typical)
+    if rule is LdlRule.TOTAL_IF_MISSING:
+        filled["ldl"] = filled.ldl.mask(people.ldl.isna() & people.total.notna())
+    elif rule is LdlRule.MEDIAN_FOR_ALL:
+        filled["ldl"] = typical.ldl
+    return score(filled).risk.to_numpy()
 
 
 def obstacle(months: Months, folds: int = 1) -> str:
-    """Why the score says nothing about this cohort, or cannot be scored in so many folds."""
-    snomed = "|".join(catalogue.table().snomed[_CONDITIONS]).split("|")
-    named = {name.upper() for name in _CONDITIONS} | {f"SNOMED:{code}" for code in snomed}
-    codes = [code.strip().upper() for code in months.question.outcome or [""]]
-    if not all(code in named or code.rpartition(":")[2].startswith(_CORONARY) for code in codes):
+    """Why the score cannot be judged on this cohort in so many folds; empty if it can."""
+    if not _is_coronary(months.question.outcome or [""]):
         return "it predicts coronary heart disease, and the outcome is another"
-    known = months.known()
-    measured = pd.DataFrame(np.isfinite(known.values), columns=months.variables.name)
+    measured = pd.DataFrame(np.isfinite(months.known().values), columns=months.variables.name)
     for what, names in _NEEDED.items():
-        if measured.filter(names).any(axis=1).mean() < _FEW:
+        if measured.filter(names).any(axis=1).mean() < _MIN_SHARE_MEASURED:
             return f"it needs {what}, which under a tenth of the patients have on record"
-    first = months.headline
-    eligible = months.event[first] & applies(months.age[first], months.male[first])
-    tests = [split.test for split in scorable_folds(months, folds)] if folds > 1 else [...]
-    if min(eligible[test].sum() for test in tests) < splits.MIN_EVENTS:
+    rows = months.headline
+    is_scored_event = months.event[rows] & applies(months.age[rows], months.male[rows])
+    if folds > 1:
+        events = min(is_scored_event[fold.test].sum() for fold in scorable_folds(months, folds))
+    else:
+        events = is_scored_event.sum()
+    if events < splits.MIN_EVENTS:
         return "it is for ages 30 to 74, and too few such patients have the event"
     return ""
+
+
+def _is_coronary(outcome: Iterable[str]) -> bool:
+    """Whether every code of an outcome is coronary, by its catalogue name, SNOMED or ICD code."""
+    snomed = "|".join(catalogue.table().snomed[_CORONARY_CONDITIONS]).split("|")
+    names = {name.upper() for name in _CORONARY_CONDITIONS} | {f"SNOMED:{code}" for code in snomed}
+    codes = [code.strip().upper() for code in outcome]
+    return all(code in names or code.rpartition(":")[2].startswith(_CORONARY_ICD) for code in codes)

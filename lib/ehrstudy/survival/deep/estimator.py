@@ -139,13 +139,13 @@ class DeepSurvival(SurvivalEstimator):
         number = pd.Index(explained.inputs).get_indexer
         age, male, elapsed = (number([name]) for name in explained.of_timing)
         values, codes = number(self.variables_), number(explained.of_codes)
-        owners = contributions.Owners(age, male, elapsed, values, codes)
+        numbers = contributions.InputNumbers(age, male, elapsed, values, codes)
 
         def risk(covariates: Covariates) -> np.ndarray:
             return replace(predictive, covariates=covariates).risk(time, competing)[:, 0]
 
         typical = self._typical(explained.typical_codes)
-        parts = contributions.shares(risk, predictive.covariates, typical, owners)
+        parts = contributions.by_input(risk, predictive.covariates, typical, numbers)
         return pd.DataFrame(parts, labels, ["typical", *explained.inputs])
 
     def impute(self, X: Any) -> pd.DataFrame:
