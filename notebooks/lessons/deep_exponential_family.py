@@ -220,8 +220,8 @@ np.testing.assert_allclose(elbo(mean, scale, noise)[0], theirs[:, 0], rtol=1e-4)
 
 # %%
 happened = np.stack([event, np.zeros_like(event)], -1)[:, None]
-outcome = generative.Outcome(time[:, None, None], happened, tf.constant([1.0, 0.0]))
-theirs = generative.failure_bound(config, layers, q, outcome)
+times = generative.CensoredTimes(time[:, None, None], happened, tf.constant([1.0, 0.0]))
+theirs = generative.failure_bound(config, layers, q, times)
 
 draws = tfd.Normal(mean, scale).sample(5000)[..., :K]
 ours = tf.reduce_mean(log_p_time(draws), 0)
@@ -272,7 +272,7 @@ alt = "The bound rises to just below the evidence. Inferred scales follow the tr
 show_figure(figure, "The bound (left), and what it recovers (right). Data: simulated.", alt)
 
 # %% [markdown]
-# The records, gaps and all, recover much of each patient's scale without a look at her time.
+# Despite their missing values, the records recover much of each patient's scale without her time.
 #
 # ## The trap: a posterior that saw the answer
 #
@@ -297,7 +297,7 @@ assert max(scores, key=scores.get) == "The record and the time"
 # ## Try it
 #
 # - Hide nine tenths of the measurements. Which concordance falls, and what is left to go on?
-# - Fill the gaps with zeros and call them observed. What becomes of the inferred scales?
+# - Fill the missing values with zeros and call them observed. What becomes of the inferred scales?
 # - Make `p_values` normal, and add 50 to one value. The check against the library now fails, as it
 #   should. How far do that patient's latents move?
 #

@@ -14,13 +14,13 @@ from ehrstudy.survival import calibration
 from ehrstudy.survival.covariates import age_and_sex
 from ehrstudy.survival.estimator import SurvivalEstimator
 from ehrstudy.survival.hazards import Hazards
-
-Weights = dict[str, np.ndarray]
+from ehrstudy.survival.weights import Weights, part, prefixed
 
 COMMONEST = 200  # variables of records, and as many codes, that a baseline reads at most
+_MIN_TUNING_EVENTS = 3  # among the validation patients, and among the rest
 _STEPS = 40  # within which two causes' hazards are taken to be proportional
 _CALIBRATION_STEPS = 20  # up to the horizon
-_KNOTS = 4000  # of a baseline hazard, at most
+_MAX_KNOTS = 4000  # of a baseline hazard, which bounds a saved model's size
 
 
 class Sample(NamedTuple):
@@ -80,9 +80,8 @@ class Baseline(SurvivalEstimator):
         for cause, events in enumerate(design.happened[design.first_rows].sum(axis=0)):
             if cause == 0 or events >= splits.MIN_EVENTS:
                 sample = self._sample(design, everyone, cause, use_later)
-                firsts = Sample(*(part[: len(everyone)] for part in sample))
-                of_cause = self._train(sample, firsts, setting)
-                weights |= {f"{cause}.{name}": array for name, array in of_cause.items()}
+                firsts = Sample(*(array[: len(everyone)] for array in sample))
+                weights |= prefixed(self._train(sample, firsts, setting), cause)
         endings = design.duration[design.happened.any(axis=1)]
         weights["steps"] = np.quantile(endings, np.linspace(0, 1, _STEPS))
         if has_later_rows:
@@ -95,7 +94,7 @@ class Baseline(SurvivalEstimator):
         if len(settings) == 1:
             return settings[0], has_later_rows
         held, events = splits.validating(design.patients), design.happened[design.first_rows, 0]
-        if min(events[held].sum(), events[~held].sum()) < 3:
+        if min(events[held].sum(), events[~held].sum()) < _MIN_TUNING_EVENTS:
             return settings[0], has_later_rows
         validation = self._sample(design, held, 0, False)
         train = self._sample(design, ~held, 0, False)
@@ -152,8 +151,7 @@ class Baseline(SurvivalEstimator):
         return cumulative
 
     def _weights_of(self, cause: int) -> Weights:
-        prefix, arrays = f"{cause}.", self.weights_.items()
-        return {name.removeprefix(prefix): it for name, it in arrays if name.startswith(prefix)}
+        return part(self.weights_, cause)
 
     def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
         horizons = np.array(list(times.values()))
@@ -192,6 +190,8 @@ class Proportional(Baseline):
 
     def _train(self, sample: Sample, firsts: Sample, setting: Any) -> Weights:
         weights = self._scorer(sample, setting)
+        # The baseline hazard of either cause rises by 1 / (the risk set's total hazard ratio) at
+        # each ending, and this cause takes its share of the endings at that time.
         ratio, ended = np.exp(self._score(weights, firsts.x).astype(float)), firsts.ended
         times, step, ties = np.unique(
             firsts.duration[ended], return_inverse=True, return_counts=True
@@ -201,7 +201,7 @@ class Proportional(Baseline):
         at_risk = firsts._replace(event=ended).risk_set_sums(np.log(ratio))
         jumps = 1 / (at_risk - share_gone * np.bincount(step, ratio[ended])[step])
         jumps *= (np.bincount(step, firsts.event[ended]) / ties)[step]
-        kept = np.unique(np.linspace(0, len(times) - 1, _KNOTS).astype(int))
+        kept = np.unique(np.linspace(0, len(times) - 1, _MAX_KNOTS).astype(int))
         return weights | {"baseline": np.array([times, np.bincount(step, jumps).cumsum()])[:, kept]}
 
     def _trial(self, train: Sample, validation: Sample, setting: Any) -> Trial:

@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from ehrstudy import trees
-from ehrstudy.survival.baselines import Baseline, Sample, Trial, Weights
+from ehrstudy.survival.baselines import Baseline, Sample, Trial
 from ehrstudy.survival.clock import Clock
 from ehrstudy.survival.estimator import Horizons
 from ehrstudy.survival.hazards import time_in_intervals
+from ehrstudy.survival.weights import Weights
 
 _DEPTHS = (1, 3)  # to choose from: additive effects, or interactions of three inputs
 _MAX_TREES = 250  # validation patients choose how many of them to keep

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_KNOTS = 256
+LEAST_TIME = 1e-6  # on a model's time scale: a Weibull's density at zero is zero or infinite
+_MAX_KNOTS = 256  # of the cumulative hazard, which bounds a saved model's size
 
 
 class Clock(NamedTuple):
@@ -36,9 +37,9 @@ class Clock(NamedTuple):
 
         # A year of competing events alone is a knot too, or later hazard would be spread over it.
         steps = np.flatnonzero((events > 0) | (endings > 1))
-        steps = steps[np.unique(np.linspace(0, len(steps) - 1, _KNOTS).astype(int))]
+        steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MAX_KNOTS).astype(int))]
         knots = np.array([times[steps], hazard[steps]], float)
         if knots[0, 0] > 0:
             knots = np.hstack([np.zeros((2, 1)), knots])
         width = np.where(ended, jumps[step], 0.0)
-        return cls(knots, np.maximum(hazard[step] - width / 2, 1e-6), width)
+        return cls(knots, np.maximum(hazard[step] - width / 2, LEAST_TIME), width)

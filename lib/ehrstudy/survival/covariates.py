@@ -8,7 +8,8 @@ from scipy import sparse
 from ehrprep.cohorts.design import Design
 from ehrstudy.survival.config import KINDS, Config
 
-AGE_CENTRE, AGE_SPREAD = 55.0, 15.0  # years
+AGE_CENTRE = 55.0  # years; fixed, so that a private fit spends nothing on it
+AGE_SPREAD = 15.0  # years; likewise
 
 
 class Covariates(NamedTuple):
@@ -34,11 +35,12 @@ class Covariates(NamedTuple):
         """The numbered rows, without the data types that are not among the ``config``'s kinds."""
         values, ages, codes = design.inputs(rows, config.history)
         if left_out := set(KINDS) - set(config.kinds):
-            variables, coded = (
-                np.array([k in left_out for k in each], bool) for each in design.kinds
-            )
-            values[:, variables] = ages[:, variables[: ages.shape[1]]] = np.nan
-            codes.data[coded[codes.indices]] = 0
+            variable_kinds, code_kinds = design.kinds
+            drops_variable = np.array([kind in left_out for kind in variable_kinds], bool)
+            drops_code = np.array([kind in left_out for kind in code_kinds], bool)
+            values[:, drops_variable] = np.nan
+            ages[:, drops_variable[: ages.shape[1]]] = np.nan
+            codes.data[drops_code[codes.indices]] = 0
             codes.eliminate_zeros()
         staleness = np.nan_to_num(ages, copy=False) if (ages > 0).any() else ages[:, :0].copy()
         age, male = age_and_sex(design, rows, unknown_age=AGE_CENTRE)

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from ehrprep.errors import Unsupported
 from ehrstudy.estimator import Needs
-from ehrstudy.survival.baselines import Proportional, Sample, Weights
+from ehrstudy.survival.baselines import Proportional, Sample
 from ehrstudy.survival.estimator import Horizons
+from ehrstudy.survival.weights import Weights
 
 _MAX_ITERATIONS = 100  # Newton's method needs under ten, unless a coefficient is infinite
 _CONVERGED = 1e-6  # the squared Newton decrement: twice the gain that the next step promises

@@ -45,15 +45,18 @@ class Hazards:
         With h the event's hazard, a the sum of both hazards and S the chance of neither so far, an
         interval of length w adds S (h / a) (1 - exp(-a w)). Without ``competing``, a is h.
         """
-        dtype, own = self.rates.dtype, self.rates[..., 0, :]
-        either = own + self.rates[..., 1, :] if competing else own
+        dtype, event_rate = self.rates.dtype, self.rates[..., 0, :]
+        total_rate = event_rate + self.rates[..., 1, :] if competing else event_rate
+        over_interval = total_rate[..., :-1] * np.diff(self.edges).astype(dtype)
+        survival = np.exp(-_sums_before(over_interval))  # until each interval starts
+        # What each interval would add if it had no end: S h / a.
+        limit = survival * event_rate / np.maximum(total_rate, np.finfo(dtype).tiny)
+        at_edges = _sums_before(limit[..., :-1] * -np.expm1(-over_interval))
+
         interval = self.edges.searchsorted(times) - 1
-        into_interval = (times - self.edges[interval]).astype(dtype)
-        whole = either[..., :-1] * np.diff(self.edges).astype(dtype)
-        first = np.exp(-_sums_before(whole)) * own / np.maximum(either, np.finfo(dtype).tiny)
-        so_far = _sums_before(first[..., :-1] * -np.expm1(-whole))
-        rest = first[..., interval] * -np.expm1(-either[..., interval] * into_interval)
-        return (so_far[..., interval] + rest).astype(float).clip(0, 1)
+        past_edge = (times - self.edges[interval]).astype(dtype)
+        since_edge = limit[..., interval] * -np.expm1(-total_rate[..., interval] * past_edge)
+        return (at_edges[..., interval] + since_edge).astype(float).clip(0, 1)
 
     def by_interval(self, times: np.ndarray) -> np.ndarray:
         """The events expected in each interval until each row's own time: (..., rows, 2, K)."""

@@ -24,13 +24,15 @@ from ehrstudy.survival.deep.weibull_risk import WeibullRisk
 from ehrstudy.survival.spline import imputation
 from ehrstudy.survival.spline import model as spline
 from ehrstudy.survival.spline.model import Endings
+from ehrstudy.survival.weights import prefixed
 from ehrstudy.training import Poisson, Rows, Schedule, Weights, train
 
 SAMPLE = 10_000  # patients behind a statistic that needs no more
 _POOL = 250_000  # rows from which the batches are drawn, at most
-_LEAST_STEPS = 100
+_LEAST_STEPS = 100  # however small the cohort, or the weights would hardly leave their start
 _SPLINE_ROWS = 60_000  # for the spline regression, at most
 _IMPUTATION_ROWS = 4000  # for learning to impute
+_HIDDEN_SHARE = 1 / 3  # of those rows' values: they are the targets, and the rest the inputs
 
 
 @dataclass
@@ -121,8 +123,8 @@ class ExactFit(NetworkFit):
         held = np.zeros(len(design.patients), bool)
         if self.early_stopping:
             held = splits.validating(design.patients)
-        patients, every = (~held).sum(), np.flatnonzero(~held[design.patient])
-        rows, chance, endings = self._pool(every, patients, rng)
+        patients, training_rows = (~held).sum(), np.flatnonzero(~held[design.patient])
+        rows, chance, endings = self._pool(training_rows, patients, rng)
         covariates = self._covariates(rows)
         if self.config.encoder is not None:
             drawn = covariates.at(rng.choice(len(rows), min(2 * len(rows), SAMPLE), p=chance))
@@ -132,7 +134,7 @@ class ExactFit(NetworkFit):
             covariates,
             endings,
             Rows(len(rows), self.config.batch, chance),
-            (patients, len(every)),
+            (patients, len(training_rows)),
             endings.weight @ endings.happened,
             monitor=self._monitor(design.first_rows[held][:SAMPLE]) if held.any() else None,
         )
@@ -143,22 +145,23 @@ class ExactFit(NetworkFit):
             self._calibrate_later_visits(~held)
 
     def _pool(
-        self, every: np.ndarray, patients: int, rng: np.random.Generator
+        self, training_rows: np.ndarray, patients: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, Endings]:
-        """Some of ``every`` row, the share of the draws that each gets, and how they ended."""
+        """A sample of the ``training_rows``, with each one's share of the draws and its ending."""
         design, config = self.design, self.config
         (time, width), happened = self._times(), design.happened
         events, competing = happened.sum(axis=0)
         if config.evidence and competing > events:
             # Two fits that swap the event and the competing one are then one model.
             self.weights["swapped"], happened = np.array(True), happened[:, ::-1]
-        information = sampling.information(happened[every]) if config.evidence else 1.0
+        information = sampling.information(happened[training_rows]) if config.evidence else 1.0
         # A patient's months are much alike once each holds all her history.
         most = min(max(4 * patients, _POOL // 8), _POOL) if config.history else _POOL
         kept, chance = sampling.thinned(
-            sampling.chances(design, every, config), most, rng, information
+            sampling.chances(design, training_rows, config), most, rng, information
         )
-        rows, chance = every[kept], chance / chance.sum()
+        rows, chance = training_rows[kept], chance / chance.sum()
+        # Patients are numbered at random, since the number decides their ensemble member.
         person = pd.factorize(design.patients.patient_id)[0]
         person = rng.permutation(person.max() + 1)[person][design.patient[rows]]
         endings = Endings(time[rows], happened[rows], patients * chance, person, width[rows])
@@ -216,13 +219,13 @@ class ExactFit(NetworkFit):
         category_of_code = np.repeat(np.arange(len(categories or ())), categories or 0)
 
         whole = covariates.at(rng.choice(len(kept), _IMPUTATION_ROWS, p=weight / weight.sum()))
-        hidden = whole.hiding(1 / 3, rng, codes=bool(categories))
-        latents, usual = network.scores_and_latents(hidden)[1], imputation.often_missing(covariates)
-        imputer = imputation.learn(whole, hidden, latents, category_of_code, usual)
+        hidden = whole.hiding(_HIDDEN_SHARE, rng, codes=bool(categories))
+        _, latents = network.scores_and_latents(hidden)
+        is_often_missing = imputation.often_missing(covariates)
+        imputer = imputation.learn(whole, hidden, latents, category_of_code, is_often_missing)
         input_of_code = category_of_code if categories else np.arange(covariates.codes.shape[1])
         regression = spline.fit(network.encoded(covariates, imputer), endings, input_of_code, rng)
-        self.weights |= {f"gaps.{name}": array for name, array in imputer.items()}
-        self.weights |= {f"last.{name}": array for name, array in regression.items()}
+        self.weights |= prefixed(imputer, "gaps") | prefixed(regression, "last")
         self.hazard = "spline"
 
 

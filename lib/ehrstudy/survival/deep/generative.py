@@ -1,4 +1,14 @@
-"""The generative model, and the terms of its evidence lower bound (ELBO)."""
+"""The generative model of Ranganath et al. (2016), and its evidence lower bound (ELBO).
+
+The latents form a deep exponential family (DEF). The top layer is standard normal. Each layer below
+is normal, with a mean and a variance that are perceptrons of the layer above. Given the lowest
+layer z, the measurements, the sex, the codes and the time to each cause are independent. For a
+posterior q, a row's ELBO is
+
+    E_q log p(covariates | z) - KL(q || DEF)  +  E_q log p(censored times | z),
+
+which is `covariate_bound` plus `failure_bound`.
+"""
 
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,8 +29,11 @@ if TYPE_CHECKING:
 ANCHORS = np.array([[1.0, 1.0], [0.5, 0.0], [0.0, 0.5]], np.float32)
 """How the first latents enter the log hazards of the event and of other deaths."""
 
-_NODES, _MASSES = likelihoods.quadrature(5)
 USUAL_LOG_HAZARD = -3.0  # a risk of 5% within one time scale, as a starting point
+_LOG_HAZARD_LIMITS = (-20, 10)  # so that the loss and its gradient stay finite in float32
+_MIN_WEIBULL_SCALE = 1e-3  # in time scales, for the same reason
+_MIN_VARIANCE = 1e-4  # of a latent given the layer above, so that the divergence stays finite
+_NODES, _MASSES = likelihoods.quadrature(5)  # exact for polynomials up to degree 9
 
 
 class Posterior(NamedTuple):
@@ -35,20 +48,27 @@ class Posterior(NamedTuple):
         return cls(*(tf.concat(list(side), -1) for side in zip(*parts, strict=True)))
 
     def pooled(self, members: int) -> "Posterior":
-        """The mean over ``members`` whose latents lie side by side."""
+        """The mean over ensemble ``members`` whose latents lie side by side."""
         if members == 1:
             return self
         return Posterior(*(tf.add_n(tf.split(part, members, -1)) / members for part in self))
 
     def stacked(self, members: int) -> "Posterior":
         """Each of those ``members`` as a row of its own."""
+        if members == 1:
+            return self
         shape = tf.shape(self.mean)[0], -1, self.mean.shape[-1] // members
-        return self if members == 1 else Posterior(*(tf.reshape(part, shape) for part in self))
+        return Posterior(tf.reshape(self.mean, shape), tf.reshape(self.scale, shape))
 
 
-class Outcome(NamedTuple):
-    """``time`` (units, rows, 1) in time scales, and for the event and for death from another
-    cause (units, rows, 2), whether it ``happened`` then. ``weights`` (2,) weighs the two."""
+class CensoredTimes(NamedTuple):
+    """How the follow-up of a batch's rows ended.
+
+    Attributes:
+        time: (units, rows, 1) in time scales.
+        happened: (units, rows, 2) whether the event came then, and whether a competing one did.
+        weights: (2,) of the two causes in the likelihood.
+    """
 
     time: tf.Tensor
     happened: tf.Tensor
@@ -59,26 +79,24 @@ def initial_weights(
     config: Config, variables: int, codes: int, rng: np.random.Generator
 ) -> Weights:
     """Starting values for ``variables`` measurements, besides age and sex, and ``codes`` codes."""
-    k = config.latents
     weights = {
-        "values": 0.1 * rng.standard_normal((k, variables + 2)),  # age first and sex last
+        "values": 0.1
+        * rng.standard_normal((config.latents, variables + 2)),  # age first and sex last
         "values.bias": np.zeros(variables + 2),
         "values.scale": np.zeros(variables + 1),
         "codes": 0.1 * rng.standard_normal((codes, config.code_width + 1)),
         "weibull.bias": np.zeros(2),
     }
     if not config.anchored:
-        weights["weibull"] = 0.1 * rng.standard_normal((k, 2))
+        weights["weibull"] = 0.1 * rng.standard_normal((config.latents, 2))
     if config.learn_shape:
         weights["weibull.shape"] = np.zeros(2)
     for layer, (width, parents) in enumerate(pairwise(config.widths)):
         for name in (f"layer{layer}.mean", f"layer{layer}.variance"):
             weights[f"{name}.hidden"] = glorot(rng, parents, parents)
             weights[name] = 0.3 * glorot(rng, parents, width)
-            weights[f"{name}.hidden.bias"], weights[f"{name}.bias"] = (
-                np.zeros(parents),
-                np.zeros(width),
-            )
+            weights[f"{name}.hidden.bias"] = np.zeros(parents)
+            weights[f"{name}.bias"] = np.zeros(width)
     return weights
 
 
@@ -94,11 +112,9 @@ def divergence(config: Config, layers: Layers, q: Posterior, draws: list[tf.Tens
     means, scales = (tf.split(part, config.widths, -1) for part in q)
     priors = []
     for layer, parents in enumerate(draws[1:]):
-        mean, variance = (
-            affine(layers, name, tf.nn.relu(affine(layers, f"{name}.hidden", parents)))
-            for name in (f"layer{layer}.mean", f"layer{layer}.variance")
-        )
-        priors.append(tfd.Normal(mean, tf.sqrt(tf.nn.softplus(variance) + 1e-4)))
+        mean = _perceptron(layers, f"layer{layer}.mean", parents)
+        variance = tf.nn.softplus(_perceptron(layers, f"layer{layer}.variance", parents))
+        priors.append(tfd.Normal(mean, tf.sqrt(variance + _MIN_VARIANCE)))
     priors.append(tfd.Normal(0.0, 1.0))
     terms = [
         tf.reduce_sum(tfd.Normal(mean, scale).kl_divergence(prior), -1)
@@ -127,46 +143,56 @@ def covariate_bound(
     from ehrstudy.survival.deep.distributions import tfd
 
     draws = tf.split(q.mean + q.scale * noise, config.widths, -1)
-    modes, sex = tf.split(affine(layers, "values", draws[0]), [x.values.shape[-1], 1], -1)
+    linear = affine(layers, "values", draws[0])
+    modes, male_logit = tf.split(linear, [x.values.shape[-1], 1], -1)
     scale = likelihoods.LEAST_SCALE + tf.nn.softplus(_by_row(layers, "values.scale"))
     measured = x.observed * likelihoods.measurement_log_prob(x.values, modes, scale)
     return (
         tf.reduce_sum(measured, -1)
-        + tf.squeeze(tfd.Bernoulli(logits=sex).log_prob(x.male), -1)
+        + tf.squeeze(tfd.Bernoulli(logits=male_logit).log_prob(x.male), -1)
         + likelihoods.code_log_prob(_first(draws[0], config.code_width), codes)
         - divergence(config, layers, q, draws)
     )
 
 
 def failure_time(
-    config: Config, layers: Layers, q: Posterior, nodes: np.ndarray, level: np.ndarray | None = None
+    config: Config, layers: Layers, q: Posterior, nodes: np.ndarray, shift: np.ndarray | None = None
 ) -> "Weibull":
     """The Weibulls of the event and of other deaths, batch shape (nodes, units, rows, 2).
 
     Time is in time scales. Each Weibull sees the latents through one sum, which is normal under
-    ``q``, and is given at ``nodes`` standard deviations from that sum's mean plus ``level``.
+    ``q``, and is given at ``nodes`` standard deviations from that sum's mean plus ``shift``.
+
+    For a sum s, the paper's scale is softplus(s + 1). With an anchored hazard, the cumulative
+    hazard at time t is instead exp(s + USUAL_LOG_HAZARD) t^shape.
     """
     from ehrstudy.survival.deep.distributions import Weibull
 
     head = tf.constant(ANCHORS[None]) if config.anchored else layers.shared("weibull")
     mean = _project(q.mean, head) + _by_row(layers, "weibull.bias")
-    mean = mean if level is None else mean + level
+    if shift is not None:
+        mean += shift
     deviation = tf.sqrt(_project(tf.square(q.scale), tf.square(head)) + 1e-12)
     total = mean + deviation * nodes[:, None, None, None]
     shape = tf.constant(config.shape, tf.float32)
     if config.learn_shape:
         shape *= tf.exp(_by_row(layers, "weibull.shape"))
     if not config.anchored:
-        return Weibull(shape, tf.nn.softplus(total + 1) + 1e-3)
-    log_hazard = tf.clip_by_value(total + USUAL_LOG_HAZARD, -20, 10)
+        return Weibull(shape, tf.nn.softplus(total + 1) + _MIN_WEIBULL_SCALE)
+    log_hazard = tf.clip_by_value(total + USUAL_LOG_HAZARD, *_LOG_HAZARD_LIMITS)
     return Weibull(shape, tf.exp(-log_hazard / shape))
 
 
-def failure_bound(config: Config, layers: Layers, q: Posterior, outcome: Outcome) -> tf.Tensor:
-    """Each row's expected log likelihood of its censored times under ``q``."""
+def failure_bound(config: Config, layers: Layers, q: Posterior, times: CensoredTimes) -> tf.Tensor:
+    """Each row's expected log likelihood of its censored times, by Gauss-Hermite quadrature."""
     weibull = failure_time(config, layers, q, _NODES)
-    at_nodes = weibull.censored_log_prob(outcome.time, outcome.happened)
-    return tf.reduce_sum(at_nodes * (_MASSES[:, None, None, None] * outcome.weights), (0, 3))
+    at_nodes = weibull.censored_log_prob(times.time, times.happened)
+    return tf.reduce_sum(at_nodes * (_MASSES[:, None, None, None] * times.weights), (0, 3))
+
+
+def _perceptron(layers: Layers, name: str, inputs: tf.Tensor) -> tf.Tensor:
+    """One hidden layer of rectified linear units, and a linear output."""
+    return affine(layers, name, tf.nn.relu(affine(layers, f"{name}.hidden", inputs)))
 
 
 def _by_row(layers: Layers, name: str) -> tf.Tensor:

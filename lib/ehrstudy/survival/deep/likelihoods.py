@@ -6,10 +6,9 @@ import numpy as np
 
 from ehrstudy.backend import tf
 
-DEGREES_OF_FREEDOM = 5.0
+DEGREES_OF_FREEDOM = 5.0  # tails heavy enough that one mistyped value does not drag the latents
 LEAST_SCALE = 0.1  # of a measurement's typical spread: a yes-or-no item must not reach zero
-_LENGTHS = 256 * 2 ** np.arange(23, dtype=np.int32)
-LEAST_TIME = 1e-6  # of the time scale: the Weibull density at zero is zero or infinite
+_PADDED_LENGTHS = 256 * 2 ** np.arange(23, dtype=np.int32)  # every doubling that fits an int32
 
 
 def quadrature(points: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,9 +40,10 @@ class CodeTerms(NamedTuple):
     def padded(self) -> "CodeTerms":
         """With weightless codes added to reach one of a few lengths, since XLA compiles each."""
         count = tf.size(self.row)
-        extra = tf.reduce_min(tf.where(count <= _LENGTHS, _LENGTHS, _LENGTHS[-1])) - count
+        long_enough = tf.where(count <= _PADDED_LENGTHS, _PADDED_LENGTHS, _PADDED_LENGTHS[-1])
+        extra = tf.reduce_min(long_enough) - count
         loadings = tf.pad(self.loadings, [[0, extra], [0, 0]], constant_values=1.0)
-        row, weight = (tf.pad(part, [[0, extra]]) for part in (self.row, self.weight))
+        row, weight = tf.pad(self.row, [[0, extra]]), tf.pad(self.weight, [[0, extra]])
         return CodeTerms(row, weight, loadings, self.total)
 
 
@@ -52,7 +52,8 @@ def code_log_prob(latents: tf.Tensor, codes: CodeTerms) -> tf.Tensor:
 
     Code c is Bernoulli(1 - exp(-r)) with rate r = softplus(z) . loadings + base. An absent code
     adds -r, which is linear in the loadings, so all codes are first counted as absent in one
-    product and the present ones are then corrected. ``latents`` is (units, rows, loadings - 1).
+    product and each present one then adds log(1 - exp(-r)) + r. ``latents`` is
+    (units, rows, loadings - 1).
     """
     activity = tf.concat([tf.nn.softplus(latents), tf.ones_like(latents[..., :1])], -1)
     flat = tf.reshape(activity, (-1, activity.shape[-1]))

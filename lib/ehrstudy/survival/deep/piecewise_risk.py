@@ -15,12 +15,13 @@ from ehrstudy.survival.deep.weibull_risk import WeibullRisk
 from ehrstudy.survival.hazards import Hazards
 from ehrstudy.survival.spline import imputation
 from ehrstudy.survival.spline import model as spline
-from ehrstudy.training import Weights
+from ehrstudy.survival.weights import Weights, part
 
 OfHazards = Callable[[Hazards, np.ndarray], np.ndarray]
 """A function of some rows' hazards and of their positions. It gives shape (draws, rows, any)."""
 
-_ROWS, _DRAWN_ROWS = 4096, 256  # predicted at a time, without and with draws
+_ROWS = 4096  # predicted at a time, to bound the memory
+_DRAWN_ROWS = 256  # the same, where each row has many draws
 
 
 class PiecewiseRisk(Predictive):
@@ -39,7 +40,8 @@ class PiecewiseRisk(Predictive):
     def risk_interval(
         self, horizon: float, level: float = 0.9, competing: bool = True
     ) -> np.ndarray:
-        ends, pieces = [(1 - level) / 2, (1 + level) / 2], self._incidence(horizon, competing, True)
+        ends = [(1 - level) / 2, (1 + level) / 2]
+        pieces = self._incidence(horizon, competing, draws=True)
         return np.hstack([np.quantile(piece[..., 0], ends, axis=0) for piece in pieces])
 
     def cumulative_hazards(self, times: np.ndarray) -> np.ndarray:
@@ -79,7 +81,7 @@ class SplineRisk(PiecewiseRisk):
     """
 
     def values(self) -> np.ndarray:
-        return self.encoded(self.covariates, spline.part(self.weights, "gaps")).guesses
+        return self.encoded(self.covariates, part(self.weights, "gaps")).guesses
 
     def scores_and_latents(self, covariates: Covariates) -> tuple[np.ndarray, np.ndarray]:
         """Each ensemble member's log hazards (rows, members, 2), and the latents (rows, K)."""
@@ -96,7 +98,7 @@ class SplineRisk(PiecewiseRisk):
         return spline.Encoded(covariates, scores, guesses)
 
     def expected(self, function: OfHazards, draws: bool = False) -> Iterator[np.ndarray]:
-        regression, imputer = spline.part(self.weights, "last"), spline.part(self.weights, "gaps")
+        regression, imputer = part(self.weights, "last"), part(self.weights, "gaps")
         cause_order = [self.cause, 1 - self.cause]
 
         def value(covariates: Covariates, rows: np.ndarray) -> np.ndarray:
@@ -107,15 +109,16 @@ class SplineRisk(PiecewiseRisk):
         for begin in range(0, len(self.covariates.age), size):
             piece = self.covariates.at(slice(begin, begin + size))
             values = value(piece, begin + np.arange(len(piece.age)))
-            unusual = np.flatnonzero(imputation.needs_completing(imputer, piece))
-            for first in range(0, len(unusual), size // 8):
-                rows = unusual[first : first + size // 8]
+            to_complete = np.flatnonzero(imputation.needs_completing(imputer, piece))
+            at_a_time = 2 * size // imputation.COMPLETIONS
+            for first in range(0, len(to_complete), at_a_time):
+                rows = to_complete[first : first + at_a_time]
                 incomplete = piece.at(rows)
-                latents = self.scores_and_latents(incomplete)[1]
+                _, latents = self.scores_and_latents(incomplete)
                 completed = imputation.completed(imputer, incomplete, latents)
-                of_each = value(completed, begin + rows.repeat(imputation.COMPLETIONS))
-                shape = len(of_each), len(rows), imputation.COMPLETIONS, -1
-                values[:, rows] = of_each.reshape(shape).mean(axis=2)
+                by_completion = value(completed, begin + rows.repeat(imputation.COMPLETIONS))
+                shape = len(by_completion), len(rows), imputation.COMPLETIONS, -1
+                values[:, rows] = by_completion.reshape(shape).mean(axis=2)
             yield values
 
 

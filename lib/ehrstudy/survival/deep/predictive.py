@@ -10,15 +10,16 @@ from numpy.typing import ArrayLike
 
 from ehrstudy.backend import tf
 from ehrstudy.survival import calibration
+from ehrstudy.survival.clock import LEAST_TIME
 from ehrstudy.survival.config import Config
 from ehrstudy.survival.covariates import Covariates
 from ehrstudy.survival.deep import generative
 from ehrstudy.survival.deep.bound import Bound
 from ehrstudy.survival.deep.generative import Posterior
-from ehrstudy.survival.deep.likelihoods import LEAST_TIME
 from ehrstudy.training import Layers, Weights, as_tensors
 
-_ENCODED_ROWS, _OPTIMISED_ROWS = 4096, 512  # at a time
+_ENCODED_ROWS = 4096  # at a time, to bound the memory
+_OPTIMISED_ROWS = 512  # at a time; fewer, because a short piece is padded to this size
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,8 @@ class Predictive(ABC):
 
     @cached_property
     def _layers(self) -> Layers:
-        return Layers({name: it for name, it in self.weights.items() if it.dtype == np.float32})
+        arrays = self.weights.items()
+        return Layers({name: array for name, array in arrays if array.dtype == np.float32})
 
     def _later_log_ratios(self) -> np.ndarray | None:
         """What calibration at later visits adds to each row's two log hazards, if it was done."""

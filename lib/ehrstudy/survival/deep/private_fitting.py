@@ -20,7 +20,7 @@ from ehrstudy.survival.spline.model import Endings
 from ehrstudy.training import Poisson
 
 _DOUBLINGS = 2.0 ** np.arange(-6, 7)  # of the main horizon
-_CLEAR = 4.0  # standard deviations of the noise
+_CLEAR = 4.0  # standard deviations of the noise, which a step's count of endings must exceed
 _NEVER = -60.0  # the log hazard of what the question has no place for
 _CLIP = 1.3  # of what one patient adds to the sum for recalibration
 _OFFSET = 1.0  # the prior standard deviation of the error in the log hazard
@@ -188,6 +188,7 @@ class PrivateFit(NetworkFit):
         excess, expected = totals.reshape(2, 2, -1)
         steps = np.arange(excess.shape[1])
         precision = np.linalg.inv(_OFFSET**2 + drift**2 * np.minimum.outer(steps, steps))
+        # The posterior mean of each interval's relative error c, given excess = c expected + noise.
         for cause, signal in enumerate(np.maximum(expected / weight, noise) / noise):
             change = np.linalg.solve(np.diag(signal**2) + precision, signal * excess[cause] / noise)
             self.weights["last.base"][cause] += np.log(np.maximum(1 + change, 0.1))

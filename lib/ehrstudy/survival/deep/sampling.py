@@ -31,7 +31,7 @@ def thinned(
     chance, size = np.ones(len(weight)), weight * information
     if len(weight) > most:
         is_sure = np.zeros(len(weight), bool)
-        for _ in range(4):
+        for _ in range(4):  # what the sure rows cannot use is shared out again among the rest
             chance = np.minimum(1, size * (most - is_sure.sum()) / size[~is_sure].sum())
             is_sure = chance == 1
     kept = np.flatnonzero(rng.random(len(weight)) < chance)

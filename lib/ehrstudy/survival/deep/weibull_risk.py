@@ -58,7 +58,8 @@ class WeibullRisk(Predictive):
             event, other = np.moveaxis(self._cumulative(weibull, horizon) + 1e-30, -1, 0)
             risk = -np.expm1(-event)
             if competing and self.config.death_weight > 0:
-                # Average the chance of no competing event yet over quantiles of the event's time.
+                # Average the chance of no competing event yet over quantiles of the event's time,
+                # by Gauss-Legendre quadrature. ``reached`` is H(that time) / H(the horizon).
                 reached = -np.log1p(-np.multiply.outer(_QUANTILES, risk)) / event
                 spared = np.exp(-other * reached ** (other_shape / event_shape))
                 risk = risk * np.tensordot(_QUANTILE_MASSES, spared, 1)

@@ -19,8 +19,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from ehrprep.splits import MIN_EVENTS
 from ehrstudy.survival.covariates import Covariates
-
-Weights = dict[str, np.ndarray]
+from ehrstudy.survival.weights import Weights
 
 MAX_DEVIATIONS = 4.0  # from the centre: one absurd value must not decide a risk
 _TIMING_INPUTS = 4  # age, sex, log(1 + years since risk started), and whether any have passed

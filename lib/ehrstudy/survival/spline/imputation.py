@@ -20,8 +20,7 @@ from scipy import sparse, special
 
 from ehrprep.splits import MIN_EVENTS
 from ehrstudy.survival.covariates import Covariates
-
-Weights = dict[str, np.ndarray]
+from ehrstudy.survival.weights import Weights
 
 COMPLETIONS = 16  # of a row; even, because the draws come in antithetic pairs
 _QUANTILES = 64  # kept of each variable, so that a draw is a value that patients really had

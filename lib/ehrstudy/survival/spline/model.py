@@ -28,8 +28,9 @@ import numpy as np
 from ehrstudy.survival.covariates import Covariates
 from ehrstudy.survival.hazards import last_interval, time_in_intervals
 from ehrstudy.survival.spline import features, solver
-from ehrstudy.survival.spline.features import MAX_DEVIATIONS, FeatureBlock, Weights
+from ehrstudy.survival.spline.features import MAX_DEVIATIONS, FeatureBlock
 from ehrstudy.survival.spline.solver import PersonTime, Prior
+from ehrstudy.survival.weights import Weights, part
 
 DRAWS = 200  # from the weights' posterior: five fall past each end of a 95% interval
 _INTERVALS = 16  # at most, with about as many events in each
@@ -85,14 +86,6 @@ class Endings(NamedTuple):
     weight: np.ndarray
     patient: np.ndarray
     width: np.ndarray
-
-
-def part(weights: Weights, name: str | int) -> Weights:
-    """The arrays whose keys start with ``name`` and a dot, without that prefix."""
-    prefix = f"{name}."
-    return {
-        key.removeprefix(prefix): array for key, array in weights.items() if key.startswith(prefix)
-    }
 
 
 def fit(
