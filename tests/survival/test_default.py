@@ -73,7 +73,7 @@ def test_the_risks_of_two_fits_that_swap_the_events_never_sum_past_one(train, fi
     np.testing.assert_allclose(total, 1 - event * death, atol=1e-4)
 
 
-def test_a_gap_is_filled_from_the_rest_of_the_row(fitted, new):
+def test_a_missing_value_is_filled_from_the_rest_of_the_row(fitted, new):
     table, truth = new
     hidden, median = (fitted.predict(table.assign(a=value)) for value in (np.nan, 0.0))
     assert np.std(hidden - truth) < 0.6 * np.std(median - truth)
@@ -162,12 +162,12 @@ def test_a_wide_table_is_not_overfitted_whatever_the_order_of_its_columns(rows, 
     x[:, -columns // 10 :] += rng.normal(size=(len(x), 1)) * (
         columns > rows
     )  # as genes go together
-    level = 0.7 * x[:, -2:].sum(axis=1)
-    y = pd.DataFrame({"event": True, "time": rng.exponential(np.exp(-level))})
+    log_hazard = 0.7 * x[:, -2:].sum(axis=1)
+    y = pd.DataFrame({"event": True, "time": rng.exponential(np.exp(-log_hazard))})
     risk = DeepSurvival().fit(x[:rows], y[:rows]).predict(x[rows:])
     found = np.log(-np.log1p(-risk))
-    assert np.corrcoef(found, level[rows:])[0, 1] > 0.7
-    assert 0.8 < np.polyfit(found, level[rows:], 1)[0] < 1.8
+    assert np.corrcoef(found, log_hazard[rows:])[0, 1] > 0.7
+    assert 0.8 < np.polyfit(found, log_hazard[rows:], 1)[0] < 1.8
 
 
 def test_competing_events_on_one_day_leave_the_intervals_whole(train, new):
@@ -177,7 +177,7 @@ def test_competing_events_on_one_day_leave_the_intervals_whole(train, new):
     assert found.low.mean() > 0.6 * found.risk.mean()
 
 
-def test_gaps_are_imputed_in_the_table_s_own_units(train, new):
+def test_missing_values_are_imputed_in_the_table_s_own_units(train, new):
     model = DeepSurvival().fit(train.assign(a=100 + 15 * train.a), **ASKED)
     table = new[0].assign(a=100 + 15 * new[0].a)
     filled = model.impute(table.assign(a=np.nan))

@@ -12,7 +12,7 @@ from ehrprep.sources.simulator import true_risk
 from ehrstudy import DeepSurvival
 from ehrstudy.survival.config import PAPER, Config
 from ehrstudy.survival.deep.generative import Posterior
-from ehrstudy.survival.deep.predictive import Inferred
+from ehrstudy.survival.deep.weibull_risk import WeibullRisk
 
 
 @pytest.fixture(scope="module")
@@ -58,15 +58,15 @@ def test_drawing_rows_inversely_to_record_length_inflates_risk(months, split, sm
 def test_the_papers_inference_learns_and_keeps_its_best_weights(months, split, as_printed):
     steps, losses = zip(*as_printed.history_, strict=True)
     rows = months.headline[split.validation]
-    inferred = as_printed.infer(months.at(rows))
+    predictive = as_printed.infer(months.at(rows))
     assert steps == (50, 100, 150)
     assert min(losses) < losses[-1]
     truth = true_risk(months, 5, rows)
-    assert stats.spearmanr(inferred.risk(5)[:, 0], truth).statistic > 0.2
-    kept = -inferred.log_likelihood(months.duration[rows], months.event[rows]).mean()
+    assert stats.spearmanr(predictive.risk(5)[:, 0], truth).statistic > 0.2
+    kept = -predictive.log_likelihood(months.duration[rows], months.event[rows]).mean()
     assert kept == pytest.approx(min(losses), rel=1e-5)
     values = months.snapshot(rows).values
-    assert np.nanmean(abs(inferred.values() - values)) < np.nanmean(abs(values))
+    assert np.nanmean(abs(predictive.values() - values)) < np.nanmean(abs(values))
 
 
 def test_scrambled_outcomes_give_the_same_predictions(months, either):
@@ -106,36 +106,36 @@ def test_nothing_after_the_prediction_time_moves_a_prediction(outpatients, month
 def test_hidden_values_are_filled_in_better_than_by_medians(months, split, model):
     tested, errors = months.subset(split.test), []
     for column, name in enumerate(model.variables_):
-        values = model.known(tested).values[:, column]
+        values = model.encode(tested).known().values[:, column]
         filled = model.infer(tested.without(name)).values()[:, column]
         errors.append([np.nansum(abs(each - values)) for each in (filled, np.nanmedian(values))])
     ours, medians = np.sum(errors, axis=0)
     assert ours < medians
 
 
-@pytest.mark.parametrize("level", [-1.0, 2.0, 4.0])
-def test_incidence_and_likelihood_equal_those_of_two_weibulls(model, level):
+@pytest.mark.parametrize("log_hazard", [-1.0, 2.0, 4.0])
+def test_incidence_and_likelihood_equal_those_of_two_weibulls(model, log_hazard):
     shapes = np.array([1.4, 1.9], np.float32)
     weights = {"weibull.bias": np.float32([0, 0.5]), "weibull.shape": np.log(shapes)}
-    mean = np.float32([[[level, 0, 0]]])
-    inferred = Inferred(model.config_, weights, None)
-    vars(inferred)["q"] = Posterior(mean, 0 * mean)
-    scales = 10 * np.exp((3 - level - weights["weibull.bias"]) / shapes)
+    mean = np.float32([[[log_hazard, 0, 0]]])
+    predictive = WeibullRisk(model.config_, weights, None)
+    vars(predictive)["q"] = Posterior(mean, 0 * mean)
+    scales = 10 * np.exp((3 - log_hazard - weights["weibull.bias"]) / shapes)
     event, death = (stats.weibull_min(k, scale=s) for k, s in zip(shapes, scales, strict=True))
     first = integrate.quad(lambda t: event.pdf(t) * death.sf(t), 0, 7)[0]
-    assert inferred.risk(7).item() == pytest.approx(first, rel=2e-3)
-    assert inferred.risk(7, competing=False).item() == pytest.approx(event.cdf(7), rel=1e-4)
-    found = inferred.log_likelihood(np.array([7.0]), np.array([True]))
+    assert predictive.risk(7).item() == pytest.approx(first, rel=2e-3)
+    assert predictive.risk(7, competing=False).item() == pytest.approx(event.cdf(7), rel=1e-4)
+    found = predictive.log_likelihood(np.array([7.0]), np.array([True]))
     assert found.item() == pytest.approx(event.logpdf(7), rel=1e-4)
 
 
 def test_risk_rises_with_the_horizon_and_lies_in_its_interval(months, model):
-    inferred = model.infer(months)
-    risk, (low, high) = inferred.risk([1, 5, 10]), inferred.risk_interval(5)
+    predictive = model.infer(months)
+    risk, (low, high) = predictive.risk([1, 5, 10]), predictive.risk_interval(5)
     assert (np.diff(risk) > 0).all()
     assert ((low < risk[:, 1]) & (risk[:, 1] < high)).all()
     with pytest.raises(ValueError, match="Horizons must be positive"):
-        inferred.risk(0)
+        predictive.risk(0)
 
 
 def test_recalibration_matches_the_training_patients_events(months, split, small):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from ehrstudy.backend import tf
+from ehrstudy.estimator import Needs
+from ehrstudy.estimator.record_encoders import VisitEncoder
 from ehrstudy.survival.covariates import Covariates
 from ehrstudy.survival.deep import batches, encoder
 from ehrstudy.survival.deep.bound import Bound, settings
@@ -13,8 +15,13 @@ from ehrstudy.training.layers import clipped_sum, gradient_sum
 SEED = tf.constant([1, 2])
 
 
+def design(months, variables, codes):
+    """The months' design with exactly these inputs, on the catalogue's scale."""
+    return VisitEncoder(Needs(), tuple(variables), tuple(codes)).transform(months, None)
+
+
 def batch(months, rows, config, names, shape=(-1, 1)):
-    data = as_tensors(Covariates.of(months, rows, config, names).arrays())
+    data = as_tensors(Covariates.of(design(months, *names), rows, config).arrays())
     return batches.gather(data, tf.reshape(tf.range(len(rows)), shape))
 
 
@@ -53,7 +60,7 @@ def problem(months, model):
     long = months.headline[np.diff(months.starts) > 1]
     first = np.append(long[months.event[long]][:3], long[~months.event[long]][:3])
     rows, config = np.column_stack([first, first + 1]).ravel(), model.config_.but(members=1)
-    data = Covariates.of(months, rows, config, (model.variables_, model.codes_)).arrays()
+    data = Covariates.of(model.encode(months), rows, config).arrays()
     data |= {"time": months.duration[rows] / 10, "code_centre": np.full(len(model.codes_), 0.1)}
     data["happened"] = np.column_stack([months.event, months.died])[rows]
     data |= {name: model.weights_[name] for name in ("input_centre", "input_gain", "code_weight")}
@@ -108,8 +115,8 @@ def test_hidden_measurements_reach_no_feature(months, small):
 
 def test_variables_that_nobody_has_do_not_dilute_the_others(months, small):
     def gains(names):
-        seen = Covariates.of(months, months.headline[:500], small, (names, []))
-        centre = encoder.feature_table(seen).mean(axis=0)
+        covariates = Covariates.of(design(months, names, []), months.headline[:500], small)
+        centre = encoder.feature_table(covariates).mean(axis=0)
         return encoder.in_use(centre), encoder.feature_gains(small.gap_gain, centre)[2]
 
     assert gains(["hdl", *(f"unused {number}" for number in range(50))]) == gains(["hdl"]) == (1, 1)

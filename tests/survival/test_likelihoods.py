@@ -9,7 +9,7 @@ from ehrstudy.survival.config import DEFAULT, PAPER
 from ehrstudy.survival.deep import generative
 from ehrstudy.survival.deep.batches import Codes
 from ehrstudy.survival.deep.distributions import Weibull
-from ehrstudy.survival.deep.generative import Outcome, Posterior
+from ehrstudy.survival.deep.generative import CensoredTimes, Posterior
 from ehrstudy.survival.deep.likelihoods import code_log_prob, measurement_log_prob
 from ehrstudy.training import Layers, as_tensors
 
@@ -57,13 +57,11 @@ def test_sparse_codes_equal_a_bernoulli_for_every_code(seed, density):
 @pytest.mark.parametrize("event", [True, False])
 def test_extreme_times_give_finite_losses_and_gradients(config, event):
     time = tf.constant([0, 1e-6, 1, 1e3, 1e4])[:, None, None]
-    outcome = Outcome(time, tf.fill((5, 1, 2), event), tf.ones(2))
+    times = CensoredTimes(time, tf.fill((5, 1, 2), event), tf.ones(2))
     weights, mean = start(config), tf.zeros((5, 1, config.latents))
     with tf.GradientTape() as tape:
         tape.watch((weights, mean))
-        bound = generative.failure_bound(
-            config, Layers(weights), Posterior(mean, mean + 1), outcome
-        )
+        bound = generative.failure_bound(config, Layers(weights), Posterior(mean, mean + 1), times)
     gradients = tape.gradient(bound, [weights["weibull.bias"], mean])
     assert all(np.isfinite(each).all() for each in (bound, *gradients))
 
@@ -79,8 +77,8 @@ def test_quadrature_equals_the_mean_over_draws_of_the_latents(config):
         total = draws @ weights["weibull"].numpy()[:, 0] + 1
         oracle = stats.weibull_min(2, scale=np.logaddexp(0, total) + 1e-3)
     q = Posterior(*(tf.constant(part[None, None], tf.float32) for part in (mean, scale)))
-    outcome = Outcome(tf.fill((1, 1, 1), 3.0), tf.fill((1, 1, 2), True), tf.constant([1.0, 0]))
-    found = generative.failure_bound(config, Layers(weights), q, outcome).numpy().item()
+    times = CensoredTimes(tf.fill((1, 1, 1), 3.0), tf.fill((1, 1, 2), True), tf.constant([1.0, 0]))
+    found = generative.failure_bound(config, Layers(weights), q, times).numpy().item()
     assert found == pytest.approx(oracle.logpdf(3).mean(), abs=0.005)
 
 

@@ -14,7 +14,7 @@ def guarded(months, split):
     return DeepSurvival(epsilon=8).fit(months.subset(split.development))
 
 
-def test_every_look_at_the_data_is_charged_within_the_budget(guarded):
+def test_every_look_at_the_data_is_counted_within_the_budget(guarded):
     names = [charge.name for charge in guarded.statement.charges]
     assert names[:3] == ["cohort size", "check of the records", "names of common labs and codes"]
     assert names[-5:-2] == ["times of follow-up", "mean of the features", "DP-SGD"]
