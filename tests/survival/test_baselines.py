@@ -94,3 +94,9 @@ def test_boosting_is_calibrated_with_whole_years_and_a_competing_event(competing
     )
     observed = [np.mean((status == 1) & (first <= horizon)) for horizon in (3, 1)]
     assert model.predict_risk(table).mean().tolist() == pytest.approx(observed, rel=0.04)
+
+
+def test_framingham_assumes_a_constant_hazard_at_other_horizons(months):
+    risk = framingham.Framingham().fit(months).predict_risk(months, ["5y", "10y"]).dropna()
+    assert risk["10y"].between(0.0099, 0.5601).all()
+    np.testing.assert_allclose((1 - risk["5y"]) ** 2, 1 - risk["10y"])
