@@ -174,7 +174,7 @@ def log_p_time(z):
 # $$
 #
 # This is the evidence lower bound, or ELBO. The first term rewards latents that explain the record,
-# and the others hold them near the prior. The gap is the divergence of $q$ from the true posterior,
+# and the others hold them near the prior. The slack is the divergence of $q$ from the posterior,
 # so raising the bound improves the guess. One draw, written as mean + scale × noise so that
 # gradients pass through it {cite:p}`kingma2014`, estimates the expectations.
 

@@ -26,7 +26,7 @@ def test_the_mode_and_its_covariance_are_those_of_the_full_posterior():
     person_time = followed(x @ [0.7, -0.4, 0], rng)
     prior = Prior(np.array([0, 0, 1, 2]), np.array([0, 0, 1]), np.array([0.3, 0.3, 0.1]))
     solution = solver.solve(x, x[:, :1], person_time, prior)
-    # Every interval of every row is a Poisson count, and the baseline has a weight for each interval.
+    # Every interval of every row is a Poisson count, and each interval has a baseline weight.
     design = np.vstack(
         [np.c_[x, c * x[:, 0], np.tile(np.eye(3)[k], (400, 1))] for k, c in enumerate(LOG_TIME)]
     )
