@@ -81,7 +81,7 @@ def test_a_missing_value_is_filled_from_the_rest_of_the_row(fitted, new):
     np.testing.assert_allclose(fitted.predict(table.assign(a=np.nan)[7::9]), hidden[7::9], 1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:New or rare level")
+@pytest.mark.filterwarnings("ignore:Rows with notes")
 def test_a_new_level_counts_as_the_known_ones_in_their_shares(fitted, new):
     shares = {"north": 0.5, "south": 0.3, "west": 0.2}
     mixed = sum(share * fitted.predict(new[0].assign(site=name)) for name, share in shares.items())
