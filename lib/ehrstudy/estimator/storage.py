@@ -110,6 +110,8 @@ def catalogue_scaling(encoder: Encoder) -> dict[str, Any]:
 
 def _archive(model: Any) -> bytes:
     arrays = dict(model.weights_)
+    if taken := arrays.keys() & {SCALE, SKETCH, SKETCH_IS_NAMED}:
+        raise StudyError(f"A model cannot name an array {min(taken)}: a saved folder uses that.")
     if model.encoder_.scale is not None:
         arrays[SCALE] = model.encoder_.scale
     if model.sketch_:

@@ -168,7 +168,12 @@ class ExactFit(NetworkFit):
         return rows, chance, endings
 
     def _times(self) -> tuple[np.ndarray, np.ndarray]:
-        """Set the model's time scale. Returns each row's time on it, and the width of its step."""
+        """Set the model's time scale. Returns each row's time on it, and the width of its step.
+
+        The scale is the cohort's cumulative hazard, unless the configuration has no ``clock``. It
+        is then years on monthly records, and elsewhere the mean time to an ending. It is stored as
+        knots between which to interpolate, with a last knot far beyond any horizon.
+        """
         design, first_rows = self.design, self.design.first_rows
         duration, no_width = design.duration, np.zeros_like(design.duration)
         if design.has_history and not self.config.clock:
