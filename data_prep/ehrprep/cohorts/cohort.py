@@ -279,8 +279,10 @@ class Table(Cohort):
         )
         return cohort.by(question.horizons) if training and question.time else cohort
 
-    def vetted(self) -> Self:
+    def vetted(self, columns: Sequence[Predictor] = ()) -> Self:
         """The same cohort, after an exact reading of its cells. It warns of the lines ``skipped``.
+
+        ``columns`` are those of `learn_predictors`, if the caller has them already.
 
         Raises:
             DataError: Naming the column and the cause, if the table cannot answer the question.
@@ -288,7 +290,7 @@ class Table(Cohort):
         if self.checked:
             return self
         self.require_readable()
-        columns = self.learn_predictors() if self.training else ()
+        columns = (columns or self.learn_predictors()) if self.training else ()
         skipped = (*self.skipped, *self._unusable_cells(columns))
         for note in skipped:
             warnings.warn(note, Skipped, stacklevel=3)

@@ -51,9 +51,10 @@ class TableEncoder(Encoder):
         return table, design
 
     def _learn(self, table: Table) -> Table:
-        table = table.vetted()
-        table.require_events()
+        table.require_readable()
         self.columns = table.learn_predictors()
+        table = table.vetted(self.columns)
+        table.require_events()
         self.reading = table.reading(self.columns)
         if table.question.outcome and not table.question.censored:
             return table.naming_censored(status.other_values(table.statuses, table.question))
