@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from ehrprep.errors import DataError, suggest
 
-OF_TABLES = ("time", "event", "label", "id", "ignore", "schema", "censored")
+OF_TABLES = ("time", "event", "label", "id", "ignore", "schema", "censored", "entry", "weight")
 ENCOUNTERS = {"admission", "discharge", "icu_admission"}
 WORDS = {"death", "index_date", *ENCOUNTERS}
 _DAYS = {"h": 1 / 24, "d": 1.0, "y": 365.25}
@@ -89,6 +89,11 @@ class Question(BaseModel):
 
     time: str | None = Field(None, description="A table's column of follow-up, in any unit.")
     event: str | None = Field(None, description="A table's column of status at that time.")
+    entry: str | None = Field(
+        None,
+        description="A table's column in which each row's follow-up starts: a number in the unit "
+        "of time, or a date. Horizons count from it.",
+    )
     label: str | None = Field(None, description="A table's column of a yes-or-no outcome, instead.")
     outcome: Words | None = Field(
         None,
@@ -113,6 +118,7 @@ class Question(BaseModel):
     id: str | None = Field(
         None, description="The column that names each row's patient; by default patient_id, if any."
     )
+    weight: str | None = Field(None, description="A table's column of sampling weights.")
     ignore: Words = Field([], description="Columns of a table that are not predictors.")
     schema: Annotated[dict[str, Declared], BeforeValidator(_declared)] = Field(  # type: ignore
         {}, description="A YAML file of the kinds, ranges and levels of a table's columns."

@@ -22,6 +22,7 @@ from ehrprep.cohorts.reading import Reading
 from ehrprep.cohorts.table_columns import find, where
 from ehrprep.cohorts.table_rows import Excluded, predictor_names, usable_rows
 from ehrprep.cohorts.unfit import refuse_unfit
+from ehrprep.cohorts.values import as_numbers
 from ehrprep.errors import DataError, Skipped, Unsupported, suggest
 from ehrprep.files.ambiguous_formats import CellOptions
 from ehrprep.files.given import as_frame
@@ -121,6 +122,11 @@ class Cohort(ABC):
     @property
     def row_labels(self) -> pd.Index | None:
         """The user's own labels of the scored rows, if they have any."""
+        return None
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Each row's sampling weight, which is positive. None if all rows count the same."""
         return None
 
     @property
@@ -248,7 +254,11 @@ class Table(Cohort):
         rows = usable_rows(frame, question, of_file.get("doubts", []), training, private)
         frame = rows.frame
         if predictors is None:
-            predictors = predictor_names(frame, question, [identifier, *rows.outcome_columns])
+            predictors = predictor_names(
+                frame,
+                question,
+                [identifier, *rows.outcome_columns, find(frame, question.weight or "", False)],
+            )
         else:
             frame = frame.rename(columns={find(frame, it): it for it in predictors}, copy=False)
         is_path = isinstance(table, str | os.PathLike)
@@ -443,6 +453,10 @@ class Table(Cohort):
     @property
     def row_labels(self) -> pd.Index:
         return self.frame.index[self.scored]
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        return as_numbers(self.column(self.question.weight)) if self.question.weight else None
 
     def asking(self, horizons: list[str]) -> Self:
         return super().asking(horizons).by(horizons)
