@@ -46,8 +46,8 @@ sphinx:
       exclude-members: >- # public to the package's other modules, but not to its users
         asking, at, bootstrap, check, encode, fold, folds, given, headline, judged, labels, needs,
         of, on, outcome, outputs, remarks, repeats, require_events, risk, risks, row, row_labels,
-        rows, seed, survival, times, truth, youngest, model_config, set_fit_request,
-        set_predict_request, set_score_request
+        rows, seed, survival, times, truth, youngest, dated, unit_column, model_config,
+        set_fit_request, set_predict_request, set_score_request
     autodoc_member_order: bysource
     autodoc_preserve_defaults: true
     napoleon_use_ivar: true

@@ -36,6 +36,7 @@ parts:
   - caption: Manual
     chapters:
       - file: docs/tables
+      - file: docs/layouts
       - file: docs/your-data
       - file: docs/formats
       - file: docs/questions

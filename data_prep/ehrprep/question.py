@@ -87,7 +87,9 @@ class Question(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    time: str | None = Field(None, description="A table's column of follow-up, in any unit.")
+    time: str | None = Field(
+        None, description="A table's column of follow-up, in any unit; with entry, of its end."
+    )
     event: str | None = Field(None, description="A table's column of status at that time.")
     entry: str | None = Field(
         None,
@@ -112,8 +114,8 @@ class Question(BaseModel):
     horizons: Words = Field(
         [],
         description="Times by which to give the risk, the main one first: in a table's unit, or "
-        "on records as 12h, 30d or 5y. By default a table's median time of an event; 1y after an "
-        "index; and otherwise 5y, 1y, 3y and 10y.",
+        "on records and from dates as 12h, 30d or 5y. By default a table's median time of an "
+        "event; 1y after an index; and otherwise 5y, 1y, 3y and 10y.",
     )
     id: str | None = Field(
         None, description="The column that names each row's patient; by default patient_id, if any."
@@ -153,6 +155,16 @@ class Question(BaseModel):
     def repeats(self) -> int:
         """How many rows' worth one patient may add to a private sum. No patient decides it."""
         return 3 if self.which == "every" or self.label_file else 1
+
+    @property
+    def dated(self) -> bool:
+        """Whether a table's entry and time are dates, which is so if its horizons have a unit."""
+        return bool(self.entry) and any(name[-1:].isalpha() for name in self.horizons)
+
+    @property
+    def unit_column(self) -> str | None:
+        """The column in whose unit the times are. None where they are in years."""
+        return None if self.dated else self.time
 
     @field_validator("index", "outcome", "competing")
     @classmethod

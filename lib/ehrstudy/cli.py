@@ -237,7 +237,7 @@ def predict(model: Path, data: Path, out: Path, at: str | None, params: Paramete
 @click.argument("data", type=_PATH)
 @click.option("--out", type=_PATH, required=True, metavar="DIR", help="The report's folder.")
 @_with_parameters(
-    *("groups", "horizons", "time", "event", "label", "id", "schema"),
+    *("groups", "horizons", "time", "event", "label", "id", "schema", "entry", "weight"),
     *("outcome", "competing", "censored", "label_file"),
     *("epsilon", "ledger", "budget"),
 )
@@ -273,6 +273,8 @@ def _evaluate_exactly(model: Path, data: Path, params: Parameters) -> Any:
     fitted, options = ehrstudy.load(model), params.source_options()
     source = ehrstudy.read(data, options) if data.is_dir() else data
     cohort = fitted.cohort(source, params.question(fitted.question_), options=options)
+    if params.weight:
+        cohort.column(params.weight)  # only the model's own may be absent
     settings = params.model_dump(include={"groups", "resamples", "seed"})
     evaluation = ehrstudy.evaluate(fitted, cohort, horizons=params.horizons or None, **settings)
     evaluation = evaluation.to_share()

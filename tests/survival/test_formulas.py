@@ -18,7 +18,7 @@ def test_the_time_scale_is_minus_the_log_of_kaplan_meier_with_ties_in_mid_step()
     rng = np.random.default_rng(0)
     years, event = rng.integers(1, 6, 20_000), rng.random(20_000) < 0.5
     hazard = -np.log(KaplanMeierFitter().fit(years, event).predict(range(6)).to_numpy())
-    clock = Clock.of(years, event, event)
+    clock = Clock.of(years, event, event, np.ones(len(years)))
     np.testing.assert_allclose(clock.knots, [range(6), hazard], rtol=1e-3)
     middle = (hazard[years - 1] + hazard[years]) / 2
     np.testing.assert_allclose(clock.time, np.where(event, middle, hazard[years]), rtol=1e-3)

@@ -14,8 +14,9 @@ import pandas as pd
 
 from ehrprep import question as questions
 from ehrprep import splits
-from ehrprep.cohorts import status, table_columns
+from ehrprep.cohorts import layouts, status, table_columns
 from ehrprep.cohorts.design import Scales
+from ehrprep.cohorts.entry import holds_dates
 from ehrprep.cohorts.outcomes import Labels, Truth
 from ehrprep.cohorts.predictors import Predictor, declared_levels
 from ehrprep.cohorts.reading import Reading
@@ -27,7 +28,7 @@ from ehrprep.errors import DataError, Skipped, Unsupported, suggest
 from ehrprep.files.ambiguous_formats import CellOptions
 from ehrprep.files.given import as_frame
 from ehrprep.question import Declared, Question
-from ehrprep.records import Protocol
+from ehrprep.records import YEAR, Protocol
 
 _LEFT_OUT = "Some lines of the file are not patients, and were left out."
 
@@ -75,7 +76,8 @@ class Cohort(ABC):
             table: Any columns: numbers or categories, with missing values or not.
             question: The fields of `ehrprep.question.Question`: ``time`` and ``event``, or else
                 ``label``; and perhaps ``outcome``, ``competing``, ``censored``, ``horizons``,
-                ``id``, ``ignore`` and ``schema``. For a file, also the reader's ``options``.
+                ``entry``, ``weight``, ``id``, ``ignore`` and ``schema``.
+                For a file, also the reader's ``options``.
 
         Raises:
             DataError: If the table cannot be read, or lacks a column. What is wrong with its cells
@@ -196,6 +198,8 @@ class Table(Cohort):
         faults: What an exact reading refuses.
         unicode: False if the file's encoding had to be told from its cells.
         training: False if the predictors are a fitted model's.
+        settled_date_order: How to read 01/02/2024, if that had to be told from the cells.
+        has_own_horizons: False if, given an entry, they and their unit were told from the cells.
     """
 
     frame: pd.DataFrame
@@ -213,6 +217,8 @@ class Table(Cohort):
     training: bool = True
     screen: bool = True
     checked: bool = False
+    settled_date_order: str | None = None
+    has_own_horizons: bool = True
     limits_horizons = True
     length: ClassVar[int] = 1  # a row is one look, like a window of this length
 
@@ -250,14 +256,26 @@ class Table(Cohort):
         if question.id and not identifier:
             layout.append(f"There is no column {question.id}, so each row counts as a patient.")
 
-        question = question.model_copy(update={"id": identifier})
-        rows = usable_rows(frame, question, of_file.get("doubts", []), training, private)
+        weight = find(frame, question.weight, required=training) if question.weight else None
+        if question.weight and not weight:
+            layout.append(f"There is no column {question.weight}, so all rows count the same.")
+        question = question.model_copy(update={"id": identifier, "weight": weight})
+
+        # Horizons with a unit say that the times are dates. Without any, the cells must tell.
+        has_own_horizons = bool(question.horizons) or not question.entry
+        if not has_own_horizons and holds_dates(frame[find(frame, question.entry or "")]):
+            question = question.model_copy(update={"horizons": ["1d"]})
+        doubts, date_order = of_file.get("doubts", []), options.date_order if options else None
+        rows = usable_rows(frame, question, doubts, training, private, date_order)
+        if question.dated and not has_own_horizons:
+            days = max(round(YEAR * _median_time(rows.truth)), 1)
+            question = question.model_copy(update={"horizons": [f"{days}d"]})
         frame = rows.frame
         if predictors is None:
             predictors = predictor_names(
                 frame,
                 question,
-                [identifier, *rows.outcome_columns, find(frame, question.weight or "", False)],
+                [identifier, weight, *rows.outcome_columns],
             )
         else:
             frame = frame.rename(columns={find(frame, it): it for it in predictors}, copy=False)
@@ -276,7 +294,7 @@ class Table(Cohort):
             predictors=tuple(predictors),
             owner=rows.owner,
             outcomes=rows.truth,
-            times=questions.horizons(question.horizons, in_years=False),
+            times=questions.horizons(question.horizons, question.dated, not question.dated),
             statuses=rows.statuses,
             layout=tuple(layout),
             skipped=tuple(map(str, of_file.get("left_out", ()))),
@@ -286,6 +304,8 @@ class Table(Cohort):
             unicode=of_file.get("unicode", True),
             training=training,
             screen=screen,
+            settled_date_order=rows.settled_date_order,
+            has_own_horizons=has_own_horizons,
         )
         return cohort.by(question.horizons) if training and question.time else cohort
 
@@ -307,12 +327,40 @@ class Table(Cohort):
         cohort = replace(self, skipped=skipped, checked=True)
         if self.has_outcome:
             self.require_events()
+            self._require_layout()
         if self.has_outcome and self.training:
             cohort._require_follow_up()
-            unsure = [each for each in columns if self.screen and each.name not in self.schema]
+            unsure = [each for each in columns if self.is_screened(each.name)]
             typed = (each.typed(self.frame[each.name]) for each in unsure)
             refuse_unfit(typed, self.truth, next(iter(self.horizons.values()), None))
         return cohort
+
+    def is_screened(self, name: str) -> bool:
+        """Whether a column may be refused for what it seems to be."""
+        is_entry = name == find(self.frame, self.question.entry or "", required=False)
+        return self.screen and name not in self.schema and not is_entry
+
+    def possible_entries(self) -> list[str]:
+        """The columns that could be an entry which the question fails to name, ignored or not."""
+        asked = self.question
+        if asked.entry or not asked.time:
+            return []
+        named = {find(self.frame, it or "", False) for it in (asked.time, asked.event, asked.id)}
+        return [name for name in self.frame if name not in named and self.is_screened(name)]
+
+    def _require_layout(self) -> None:
+        """Refuse a table that needs an entry or a weight, by an exact reading."""
+        self._refuse_sampling_weights()
+        time, name = self.truth.duration, self.question.time
+        if time is None or name is None or self.question.entry:
+            return
+        layouts.refuse_entry(self.frame[self.possible_entries()], time, self.owner, name)
+        if self.times:
+            layouts.refuse_day_numbers(time, next(iter(self.times.values())), name)
+
+    def _refuse_sampling_weights(self) -> None:
+        if self.training:
+            layouts.refuse_sampling_weights(set(self.predictors) - set(self.schema))
 
     def _unusable_cells(self, columns: Sequence[Predictor]) -> Iterator[str]:
         """Where each column has cells that count as missing values, though they are filled in."""
@@ -341,6 +389,9 @@ class Table(Cohort):
         It reads the cells exactly.
         """
         remarks = [*self.layout, *([_LEFT_OUT] if self.has_other_lines else [])]
+        if self.settled_date_order:
+            first = self.settled_date_order.removesuffix("_first")
+            remarks.append(f"Dates such as 01/02/2024 are read with the {first} first.")
         for predictor in columns:
             remarks += predictor.how_read(self.frame[predictor.name])
         statements, events = [], None
@@ -370,10 +421,19 @@ class Table(Cohort):
         asked, lines = self.question, [of_status]
         if asked.time and self.times:
             main, *others = self.times
-            line = f"The horizon is {main}, in the unit of the column {asked.time}"
-            if not asked.horizons:
+            line = f"The horizon is {main}"
+            if not asked.dated:
+                line += f", in the unit of the column {asked.time}"
+            if not (asked.horizons and self.has_own_horizons):
                 line += ". None was given, so it is about the median time of an event"
             lines.append(f"{line}; the others are {', '.join(others)}." if others else f"{line}.")
+        if asked.entry:
+            lines.append(
+                f"Each row is followed from its {asked.entry} to its patient's next event, or "
+                "until her rows end or break off. Horizons count from that entry."
+            )
+        if asked.weight:
+            lines.append(f"Each row counts in proportion to its {asked.weight}.")
         if asked.id:
             return [*lines, f"Rows that share {asked.id} are one patient."]
         return [*lines, "No id is given, so each row counts as a patient."]
@@ -404,6 +464,21 @@ class Table(Cohort):
                 "A private fit or evaluation needs Unicode: save the file as CSV UTF-8."
             )
         asked = self.question
+        if asked.weight:
+            raise DataError(
+                f"A private fit or evaluation takes no weight, such as {asked.weight}. Its noise "
+                "must hide the patient with the largest weight, which would drown all the others. "
+                "Without epsilon, weights are used."
+            )
+        if not self.has_own_horizons:
+            raise DataError(
+                "With entry, a private fit needs horizons in its question: as 30d or 5y if the "
+                "times are dates, and otherwise in their unit."
+            )
+        if self.settled_date_order:
+            raise table_columns.unreadable(asked)
+        self._refuse_sampling_weights()
+        layouts.refuse_entry_by_name(self.possible_entries(), asked.time or "")
         if asked.id:
             return
         known = {find(self.frame, it or "", False) for it in (asked.label, asked.time, asked.event)}
@@ -423,13 +498,11 @@ class Table(Cohort):
 
     def by(self, horizons: Iterable[Any]) -> Self:
         """The same cohort at other ``horizons``; given none, at the median time of an event."""
-        label, duration, _ = self.truth
-        assert duration is not None
-        choices = duration[label == 1], duration[duration > 0], [1]
-        medians = (float(np.median(times)) for times in choices if len(times))
-        times = questions.horizons(list(horizons), in_years=False) or {
-            f"{(middle := next(filter(None, medians))):g}": middle
-        }
+        dated = self.question.dated
+        times = questions.horizons(list(horizons), in_years=dated, bare=not dated)
+        if not times:
+            middle = _median_time(self.truth)
+            times = {f"{middle:g}": middle}
         cohort = replace(self, times=times)
         cohort._require_follow_up()
         return cohort
@@ -438,7 +511,7 @@ class Table(Cohort):
         if self.checked and (duration := self.truth.duration) is not None:
             if not duration.any():
                 raise DataError(f"Every time in the column {self.question.time} is zero.")
-            require_follow_up(self.times, duration.max(), self.question.time)
+            require_follow_up(self.times, duration.max(), self.question.unit_column)
 
     def by_patient(self) -> Self:
         """The rows as a private fit reads them: each patient's side by side, and none vetted."""
@@ -459,7 +532,8 @@ class Table(Cohort):
         return as_numbers(self.column(self.question.weight)) if self.question.weight else None
 
     def asking(self, horizons: list[str]) -> Self:
-        return super().asking(horizons).by(horizons)
+        asked = self.question.model_copy(update={"horizons": horizons})
+        return replace(self.by(horizons), question=asked)
 
     def _rows(self, rows: np.ndarray) -> Self:
         frame, truth = self.frame.iloc[rows], self.truth.at(rows)
@@ -512,13 +586,24 @@ class Table(Cohort):
         return self.frame[find(self.frame, name)]
 
 
+def _median_time(truth: Truth) -> float:
+    """The median time of an event; or if that is zero or unknown, of any row's follow-up."""
+    label, duration, _ = truth
+    assert duration is not None
+    for times in (duration[label == 1], duration[duration > 0]):
+        if len(times) and np.median(times) > 0:
+            return float(np.median(times))
+    return 1.0
+
+
 def require_follow_up(times: dict[str, float], longest: float, column: str | None) -> None:
     """Refuse a horizon that nobody was followed to."""
     for name, time in times.items():
         if time > longest * (1 + 1e-9):
             about = f"about {float(f'{longest:.2g}'):g}"
-            where = f"in the column {column}, {about}. Horizons are in that column's unit"
-            where = where if column else f"that the model saw, {about} years"
+            where = f"that the model saw, {about} years"
+            if column:
+                where = f"in the column {column}, {about}. Horizons are in that column's unit"
             raise DataError(f"The horizon {name} is past the longest follow-up {where}.")
 
 

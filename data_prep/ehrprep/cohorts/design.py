@@ -130,6 +130,8 @@ class Design:
         classes: The names of the labels.
         age, male: (R,) years, and 1 for a man; or None if the inputs do not single them out.
         elapsed: (R,) years since the patient's risk started.
+        weights: (R,) sampling weights, or None. They are scaled so that the events' sum is their
+            effective number, which is what a penalty should be weighed against.
         known: Gives the inputs of the patients by whom the cohort is described.
         read_inputs: Gives the `Inputs` of numbered rows: of all their history, or if its second
             argument is false, of their own month alone.
@@ -154,6 +156,7 @@ class Design:
     age: np.ndarray | None = None
     male: np.ndarray | None = None
     elapsed: np.ndarray
+    weights: np.ndarray | None = None
     known: Callable[[], Known]
     read_inputs: Callable[[np.ndarray, bool], Inputs] | None = None
     read_hours: Callable[[], Hours] | None = None
@@ -178,6 +181,11 @@ class Design:
     def first_rows(self) -> np.ndarray:
         """Each patient's first row: the one choice that needs no look at the future."""
         return self.starts[:-1]
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        """The sampling ``weights``, or 1 for each row."""
+        return np.ones(self.rows) if self.weights is None else self.weights
 
     @property
     def duration(self) -> np.ndarray:

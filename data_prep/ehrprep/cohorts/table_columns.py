@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts import status
+from ehrprep.cohorts.entry import Dates, as_times, holds_dates
 from ehrprep.cohorts.outcomes import Truth
 from ehrprep.cohorts.values import LARGEST, as_levels, as_numbers, coded, is_numeric
 from ehrprep.errors import DataError, suggest
@@ -37,6 +38,8 @@ class OutcomeCells(NamedTuple):
         no_status: A mask of the rows that lack only their status.
         counts: How many rows have each word of the status.
         problems: What is wrong, by an exact reading.
+        entry: Each row's entry, if the question names one. Its duration is then its exit.
+        date_order: How to read 01/02/2024, if the cells settled that.
     """
 
     truth: Truth
@@ -45,6 +48,8 @@ class OutcomeCells(NamedTuple):
     no_status: np.ndarray
     counts: pd.Series
     problems: list[DataError]
+    entry: np.ndarray | None = None
+    date_order: str | None = None
 
 
 def unreadable(question: Question) -> DataError:
@@ -52,8 +57,19 @@ def unreadable(question: Question) -> DataError:
     causes = []
     if question.event or question.label:
         causes.append(f"This may be the cause. {status.not_understood(question)}")
-    if question.time:
-        causes.append(f"The time in the column {question.time} may be negative or not a number.")
+    if question.entry:
+        kind = "a date" if question.dated else "a number, or horizons may lack their unit"
+        causes.append(
+            f"The entry in {question.entry} or the exit in {question.time} may not be {kind}. An "
+            "exit may be before its entry, or a patient's rows may overlap."
+        )
+        if question.dated:
+            causes.append("Dates such as 01/02/2024 need date_order.")
+    elif question.time:
+        causes.append(
+            f"The time in the column {question.time} may be negative or not a number. Dates need "
+            "entry."
+        )
     if question.id:
         causes.append(f"The column {question.id} may be empty.")
     return DataError(f"Many rows cannot be read; `ehrstudy check` says which. {' '.join(causes)}")
@@ -124,11 +140,17 @@ def _hashed(column: pd.Series) -> np.ndarray:
 
 
 def outcomes_of(
-    frame: pd.DataFrame, question: Question, training: bool, attrition: Attrition
+    frame: pd.DataFrame,
+    question: Question,
+    training: bool,
+    attrition: Attrition,
+    date_order: str | None,
 ) -> OutcomeCells:
     """Read each row's outcome, and drop the rows that have none from ``attrition``."""
     names = question.time, question.event, question.label
     faulty, problems = np.zeros(len(frame), bool), []
+    if question.entry and not question.time:
+        raise DataError("With entry, name the columns time and event.")
     if not any(names):
         nothing = Truth(np.zeros(len(frame), np.int32))
         return OutcomeCells(nothing, [], faulty, faulty, pd.Series(dtype=int), [])
@@ -136,25 +158,82 @@ def outcomes_of(
         raise DataError("Name the columns time and event, or else the column label.")
     if question.label and (question.horizons or question.competing):
         raise DataError("A label has no time, so it takes no horizons and no competing events.")
-    used = [find(frame, name) for name in names if name]
-    statuses = status.Statuses.of(frame[used[-1]], question)
+    timed = [find(frame, name) for name in (question.entry, question.time) if name]
+    of_status = find(frame, question.event or question.label or "")
+    if len({*timed, of_status}) <= len(timed):
+        raise DataError("Entry, time and event must be different columns.")
+    statuses = status.Statuses.of(frame[of_status], question)
 
-    duration = None
-    if question.time:
-        times = frame[used[0]]
-        empty = times.isna() if is_numeric(times) else as_levels(times).isna()
-        attrition.drop(f"No value of {used[0]}", empty)
-        duration = np.minimum(as_numbers(times), LARGEST)
-    counts = status.count_words(frame[used[-1]][attrition.kept])
+    for name in timed:
+        attrition.drop(f"No value of {name}", _is_empty(frame[name]))
+    counts = status.count_words(frame[of_status][attrition.kept])
     no_status = statuses.missing & attrition.kept
-    attrition.drop(f"No value of {used[-1]}", statuses.missing)
-    if duration is not None:
-        for cause, rows in {"not a number": np.isnan(duration), "negative": duration < 0}.items():
-            if (rows := rows & attrition.kept).any():
-                message = f"The time in the column {used[0]} is {cause} {where(frame, rows)}."
-                problems.append(DataError(message))
-                faulty |= rows
+    attrition.drop(f"No value of {of_status}", statuses.missing)
+    times = _Times.of(frame[timed], question, date_order)
+    for cause, (rows, remedy) in times.faults.items():
+        if (rows := rows & attrition.kept).any():
+            problems.append(DataError(f"{cause} {where(frame, rows)}.{remedy}"))
+            faulty |= rows
     problems += status.problems(counts, question, training)
-    competing = None if duration is None else statuses.competing
-    truth = Truth(statuses.event.astype(np.int32), duration, competing)
-    return OutcomeCells(truth, used, faulty | statuses.unreadable, no_status, counts, problems)
+    competing = statuses.competing if question.time else None
+    truth = Truth(statuses.event.astype(np.int32), times.exit, competing)
+    # A numeric entry, such as an age, is a predictor too.
+    used = [*(timed if question.dated else timed[-1:]), of_status]
+    unread = faulty | statuses.unreadable
+    return OutcomeCells(truth, used, unread, no_status, counts, problems, times.entry, times.order)
+
+
+def _is_empty(column: pd.Series) -> pd.Series:
+    return column.isna() if column.dtype.kind in "biufmM" else as_levels(column).isna()
+
+
+class _Times(NamedTuple):
+    """Each row's ``entry`` and ``exit``; and each cause of ``faults``, with its rows and remedy."""
+
+    entry: np.ndarray | None
+    exit: np.ndarray | None
+    faults: dict[str, tuple[np.ndarray, str]]
+    order: str | None = None
+
+    @classmethod
+    def of(cls, columns: pd.DataFrame, question: Question, date_order: str | None) -> "_Times":
+        """``columns`` are those of the entry, if there is one, and of the time, if there is one."""
+        if not question.time:
+            return cls(None, None, {})
+        if not question.entry:
+            ((name, cells),) = columns.items()
+            time, start = (
+                np.minimum(as_numbers(cells), LARGEST),
+                f"The time in the column {name} is",
+            )
+            remedy = ""
+            if np.isnan(time).any() and holds_dates(cells):
+                remedy = " It holds dates, so give the column of each row's first date as entry."
+            faults = {f"{start} not a number": (np.isnan(time), remedy)}
+            return cls(None, time, faults | {f"{start} negative": (time < 0, "")})
+
+        cells = [column for _, column in columns.items()]
+        dates = Dates.of(cells, date_order) if question.dated else Dates(list(map(as_times, cells)))
+        faults = {}
+        for column, values in zip(cells, dates.days, strict=True):
+            if np.isnan(values).any():
+                kind = "a date" if question.dated else "a number"
+                remedy = _remedy(column, columns, question, dates)
+                faults[f"The column {column.name} is not {kind}"] = np.isnan(values), remedy
+        entry, exit = dates.days
+        cause = f"The exit in the column {cells[1].name} is before the entry in {cells[0].name}"
+        remedy = " With entry, time is when follow-up ends, and not its length."
+        return cls(entry, exit, faults | {cause: (exit < entry, remedy)}, dates.order)
+
+
+def _remedy(column: pd.Series, both: pd.DataFrame, question: Question, dates: Dates) -> str:
+    """What to do about a column of entries or exits that has cells of the wrong kind."""
+    if dates.is_ambiguous:
+        return " Its day and month could be either way round, so give date_order."
+    if holds_dates(both.iloc[:, 0]) != holds_dates(both.iloc[:, 1]):
+        return " Dates are mixed with numbers: entry and time must both be one or the other."
+    if holds_dates(column) == question.dated:
+        return " Write a date as 2024-01-31." if question.dated else ""
+    if question.dated:
+        return " It holds numbers, so give horizons in their unit, with no letter."
+    return " It holds dates, so give horizons with a unit, as in 30d or 5y."

@@ -7,8 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 from ehrprep.cohorts import table_columns
+from ehrprep.cohorts.entry import Spells
 from ehrprep.cohorts.outcomes import Truth
-from ehrprep.cohorts.table_columns import find, where
+from ehrprep.cohorts.table_columns import OutcomeCells, find, where
+from ehrprep.cohorts.values import as_numbers
 from ehrprep.errors import DataError
 from ehrprep.problems import Unreadable
 from ehrprep.question import Question
@@ -37,6 +39,7 @@ class UsableRows(NamedTuple):
     dropped: pd.DataFrame
     faults: tuple[DataError, ...]
     excluded: Excluded
+    settled_date_order: str | None
 
 
 def usable_rows(
@@ -45,17 +48,18 @@ def usable_rows(
     doubts: list,
     training: bool,
     private: bool,
+    date_order: str | None,
 ) -> UsableRows:
     """Read each row's patient and outcome, and drop the rows where either cannot be read.
 
-    ``question.id`` is the frame's own spelling of that column, or None. ``doubts`` are the reader's
-    problems with the file, which become the first fault.
+    The question's ``id`` and ``weight`` are the frame's own spellings of those columns, or None.
+    ``doubts`` are the reader's problems with the file, which become the first fault.
 
     Raises:
         DataError: If no row is left. If it is ``private``, the message has no line or value.
     """
     attrition = Attrition(len(frame))
-    outcomes = table_columns.outcomes_of(frame, question, training, attrition)
+    outcomes = table_columns.outcomes_of(frame, question, training, attrition, date_order)
     faults = [Unreadable(doubts, "table"), *outcomes.problems] if doubts else [*outcomes.problems]
     owner, names = np.arange(len(frame)), None
     if question.id:
@@ -64,13 +68,41 @@ def usable_rows(
     if nameless.any():
         faults.append(DataError(f"The column {question.id} is empty {where(frame, nameless)}."))
     faulty = (outcomes.unreadable | nameless) & attrition.kept
+    if question.weight:
+        weights = as_numbers(frame[question.weight])
+        for cause, rows in {
+            "missing or not a number": np.isnan(weights),
+            "negative": weights < 0,
+        }.items():
+            if (rows := rows & attrition.kept).any():
+                place = where(frame, rows)
+                faults.append(
+                    DataError(f"The weight in the column {question.weight} is {cause} {place}.")
+                )
+                faulty |= rows
+    if outcomes.entry is not None:
+        overlaps = _overlapping(outcomes, owner, attrition.kept & ~faulty)
+        if overlaps.any():
+            faults.append(
+                DataError(
+                    f"Rows of one patient overlap: the entry in the column {question.entry} is "
+                    f"before the exit of her row before it {where(frame, overlaps)}."
+                )
+            )
+            faulty |= np.isin(owner, owner[overlaps]) & attrition.kept
     if faulty.any():
         if not (attrition.kept & ~faulty).any():
             raise table_columns.unreadable(question) if private else faults[0]
         attrition.drop("The patient or the outcome cannot be read", faulty)
 
+    truth = outcomes.truth
+    if outcomes.entry is not None:
+        truth = _landmarked(outcomes, owner, attrition.kept, question.dated)
+    if question.weight:  # such rows still say how their patient's other rows ended
+        attrition.drop("A weight of zero", weights == 0)
+
     excluded, with_fault = Excluded(), np.unique(owner[faulty & ~nameless])
-    truth, numbers, kept = outcomes.truth, np.arange(owner.max() + 1), attrition.kept
+    numbers, kept = np.arange(owner.max() + 1), attrition.kept
     if not kept.all():
         without_status = np.setdiff1d(owner[outcomes.no_status & (owner >= 0)], with_fault)
         frame, truth = frame[kept], truth.at(kept)
@@ -98,7 +130,28 @@ def usable_rows(
         dropped=attrition.table(),
         faults=tuple(faults),
         excluded=excluded,
+        settled_date_order=outcomes.date_order,
     )
+
+
+def _spells(outcomes: OutcomeCells, owner: np.ndarray, kept: np.ndarray) -> Spells:
+    assert outcomes.entry is not None and outcomes.truth.duration is not None
+    return Spells.of(owner[kept], outcomes.entry[kept], outcomes.truth.duration[kept])
+
+
+def _overlapping(outcomes: OutcomeCells, owner: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """A mask of those of the ``kept`` rows that overlap the one before."""
+    overlaps = np.zeros(len(owner), bool)
+    if kept.any():
+        overlaps[kept] = _spells(outcomes, owner, kept).overlapping()
+    return overlaps
+
+
+def _landmarked(outcomes: OutcomeCells, owner: np.ndarray, kept: np.ndarray, dated: bool) -> Truth:
+    """The outcomes, with those of the ``kept`` rows counted from their entry."""
+    from_entry = _spells(outcomes, owner, kept).landmarked(outcomes.truth.at(kept), dated)
+    position = np.maximum(np.cumsum(kept) - 1, 0)  # the other rows are about to be dropped
+    return from_entry.at(position)
 
 
 def predictor_names(frame: pd.DataFrame, question: Question, used: list[str | None]) -> list[str]:

@@ -19,6 +19,7 @@ class Request:
         time: The column of follow-up.
         status: The column of the event or the label.
         status_values: The values of the status that the question names.
+        optional: Columns that are used if they are there.
         ignored: Columns that are not used.
         only_required: Whether all other columns are unused, as they are by a fitted model.
     """
@@ -28,15 +29,16 @@ class Request:
     time: str | None = None
     status: str | None = None
     status_values: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     only_required: bool = False
 
     @classmethod
     def of(cls, question: Question, predictors: Sequence[str] | None, private: bool) -> Self:
         """The request of ``question``. ``predictors`` are a fitted model's, if any."""
-        required = [question.time, question.event, question.label]
+        required = [question.time, question.event, question.label, question.entry]
         if predictors is None:
-            required += [*question.ignore, *question.schema]
+            required += [*question.ignore, *question.schema, question.weight]
         else:
             required += predictors
         if predictors is None or private:
@@ -47,6 +49,7 @@ class Request:
             time=question.time,
             status=question.event or question.label,
             status_values=(*(question.outcome or ()), *question.competing, *question.censored),
+            optional=tuple(filter(None, [question.entry, question.weight])),
             ignored=tuple(question.ignore) if predictors is None else (),
             only_required=predictors is not None,
         )
@@ -62,7 +65,9 @@ class Request:
     def uses(self, heading: str) -> bool:
         """Whether the cells of this column are used. Only then may they stop the reading."""
         name = column_name(heading)
-        if name in (column_name(role) for role in (self.id, self.time, self.status) if role):
+        if name in (
+            column_name(role) for role in (self.id, self.time, self.status, *self.optional) if role
+        ):
             return True
         if self.only_required:
             return name in self.names

@@ -154,7 +154,7 @@ class Classifier(ClassifierMixin, Estimator):
         if not sums.private and not np.ptp(labels.label):
             raise Unsupported("There are no events to learn from: every row has the same label.")
         self.labels_, self.recipe_ = design.classes, None
-        weight = loss_weights(labels, design.patient, sums)
+        weight = loss_weights(labels, design.patient, sums, design.weights)
         if self.name == "boosting":
             return self._boosted(design, labels, weight)
 
@@ -182,7 +182,7 @@ class Classifier(ClassifierMixin, Estimator):
             random_state=self.seed,
         )
         x = _tree_features(design.hours())
-        if labels.followed is None:
+        if labels.followed is None and design.weights is None:
             return trees.as_arrays(model.fit(x, labels.label))
         return trees.as_arrays(model.fit(trees.coarse(x, model.max_bins), labels.label, weight))
 

@@ -147,7 +147,8 @@ class Descent:
         ridge = self.recipe.ridge
         data = {"label": self.labels.label, "ridge": ridge}
         data["intercept_ridge"] = 0.0 if self.recipe.centre else ridge
-        if self.labels.followed is not None or self.emphasised or usual_rows > 1:
+        is_weighted = self.labels.followed is not None or self.design.weights is not None
+        if is_weighted or self.emphasised or usual_rows > 1:
             data["weight"] = self.weight / np.float32(usual_rows)
         return self.layout.tensors() | as_tensors(data)
 

@@ -39,11 +39,17 @@ def named_frame(X: Any, names: list[str], model: str) -> pd.DataFrame:
 
 
 def table_of(X: Any, outcomes: dict[str, np.ndarray], private: bool, **asked: Any) -> Table:
-    """Predictors ``X`` beside ``outcomes``, whose keys are ``time`` and ``event``, or ``label``."""
+    """Predictors ``X`` beside ``outcomes``, whose keys are ``time`` and ``event``, or ``label``.
+
+    ``asked`` holds the rest of the question, and perhaps a ``sample_weight`` for each row.
+    """
+    if "sample_weight" in asked:
+        outcomes = outcomes | {"weight": np.ravel(asked.pop("sample_weight"))}
     frame = frame_of(X).copy(deep=False)
     names = {role: f"{role}_" if role in frame else role for role in outcomes}
     for role, column in outcomes.items():
         if len(column) != len(frame):
-            raise DataError(f"X has {len(frame):,} rows, and y has {len(column):,}.")
+            name = "sample_weight" if role == "weight" else "y"
+            raise DataError(f"X has {len(frame):,} rows, and {name} has {len(column):,}.")
         frame[names[role]] = column
     return Table.as_given(frame, Question.of(**asked | names), screen=False, private=private)

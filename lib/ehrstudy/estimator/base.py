@@ -69,9 +69,12 @@ class Estimator(BaseEstimator, ABC):
         """Learn from a cohort, predictors ``X`` and outcomes ``y``, or data and a question.
 
         The data are records, a data frame or a table's file. ``options`` then hold the fields of
-        the question, and for a file perhaps the reader's ``options``.
+        the question, and for a file perhaps the reader's ``options``. Beside ``X`` and ``y``, the
+        option ``sample_weight`` gives each row's sampling weight.
         """
-        allowed = sorted({*Task.model_fields, "options", "ledger", *self.fit_options})
+        allowed = sorted(
+            {*Task.model_fields, "options", "ledger", "sample_weight", *self.fit_options}
+        )
         for name in sorted(options.keys() - set(allowed)):
             raise DataError(f"fit has no option {name}. {suggest(name, allowed)}")
         with self._sums(X, options.pop("ledger", None)) as sums:
@@ -112,7 +115,9 @@ class Estimator(BaseEstimator, ABC):
         column, values = asked.event or asked.label, ", ".join(asked.outcome or [])
         outcome = " = ".join(filter(None, [column, values])) or self.task_.replace("_", " ")
         by = f" by {next(iter(self.horizons_))}" if self.horizons_ else ""
-        unit = f" in the unit of {asked.time}" if asked.time else ""
+        unit = f" in the unit of {asked.time}" if asked.unit_column else ""
+        if asked.entry:
+            unit += f" from {asked.entry}"
         return f"The model's outcome is {outcome}{by}{unit}, among {population}."
 
     def cohort(self, X: Any, question: Question | None = None, **options: Any) -> Cohort:
@@ -149,9 +154,10 @@ class Estimator(BaseEstimator, ABC):
             horizons = cohort.question.horizons
         if horizons is None or not np.size(horizons):
             return self.horizons_
-        in_years, may_be_bare = self.encoder_.times_in_years, not self.question_.index
-        times = question.horizons(horizons, in_years, may_be_bare)
-        require_follow_up(times, self.population_.follow_up or np.inf, self.question_.time)
+        asked = self.question_
+        may_be_bare = not (asked.index or asked.dated)
+        times = question.horizons(horizons, asked.unit_column is None, may_be_bare)
+        require_follow_up(times, self.population_.follow_up or np.inf, asked.unit_column)
         return times
 
     def outputs(self) -> list[Any]:
@@ -250,6 +256,10 @@ class Estimator(BaseEstimator, ABC):
         """Whatever `fit` was given, as a cohort. The question is taken out of ``options``."""
         asked = {name: options.pop(name) for name in options.keys() & Task.model_fields.keys()}
         reader = options.pop("options", None)
+        if (sample_weight := options.pop("sample_weight", None)) is not None:
+            if y is None or "weight" in asked:
+                raise DataError("sample_weight goes with X and y. Name a table's column as weight.")
+            asked["sample_weight"] = sample_weight
         if isinstance(X, Cohort | Records) and y is not None:
             raise DataError("A cohort holds its own outcomes, so fit takes no y beside it.")
         if isinstance(X, Cohort):

@@ -83,7 +83,6 @@ class Encoder(ABC):
     reading: Reading | None = None
     static_names: tuple[str, ...] = ()
     length: int = 1
-    times_in_years: ClassVar[bool]
     has_age_and_sex: ClassVar[bool]  # whether its designs single them out
 
     @abstractmethod

@@ -32,7 +32,6 @@ _HOURS = 24  # that are read before an index event, unless a lookback says other
 class RecordEncoder(Encoder):
     """What the encoders of records share. Their variables are on the catalogue's scale."""
 
-    times_in_years = True
     has_age_and_sex = True
 
     def _learn_privately(self, cohort: Months | Windows, sums: Sums) -> Any:

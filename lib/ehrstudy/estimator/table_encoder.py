@@ -30,7 +30,6 @@ _CHANCE = 0.01  # under which so many rare levels are more than the training row
 class TableEncoder(Encoder):
     """Reads each column through its `Predictor`."""
 
-    times_in_years = False
     has_age_and_sex = False
 
     def fit_transform(self, cohort: Table, sums: Sums) -> tuple[Cohort, Design]:
@@ -101,10 +100,11 @@ class TableEncoder(Encoder):
             truth=table.truth,
             classes=table.classes,
             elapsed=np.zeros(rows, np.float32),
+            weights=_scaled_weights(table),
             known=known,
             read_inputs=read_inputs,
             may_compete=bool(table.question.competing),
-            times_are_rounded=True,
+            times_are_rounded=not table.question.dated,
             rows_vary=bool(table.question.id),
         )
 
@@ -226,6 +226,15 @@ class TableEncoder(Encoder):
             guess = np.interp(guesses[:, position], scaled_knots, each.values)
             filled[:, position] = np.where(np.isnan(written), guess, written)
         return filled
+
+
+def _scaled_weights(table: Table) -> np.ndarray | None:
+    """The sampling weights, scaled so that the events' sum to Kish's effective sample size."""
+    weights, is_event = table.weights, table.truth.label == 1
+    if weights is None or not is_event.any():
+        return weights
+    weights = weights / weights.max()
+    return weights * weights[is_event].sum() / (weights[is_event] ** 2).sum()
 
 
 def _has_values(predictor: Predictor, table: Table) -> bool:

@@ -102,7 +102,7 @@ def _require_outcome(model: Estimator, table: Table, times: dict[str, float]) ->
     if (duration is None) != (model.population_.follow_up is None):
         raise DataError(f"{model.about()} Give the same kind of outcome: a time, or a label.")
     if duration is not None:
-        require_follow_up(main_horizon(times), duration.max(), table.question.time)
+        require_follow_up(main_horizon(times), duration.max(), table.question.unit_column)
 
 
 def _remarks_on_time_unit(evaluation: Evaluation) -> list[str]:

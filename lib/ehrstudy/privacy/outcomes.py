@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ehrprep.cohorts import status
+from ehrprep.cohorts import layouts, status
 from ehrprep.cohorts.cohort import Cohort, Table
 from ehrprep.cohorts.reading import Reading
 from ehrprep.cohorts.table_columns import unreadable
@@ -66,14 +66,27 @@ def read_outcomes(table: Table, sums: Sums) -> tuple[Table, Reading]:
 
 
 def require_follow_up(cohort: Cohort, horizons: dict[str, float], sums: Sums) -> None:
-    """Refuse ``horizons`` unless clearly some patients were followed to the longest of them."""
+    """Refuse ``horizons`` unless clearly some patients were followed to the longest of them.
+
+    In a table with no entry, also refuse them if next to nobody's follow-up ends before that.
+    """
     name = max(horizons, key=horizons.__getitem__)
-    reached = _longest_times(cohort) >= horizons[name] * (1 - 1e-6)
-    looks = _looks("patients followed to the horizon", np.where(reached, 0, -1), 1, sums)
-    for turn, ((count,), noise) in enumerate(looks, 1):
-        if count > (3 if turn == len(shares.OUTCOME_LOOKS) else 3.5) * noise:
+    # Each patient's follow-up ends before the horizon, on it, or after it.
+    sides = (horizons[name] * np.array([1 - 1e-6, 1 + 1e-6])).searchsorted(
+        _longest_times(cohort), "right"
+    )
+    column = cohort.question.unit_column
+    may_be_day_numbers = bool(column) and not cohort.question.entry
+    looks = _looks("patients followed to the horizon", sides, 3, sums)
+    for turn, ((before, on, after), noise) in enumerate(looks, 1):
+        count, ended = max(on, after, (on + after) / np.sqrt(2)), max(before, on)
+        is_reached = count > (3 if turn == len(shares.OUTCOME_LOOKS) else 3.5) * noise
+        none_ended = may_be_day_numbers and ended < 2.5 * noise
+        if is_reached and not none_ended:
             return
-    column = cohort.question.time
+    if is_reached:
+        error = layouts.needs_entry(layouts.before_all_follow_up(name, column or ""))
+        return _refuse_or_warn(str(error), is_clear=sums.size > 80 * noise)
     unit = f" in the column {column}. Horizons are in that column's unit" if column else ""
     message = (
         f"The horizon {name} is past next to all follow-up{unit}. Give a shorter one; or, if a few "

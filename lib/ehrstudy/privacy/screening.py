@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ehrprep.cohorts import unfit
+from ehrprep.cohorts import layouts, unfit
 from ehrprep.cohorts.cohort import Table
 from ehrprep.cohorts.predictors import Predictor
-from ehrprep.cohorts.values import as_words
+from ehrprep.cohorts.values import as_numbers, as_words
 from ehrstudy.privacy import shares
 from ehrstudy.privacy.sums import Sums
 
@@ -29,6 +29,27 @@ def refuse_unfit(
     if not causes and columns:
         causes = dict.fromkeys(_leaks(columns, table, rows, sums), "gives the outcome away")
     unfit.refuse(causes)
+
+
+def refuse_joined_rows(table: Table, sums: Sums) -> None:
+    """Refuse start-stop rows that have no entry: clearly most of those with several rows join."""
+    names = table.possible_entries()
+    if not (names and table.question.id):
+        return
+    assert table.truth.duration is not None
+    has_several = np.bincount(table.patient) > 1
+    rows = np.flatnonzero(has_several[table.patient])
+    patient, time = table.patient[rows], table.truth.duration[rows]
+    all_join = np.zeros(len(has_several), bool)
+    for name in names:
+        followers, joins = layouts.joined_rows(
+            as_numbers(table.frame[name].iloc[rows]), time, patient
+        )
+        all_join[: len(joins)] |= (joins == followers) & (joins > 0)
+    votes = (has_several * np.where(all_join, 1, -1))[:, None]
+    (majority,), noise = sums.total("check for start-stop rows", votes, 1.0, shares.JOINED_ROWS)
+    if majority > 4.5 * noise:
+        raise layouts.needs_entry("Many patients have rows that join end to start.")
 
 
 def _identifiers(columns: Sequence[tuple[Predictor, pd.Series]], sums: Sums) -> list[str]:

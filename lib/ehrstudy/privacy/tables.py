@@ -65,6 +65,7 @@ def learn(table: Table, sums: Sums) -> tuple[Table, tuple[Predictor, ...], Readi
         table = table.by([_horizon(table, firsts, sums)])
     table, reading = outcomes.read_outcomes(table, sums)
     if table.question.time:
+        screening.refuse_joined_rows(table, sums)
         outcomes.require_follow_up(table, table.horizons, sums)
     everyone, (sums, chosen) = sums, sums.sample(len(table.predictors))
     cells = {name: table.frame[name].iloc[firsts[chosen]] for name in table.predictors}
@@ -83,7 +84,7 @@ def learn(table: Table, sums: Sums) -> tuple[Table, tuple[Predictor, ...], Readi
         remarks += found[name].about_spellings(words)
     columns = tuple(found[name] for name in cells)
     if table.screen:
-        unsure = [(each, cells[each.name]) for each in columns if each.name not in table.schema]
+        unsure = [(each, cells[each.name]) for each in columns if table.is_screened(each.name)]
         screening.refuse_unfit(unsure, table, firsts[chosen], sums)
     return table, columns, replace(reading, remarks=(*reading.remarks, *remarks))
 

@@ -4,9 +4,9 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from ehrprep.cohorts.icu import OF_STAYS
 from pydantic import TypeAdapter
 
+from ehrprep.cohorts.icu import OF_STAYS
 from ehrprep.cohorts.monthly import HORIZONS
 from ehrprep.cohorts.visits import OF_VISITS
 from ehrprep.cohorts.windows import HORIZON

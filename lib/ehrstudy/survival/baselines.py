@@ -24,17 +24,21 @@ _MAX_KNOTS = 4000  # of a baseline hazard, which bounds a saved model's size
 
 
 class Sample(NamedTuple):
-    """Rows of inputs ``x``, with their follow-up for one cause; and which ``ended`` of either."""
+    """Rows of inputs ``x``, with their follow-up for one cause and their sampling ``weight``.
+
+    ``ended`` marks the rows that had an event of either cause.
+    """
 
     x: np.ndarray
     duration: np.ndarray
     event: np.ndarray
     ended: np.ndarray
+    weight: np.ndarray
 
     def risk_set_sums(self, score: np.ndarray) -> np.ndarray:
-        """For each event, the sum of exp(score) over the rows that were still at risk."""
+        """For each event, the weighted sum of exp(score) over the rows that were still at risk."""
         order = np.argsort(self.duration)
-        remaining = np.cumsum(np.exp(score[order].astype(float))[::-1])[::-1]
+        remaining = np.cumsum((self.weight * np.exp(score.astype(float)))[order][::-1])[::-1]
         return remaining[np.searchsorted(self.duration[order], self.duration[self.event])]
 
 
@@ -127,7 +131,8 @@ class Baseline(SurvivalEstimator):
             every = np.flatnonzero(patients[design.patient])
             rows = np.append(rows, np.random.default_rng(0).choice(every, len(rows), replace=False))
         happened, x = design.happened[rows], self._features(design, rows)
-        return Sample(x, design.duration[rows], happened[:, cause], happened.any(axis=1))
+        ended, weight = happened.any(axis=1), design.row_weights[rows]
+        return Sample(x, design.duration[rows], happened[:, cause], ended, weight)
 
     def _features(self, design: Design, rows: np.ndarray) -> np.ndarray:
         """Age, sex, the values, the codes and, given later months, the values' ages."""
@@ -199,16 +204,16 @@ class Proportional(Baseline):
         # As in Efron's method, those who end at one time leave the risk set little by little.
         share_gone = pd.Series(step).groupby(step).cumcount().to_numpy() / ties[step]
         at_risk = firsts._replace(event=ended).risk_set_sums(np.log(ratio))
-        jumps = 1 / (at_risk - share_gone * np.bincount(step, ratio[ended])[step])
-        jumps *= (np.bincount(step, firsts.event[ended]) / ties)[step]
+        jumps = 1 / (at_risk - share_gone * np.bincount(step, (firsts.weight * ratio)[ended])[step])
+        jumps *= (np.bincount(step, (firsts.weight * firsts.event)[ended]) / ties)[step]
         kept = np.unique(np.linspace(0, len(times) - 1, _MAX_KNOTS).astype(int))
         return weights | {"baseline": np.array([times, np.bincount(step, jumps).cumsum()])[:, kept]}
 
     def _trial(self, train: Sample, validation: Sample, setting: Any) -> Trial:
         """The loss is minus the log partial likelihood."""
         score = self._score(self._scorer(train, setting), validation.x)
-        loss = np.sum(np.log(validation.risk_set_sums(score)) - score[validation.event])
-        return Trial(loss, setting)
+        losses = np.log(validation.risk_set_sums(score)) - score[validation.event]
+        return Trial(np.sum(validation.weight[validation.event] * losses), setting)
 
     def _cumulative_hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
         knots, baseline = weights["baseline"]

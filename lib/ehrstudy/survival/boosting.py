@@ -106,15 +106,19 @@ class Boosting(Baseline):
 
 
 def _clock(sample: Sample) -> Clock:
-    return Clock.of(sample.duration, sample.event, sample.ended)
+    return Clock.of(sample.duration, sample.event, sample.ended, sample.weight)
 
 
 def _split_into_periods(
     sample: Sample, edges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A row for each period that a row lives into: inputs and period, exposure, and events."""
+    """A row for each period that a row lives into: inputs and period, exposure, and events.
+
+    The exposure and the events are multiplied by the row's sampling weight.
+    """
     exposure = time_in_intervals(sample.duration, edges[:-1])
     row, period = np.nonzero(exposure > 0)
     ends_here = sample.duration[row] <= edges[period + 1]
     x = np.column_stack([sample.x[row], period.astype(sample.x.dtype)])
-    return x, exposure[row, period], (sample.event[row] & ends_here).astype(float)
+    weight = sample.weight[row]
+    return x, weight * exposure[row, period], weight * (sample.event[row] & ends_here)

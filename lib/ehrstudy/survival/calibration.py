@@ -41,7 +41,7 @@ def log_ratios(
     followed = np.minimum(design.duration[rows], horizon)
     observed = design.happened[rows] & (followed == design.duration[rows])[:, None]
     counts = np.zeros((len(design.patients), len(_KNOTS), 4), np.float32)
-    of_rows = np.column_stack([observed, hazards(rows, followed)])
+    of_rows = np.column_stack([observed, hazards(rows, followed)]) * design.row_weights[rows, None]
     np.add.at(counts, (design.patient[rows], knot[rows]), of_rows)
     firsts_are_calibrated = sums.private and design.has_history
     if firsts_are_calibrated:

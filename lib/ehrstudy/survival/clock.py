@@ -22,21 +22,23 @@ class Clock(NamedTuple):
     width: np.ndarray
 
     @classmethod
-    def of(cls, duration: np.ndarray, event: np.ndarray, ended: np.ndarray) -> "Clock":
+    def of(
+        cls, duration: np.ndarray, event: np.ndarray, ended: np.ndarray, weight: np.ndarray
+    ) -> "Clock":
         """The cumulative hazard of the ``event``, given which rows ``ended`` in either cause.
 
         Endings that share a time, as whole years do, happened somewhere in the step that ends
         there. So the step's hazard is that of either cause, -log(1 - endings / at risk), divided
-        between the causes in proportion to their events.
+        between the causes in proportion to their events. Each row counts by its ``weight``.
         """
-        times, step, leaving = np.unique(duration, return_inverse=True, return_counts=True)
-        events, endings = np.bincount(step, event), np.bincount(step, ended)
-        at_risk = np.cumsum(leaving[::-1])[::-1]
-        jumps = -np.log1p(-endings / (at_risk + 0.5)) * (events / np.maximum(endings, 1))
+        times, step = np.unique(duration, return_inverse=True)
+        events, endings = np.bincount(step, weight * event), np.bincount(step, weight * ended)
+        at_risk = np.cumsum(np.bincount(step, weight)[::-1])[::-1]
+        jumps = -np.log1p(-endings / (at_risk + 0.5)) * (events / np.maximum(endings, 1e-300))
         hazard = np.cumsum(jumps)
 
         # A year of competing events alone is a knot too, or later hazard would be spread over it.
-        steps = np.flatnonzero((events > 0) | (endings > 1))
+        steps = np.flatnonzero((events > 0) | (np.bincount(step, ended) > 1))
         steps = steps[np.unique(np.linspace(0, len(steps) - 1, _MAX_KNOTS).astype(int))]
         knots = np.array([times[steps], hazard[steps]], float)
         if knots[0, 0] > 0:

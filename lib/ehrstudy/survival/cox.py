@@ -30,10 +30,10 @@ class _RiskSets:
     """The risk set that each event faces, by Efron's (1977) method for tied times.
 
     The j-th of d tied events, counted from 0, faces all who are still at risk, less j / d of each
-    of those d.
+    of those d. With sampling weights, each of the d counts by their mean weight, as in R's coxph.
     """
 
-    def __init__(self, time: np.ndarray, event: np.ndarray) -> None:
+    def __init__(self, time: np.ndarray, event: np.ndarray, weight: np.ndarray) -> None:
         times, ties = np.unique(time[event], return_counts=True)
         last_time_at_risk = times.searchsorted(time, "right") - 1
 
@@ -47,6 +47,7 @@ class _RiskSets:
         self.time_of_event = np.repeat(np.arange(len(times)), ties)
         first_of_tie = (np.cumsum(ties) - ties)[self.time_of_event]
         self.share_gone = (np.arange(ties.sum()) - first_of_tie) / ties[self.time_of_event]
+        self.event_weight = (self.failing @ weight / ties)[self.time_of_event]
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """The sum of ``values`` (rows, any) over each event's risk set, shape (events, any)."""
@@ -56,34 +57,38 @@ class _RiskSets:
 
     def baseline_hazards(self, totals: np.ndarray) -> np.ndarray:
         """Each row's cumulative baseline hazard, given each risk set's total hazard ratio."""
-        cumulative = np.bincount(self.time_of_event, 1 / totals).cumsum()
-        after_failing = np.bincount(self.time_of_event, self.share_gone / totals)
+        cumulative = np.bincount(self.time_of_event, self.event_weight / totals).cumsum()
+        after_failing = np.bincount(
+            self.time_of_event, self.event_weight * self.share_gone / totals
+        )
         return self.leaving.T @ cumulative - self.failing.T @ after_failing
 
 
-def _newton(x: np.ndarray, time: np.ndarray, event: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+def _newton(sample: Sample, ridge: np.ndarray) -> np.ndarray:
     """The coefficients b that maximise the penalised log partial likelihood.
 
-    That is the sum over events of x . b - log(the risk set's sum of exp(x . b)), less
+    That is the weighted sum over events of x . b - log(the risk set's sum of exp(x . b)), less
     ridge . b^2 / 2. The method is Newton-Raphson with step halving.
     """
-    risk_sets = _RiskSets(time, event)
+    x, event, weight = sample.x, sample.event, sample.weight
+    risk_sets = _RiskSets(sample.duration, event, weight)
 
     def evaluate(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The objective, the hazard ratios (rows, 1), and their total in each risk set."""
+        """The objective, the weighted hazard ratios (rows, 1), and their total in each risk set."""
         score = x @ coefficients
         score = (score - score.max()).clip(_MIN_LOG_RATIO)
-        ratios = np.exp(score)[:, None]
+        ratios = (weight * np.exp(score))[:, None]
         totals = risk_sets.sums(ratios)[:, 0]
-        log_likelihood = score[event].sum() - np.log(totals).sum()
+        log_likelihood = (weight * score)[event].sum() - risk_sets.event_weight @ np.log(totals)
         return log_likelihood - ridge @ coefficients**2 / 2, ratios, totals
 
     coefficients = np.zeros(x.shape[1])
     objective, ratios, totals = evaluate(coefficients)
     for _ in range(_MAX_ITERATIONS):
         expected = ratios[:, 0] * risk_sets.baseline_hazards(totals)
-        gradient = (event - expected) @ x - ridge * coefficients
+        gradient = (weight * event - expected) @ x - ridge * coefficients
         means = risk_sets.sums(ratios * x) / totals[:, None]
+        means *= np.sqrt(risk_sets.event_weight)[:, None]
         weighted = np.sqrt(expected)[:, None] * x
         information = weighted.T @ weighted - means.T @ means + np.diag(ridge + 1e-9)
         step = np.linalg.solve(information, gradient)
@@ -137,10 +142,10 @@ class Cox(Proportional):
             if sample.event.sum() < _EVENTS_A_COEFFICIENT * used.sum():
                 warnings.warn(_TOO_MANY, stacklevel=2)
         else:
-            ridge = np.full(len(spread), penalty * len(x))
+            ridge = np.full(len(spread), penalty * sample.weight.sum())
         standardised = (x - centre[used]) / spread
         coefficients = np.zeros(len(used))
-        coefficients[used] = _newton(standardised, sample.duration, sample.event, ridge) / spread
+        coefficients[used] = _newton(sample._replace(x=standardised), ridge) / spread
         return {"coefficients": coefficients, "centre": centre}
 
     def _score(self, weights: Weights, x: np.ndarray) -> np.ndarray:

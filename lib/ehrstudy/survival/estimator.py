@@ -42,8 +42,8 @@ class SurvivalEstimator(Estimator):
         given = np.ravel(times if isinstance(times, np.ndarray) else np.array(times, object))
         is_later, later = given != 0, {}
         for position, time in enumerate(given[is_later]):
-            parsed = horizons(time, self.encoder_.times_in_years)
-            require_follow_up(parsed, follow_up or np.inf, self.question_.time)
+            parsed = horizons(time, self.question_.unit_column is None)
+            require_follow_up(parsed, follow_up or np.inf, self.question_.unit_column)
             (later[str(position)],) = parsed.values()  # by position, since a time may be repeated
         curves = np.ones((len(design.scored), len(given)))
         if later:

@@ -178,12 +178,12 @@ class ExactFit(NetworkFit):
         duration, no_width = design.duration, np.zeros_like(design.duration)
         if design.has_history and not self.config.clock:
             return duration, no_width
-        ended = design.happened[first_rows].any(axis=1)
+        ended, weight = design.happened[first_rows].any(axis=1), design.row_weights
         if not self.config.clock:  # plain time, in a unit that the cohort sets
-            rate = ended.sum() / duration.sum()
+            rate = (weight[first_rows] * ended).sum() / (weight * duration).sum()
             self.weights["clock"] = np.outer([1, rate * self._unit], [0, 1e9 / rate])
             return rate * duration * self._unit, no_width
-        knots, time, width = Clock.of(duration[first_rows], ended, ended)
+        knots, time, width = Clock.of(duration[first_rows], ended, ended, weight[first_rows])
         # Past the last event, the clock keeps the pace of its last quarter.
         late, longest = knots[:, 3 * (knots.shape[1] - 1) // 4], duration.max()
         far = 1e3 * (knots[1, -1] - late[1]) / max(1 - late[0] / longest, 1e-3)
@@ -209,7 +209,8 @@ class ExactFit(NetworkFit):
 
         def loss(weights: Weights) -> float:
             predictive = WeibullRisk(self.config, weights | self.weights, covariates)
-            return -predictive.log_likelihood(duration, event).mean()
+            of_rows = predictive.log_likelihood(duration, event)
+            return -float(np.average(of_rows, weights=self.design.row_weights[rows]))
 
         return loss
 

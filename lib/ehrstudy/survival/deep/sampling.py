@@ -13,7 +13,8 @@ def chances(design: Design, rows: np.ndarray, config: Config) -> np.ndarray:
     patient = design.patient[rows]
     spread = 1 / np.diff(design.starts)[patient] if config.by_length else np.ones(len(rows))
     is_first, share = design.first_rows[patient] == rows, config.headline_share
-    return (1 - share) * spread / spread.sum() + share * is_first / is_first.sum()
+    spread, firsts = spread * design.row_weights[rows], is_first * design.row_weights[rows]
+    return (1 - share) * spread / spread.sum() + share * firsts / firsts.sum()
 
 
 def information(happened: np.ndarray) -> np.ndarray:
