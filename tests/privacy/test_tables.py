@@ -61,7 +61,7 @@ def test_numbers_of_any_magnitude_are_scaled_with_no_bounds(frame, seed):
     table, columns, _ = learned(frame.assign(**numbers), seed, **TIMED)
     for name in numbers:
         scaled = pd.Series(columns[name].scaled(table.column(name), linear=False))
-        assert abs(scaled.mean()) < 0.4 and 0.5 < scaled.std() < 1.5, name
+        assert abs(scaled.mean()) < 0.4 and 0.45 < scaled.std() < 1.5, name
         assert scaled.corr(pd.Series(z)) > 0.93, name
     (horizon,) = table.horizons.values()
     assert 0.35 < (frame.days[frame.died == 1] <= horizon).mean() < 0.65

@@ -40,9 +40,7 @@ def patients():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("epsilon", EXEMPT, ids=["exact", "private"])
-def test_a_classifier_passes_scikit_learns_checks(epsilon, monkeypatch):
-    # On the checks' few rows, noise can make a fit refuse. A fixed key makes that repeatable.
-    monkeypatch.setattr("secrets.token_bytes", np.random.default_rng(0).bytes)
+def test_a_classifier_passes_scikit_learns_checks(epsilon):
     check_estimator(Classifier(epsilon=epsilon), expected_failed_checks=EXEMPT[epsilon])
 
 

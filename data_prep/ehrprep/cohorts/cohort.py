@@ -580,7 +580,9 @@ class Table(Cohort):
                 "the event, give it as outcome."
             )
         if self.truth.duration is None and label.all():
-            raise Unsupported(f"Every row of the column {column} is the outcome.")
+            weight = self.question.weight
+            among = f", of those whose {weight} is not zero" if weight else ""
+            raise Unsupported(f"Every row of the column {column} is the outcome{among}.")
 
     def column(self, name: str) -> pd.Series:
         return self.frame[find(self.frame, name)]

@@ -46,7 +46,8 @@ def table_of(X: Any, outcomes: dict[str, np.ndarray], private: bool, **asked: An
     if "sample_weight" in asked:
         outcomes = outcomes | {"weight": np.ravel(asked.pop("sample_weight"))}
     frame = frame_of(X).copy(deep=False)
-    names = {role: f"{role}_" if role in frame else role for role in outcomes}
+    names = {role: "sample_weight" if role == "weight" else role for role in outcomes}
+    names = {role: f"{name}_" if name in frame else name for role, name in names.items()}
     for role, column in outcomes.items():
         if len(column) != len(frame):
             name = "sample_weight" if role == "weight" else "y"
