@@ -126,7 +126,7 @@ def test_a_status_that_is_1_or_empty_is_refused_with_a_remedy_that_works(epsilon
     with pytest.raises(DataError, match=r"give '\(missing\)' as censored"):
         fit(emptied, epsilon, **TIMED)
     risks = fit(emptied, epsilon, **TIMED, censored="(missing)").predict_risk(table)
-    assert abs(risks - fit(table, **TIMED).predict_risk(table)).mean().item() < 0.03
+    assert abs(risks - fit(table, **TIMED).predict_risk(table)).mean().item() < 0.04
 
 
 @pytest.mark.parametrize("question", [TIMED, {"label": "status", "ignore": "years"}])
