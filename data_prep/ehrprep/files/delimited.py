@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -36,7 +36,7 @@ class Header:
         line: The line of the header, counted from 1.
         delimiter: The character between cells.
         quoted: Whether double quotes enclose cells.
-        types: The columns' types in a Parquet file. Other files have none.
+        types: The columns' types, if the format has them. Text and workbooks have none.
         sheet: The sheet of a workbook that holds the table.
         other_sheets: Whether the workbook has other sheets.
         merged: Whether the sheet has cells that are merged down a column.
@@ -50,6 +50,10 @@ class Header:
     sheet: str | None = None
     other_sheets: bool = False
     merged: bool = False
+
+    @classmethod
+    def of_schema(cls, schema: pa.Schema) -> Self:
+        return cls(tuple(map(str.strip, schema.names)), types=tuple(schema.types))
 
     @property
     def names(self) -> tuple[str, ...]:

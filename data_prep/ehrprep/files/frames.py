@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from ehrprep.errors import DataError
-from ehrprep.files import cells, margins, paths, text
+from ehrprep.files import cells, margins, table_formats, text, value_labels
 from ehrprep.files.ambiguous_formats import NUMBERS, CellOptions, Fault
 from ehrprep.files.columns import TEXT, Column
-from ehrprep.files.delimited import HEADER_WITHIN, Header, column_name
+from ehrprep.files.delimited import HEADER_WITHIN, Header, column_name, find_header
 from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.files.request import Request
 from ehrprep.files.scans import MAX_COLUMNS, Scan, Tally
 from ehrprep.files.scratch import scratch_folder
+from ehrprep.files.typed import TypedTable
 from ehrprep.problems import SHOWN_LINES, Damaged, Problem, Unreadable
+from ehrprep.question import spelled
 from ehrprep.records import database
 
 # One table is held in memory. A folder of records is not, and has its own limits.
@@ -36,7 +37,7 @@ _CELLS_PER_FETCH = 2_000_000  # Columns leave DuckDB a few at a time, to bound t
 _MAX_SHARE_OF_WORDS = 0.1
 # A dash is kept as text, since beside a plus it is a negative result.
 _MISSING = tuple(word for word in cells.GAPS if word != "-")
-_NO_HEADER = "no header names the columns; is this a CSV, Parquet or .xlsx file?"
+_NO_HEADER = "no header names the columns; is this a table, and does its suffix name its format?"
 _ENCODING_NAMES = {text.UTF_16: "UTF-16", text.WINDOWS_1252: "Windows-1252"}
 
 
@@ -46,12 +47,13 @@ def read_frame(
     request: Request | None = None,
     private: bool = False,
 ) -> pd.DataFrame:
-    """The table in a CSV, TSV, gzipped, Parquet or .xlsx file, indexed by each row's line.
+    """The table in a file of one of the `table_formats`, indexed by each row's line.
 
     The header is the first row that names the columns of ``request``. Each cell is a float, a word
     or a missing value, whatever the rest of its column holds, and identifiers are always text.
-    Parquet keeps its types, and its rows are numbered from 1. If the reading is ``private``, no
-    row that might be a patient's is taken for the header or quoted. The frame has these ``attrs``:
+    A format with typed columns keeps its types, has its `value_labels` applied, and has its rows
+    numbered from 1. If the reading is ``private``, no row that might be a patient's is taken for
+    the header or quoted. The frame has these ``attrs``:
 
     - ``left_out``: a `Problem` for the notes and the rows of units or totals.
     - ``doubts``: a `Problem` for the numbers whose decimal mark is in doubt.
@@ -64,17 +66,17 @@ def read_frame(
     """
     path, request = Path(path), request or Request()
     try:
-        rows = _measure(path)
-        header = paths.read_header(path, request.names)
-        _require_columns(path, header, request, private)
+        kind = table_formats.checked(path)
+        header, rows = _survey(path, kind, request)
+        if not kind.read:
+            _require_columns(path, header, request, private)
         _check_header(path, header, request, rows)
-        if paths.is_parquet(path):
-            frame = _read_parquet(path, header, request)
+        if kind.read:
+            frame = _from_typed(kind.read(path, False), header, request)
         else:
             with standard_interruptions(), scratch_folder() as scratch, database(scratch) as db:
                 frame = _read_text(db, scratch, path, header, request, options or CellOptions())
-        is_text = not (paths.is_parquet(path) or text.is_workbook(path))
-        encoding = text.encoding(path) if is_text else text.UTF_8
+        encoding = text.encoding(path) if kind is table_formats.TEXT else text.UTF_8
     except Damaged as error:
         raise Unreadable([error.problem(path.name)], "table") from None
     frame.attrs["unicode"] = encoding != text.WINDOWS_1252
@@ -106,6 +108,10 @@ def _to_pandas(column: pa.ChunkedArray, as_text: bool) -> pd.Series:
         levels = column.type.value_type
         levels = pa.large_string() if levels == pa.string_view() else levels
         column = column.cast(pa.dictionary(pa.int32(), levels, column.type.ordered))
+    if as_text and pa.types.is_float64(column.type):
+        # Stata, SPSS and SAS keep long identifiers as floats, which Arrow would spell as 1.2e+10.
+        numbers = column.to_pandas().map(spelled, na_action="ignore").to_numpy(object)
+        column = pa.array(numbers, pa.large_string(), from_pandas=True)
     if as_text or column.type in (pa.string(), pa.large_string(), pa.string_view()):
         column = _with_missing(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
     elif pa.types.is_decimal(column.type):
@@ -117,35 +123,39 @@ def _with_missing(words: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.is_in(pc.ascii_upper(words), pa.array(_MISSING)), None, words)
 
 
-def _measure(path: Path) -> int:
-    """About how many rows a file has, found without parsing it. It must be within the limits."""
-    rows = size = 0
-    if paths.is_parquet(path):
-        with paths.parquet_faults():
-            rows = pq.read_metadata(path).num_rows
-    elif text.is_workbook(path):
-        size = text.unpacked_size(path)
+def _survey(path: Path, kind: table_formats.TableFormat, request: Request) -> tuple[Header, int]:
+    """The header and about how many rows there are, if the file is within the limits of size."""
+    if kind.read:
+        metadata = kind.read(path, True)
+        _check_size(metadata.rows, path.stat().st_size)
+        return Header.of_schema(metadata.table.schema), metadata.rows
+    if kind is table_formats.WORKBOOK:
+        rows, size = 0, text.unpacked_size(path)
     else:
         rows, size = text.measure(path, MAX_ROWS + HEADER_WITHIN, MAX_BYTES)
+    _check_size(rows, size)
+    return find_header(path, request.names), rows
+
+
+def _check_size(rows: int, size: int = 0) -> None:
     if rows > MAX_ROWS + HEADER_WITHIN:
         raise Damaged(f"the table is over the limit of {MAX_ROWS:,} rows")
     if size > MAX_BYTES:
         raise Damaged(f"the table is over the limit of {MAX_BYTES // 10**9} GB, once unpacked")
-    return rows
 
 
 def _require_columns(path: Path, header: Header, request: Request, private: bool) -> None:
     """Refuse a file in which no row is sure enough to be the header for its cells to be quoted."""
     names = set(header.names)
     missing = [name for name in request.required if column_name(name) not in names]
-    if not missing or paths.is_parquet(path) or (names and not private):
+    if not missing or (names and not private):
         return
     message = (
         f"The column {missing[0]} is missing: no header in the first {HEADER_WITHIN} lines of "
         f"{path.name} names it."
     )
     if not private:
-        likely = paths.read_header(path, ())
+        likely = find_header(path, ())
         if not likely.names:
             raise Damaged(_NO_HEADER)
         headings = dict(zip(likely.names, likely.headings, strict=True))
@@ -185,15 +195,16 @@ def _decisions(header: Header, encoding: str) -> Iterator[str]:
         yield "Cells that are merged down a column were filled down."
 
 
-def _read_parquet(path: Path, header: Header, request: Request) -> pd.DataFrame:
-    with paths.parquet_faults():
-        frame = from_arrow(pq.ParquetFile(path).read(), request)
+def _from_typed(stored: TypedTable, header: Header, request: Request) -> pd.DataFrame:
+    _check_size(len(stored.table))  # Not every file declares its number of rows.
+    table, about_labels = value_labels.apply(stored, request)
+    frame = from_arrow(table, request)
     if frame.columns.has_duplicates:
         frame = frame.loc[:, ~frame.columns.duplicated()].copy(deep=False)
     for heading in compress(header.headings, map(pa.types.is_nested, header.types)):
         frame[heading] = None  # It is unused, or the header would have been refused.
     frame.index = pd.Index(np.arange(1, len(frame) + 1))
-    frame.attrs = {"left_out": [], "doubts": [], "said": []}
+    frame.attrs = {"left_out": [], "doubts": [], "said": [*stored.said, *about_labels]}
     return frame
 
 

@@ -1,37 +1,19 @@
 """Finding a table's files and headers in a folder, whatever their letter case and format."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from ehrprep.files import delimited
+from ehrprep.files import delimited, table_formats, typed
 from ehrprep.files.delimited import Header
 from ehrprep.problems import Damaged
 
+# The files of a folder. DuckDB scans them, so these are only some of the `table_formats`.
 SUFFIX = re.compile(r"(\.(csv|tsv|txt)(\.gz)?|\.parquet|\.xlsx)$", re.IGNORECASE)
 # As BigQuery and Spark number their parts. A year or a date at the end of a name is no such number.
 _SHARD = re.compile(r"[-_.](part[-_]?\d+|0\d\d+(-of-\d+)?)$")
 MIMIC_MODULES = ("hosp", "icu", "core")
-BAD_PARQUET = "the Parquet file is cut short or damaged; copy it again"
-
-
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet"
-
-
-@contextmanager
-def parquet_faults() -> Iterator[None]:
-    """Raise Arrow's errors as `Damaged`, except a lack of memory, which is not the file's fault."""
-    try:
-        yield
-    except MemoryError:
-        raise
-    except (pa.ArrowException, OSError):
-        raise Damaged(BAD_PARQUET) from None
 
 
 def entries(folder: Path) -> list[Path]:
@@ -101,8 +83,6 @@ def headings(folder: Path, table: str, expected: Collection[str]) -> list[str]:
 
 def read_header(path: Path, expected: Collection[str], bare_tabs: bool = False) -> Header:
     """The header of a text or Parquet file that should have some of the ``expected`` columns."""
-    if not is_parquet(path):
-        return delimited.find_header(path, expected, bare_tabs)
-    with parquet_faults():
-        schema = pq.read_schema(path)
-    return Header(tuple(map(str.strip, schema.names)), types=tuple(schema.types))
+    if table_formats.of(path) is table_formats.PARQUET:
+        return Header.of_schema(typed.read_parquet(path, metadata_only=True).table.schema)
+    return delimited.find_header(path, expected, bare_tabs)

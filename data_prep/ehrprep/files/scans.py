@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ehrprep.files import delimited, paths, text
+from ehrprep.files import delimited, text, typed
 from ehrprep.files.columns import Column
 from ehrprep.files.delimited import Header
 from ehrprep.files.interruptions import standard_interruptions
@@ -134,7 +134,7 @@ class Scan:
                 raise
             damaged = [part for part in parquet_parts if not _is_sound(part.path)]
             blamed = damaged or parquet_parts[:1]
-            problems = [Problem(paths.BAD_PARQUET, part.label) for part in blamed]
+            problems = [Problem(typed.BAD_PARQUET, part.label) for part in blamed]
             return *self._tally([parsed]), problems
 
     def problems(self, rows: str, column: str | None, cause: str) -> list[Problem]:
@@ -282,6 +282,6 @@ def _is_native(path: Path) -> bool:
 
 
 def _is_sound(path: Path) -> bool:
-    with suppress(Damaged), paths.parquet_faults():
+    with suppress(Damaged), typed.parquet_faults():
         return all(batch is not None for batch in pq.ParquetFile(path).iter_batches())
     return False

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import duckdb
 
-from ehrprep.files import misnamed, paths, text
+from ehrprep.files import misnamed, paths, table_formats, text
 from ehrprep.files.ambiguous_formats import DATES, NUMBERS, CellOptions, Fault
 from ehrprep.files.columns import Column
 from ehrprep.files.delimited import Header
-from ehrprep.files.paths import is_parquet, read_header
+from ehrprep.files.paths import read_header
 from ehrprep.files.scans import MAX_COLUMNS, Scan
 from ehrprep.problems import Damaged, Findings, Problem
 
@@ -128,7 +128,7 @@ class LoadedTable:
             try:
                 header = read_header(path, self.columns, bare_tabs)
                 if self._accepts(header, label):
-                    if not (is_parquet(path) or text.is_workbook(path)):
+                    if table_formats.of(path) is table_formats.TEXT:
                         text.measure(path)  # It refuses a line that is too long.
                     self.headers[path] = header
                     self.scan.add(path, label, header, self._positions(header))

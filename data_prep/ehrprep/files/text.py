@@ -19,10 +19,12 @@ from python_calamine import (
     CalamineError,
     CalamineSheet,
     CalamineWorkbook,
+    MergedCellsNotSupported,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
 
+from ehrprep.files import table_formats
 from ehrprep.problems import Damaged
 
 BLOCK = 2**18  # Files are read this many bytes at a time, since they may be larger than memory.
@@ -43,7 +45,7 @@ class SheetText(NamedTuple):
 
 
 def is_workbook(path: Path) -> bool:
-    return path.suffix.lower() == ".xlsx"
+    return table_formats.of(path) is table_formats.WORKBOOK
 
 
 @contextmanager
@@ -55,8 +57,7 @@ def opened(path: Path, opening_only: bool = False, sheet: str | None = None) -> 
     """
     with _faults_as_damage():
         if sheet is not None:
-            table = _workbook(path).get_sheet_by_name(sheet, load_merged_cells=True)
-            yield io.StringIO(_as_text(table).text)
+            yield io.StringIO(_as_text(_sheet(_workbook(path), sheet)).text)
             return
         codec = encoding(path, opening_only)
         errors = "replace" if opening_only else "strict"
@@ -109,7 +110,9 @@ def measure(
 
 
 def unpacked_size(path: Path) -> int:
-    """The bytes in a workbook once it is unzipped."""
+    """The bytes in a workbook once it is unzipped. An .xls file is not zipped."""
+    if not zipfile.is_zipfile(path):
+        return path.stat().st_size
     with _faults_as_damage(), zipfile.ZipFile(path) as archive:
         return sum(member.file_size for member in archive.infolist())
 
@@ -119,7 +122,7 @@ def sheets(path: Path, rows: int) -> dict[str, SheetText]:
     with _faults_as_damage():
         book = _workbook(path)
         visible = [
-            book.get_sheet_by_name(listed.name, load_merged_cells=True)
+            _sheet(book, listed.name)
             for listed in book.sheets_metadata
             if listed.visible == SheetVisibleEnum.Visible and listed.typ == SheetTypeEnum.WorkSheet
         ]
@@ -135,7 +138,9 @@ def _faults_as_damage() -> Iterator[None]:
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise Damaged("the gzip file is cut short or damaged; copy it again") from None
     except (CalamineError, zipfile.BadZipFile):
-        raise Damaged("the workbook is damaged or has a password; save it again") from None
+        raise Damaged(
+            "the workbook is damaged or has a password, or is another kind of file; save it again"
+        ) from None
     except OSError as error:
         raise Damaged(f"the file cannot be read ({error.strerror})") from None
 
@@ -147,6 +152,13 @@ def _binary(path: Path) -> gzip.GzipFile | io.BufferedReader:
 def _workbook(path: Path) -> CalamineWorkbook:
     with path.open("rb") as file:
         return CalamineWorkbook.from_filelike(file)
+
+
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except MergedCellsNotSupported:  # as in an .ods file
+        return book.get_sheet_by_name(name)
 
 
 def _as_text(sheet: CalamineSheet, limit: int | None = None) -> SheetText:

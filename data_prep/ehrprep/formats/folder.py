@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import ehrprep
-from ehrprep.files import cells, misnamed, paths
+from ehrprep.files import cells, misnamed, paths, table_formats
 from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.files.scratch import scratch_folder, stored
 from ehrprep.formats import meds, mimic3, mimic4, omop, plain
@@ -55,7 +55,7 @@ def detect(folder: Path) -> str:
             if paths.copies(folder, table):
                 return name
         for data in paths.copies(folder, "data"):
-            if paths.is_parquet(paths.parts(data)[0]):
+            if table_formats.of(paths.parts(data)[0]) is table_formats.PARQUET:
                 return "meds"
     except OSError as error:
         raise Unreadable([Problem(f"the folder cannot be listed ({error.strerror})")]) from None
