@@ -108,6 +108,14 @@ def test_a_sas_data_set_without_its_catalogue_keeps_its_codes(tmp_path):
     assert read_frame(path).stage.tolist() == CODED.stage.tolist()
 
 
+def test_a_stata_file_that_has_lost_its_labels(tmp_path):
+    path = save(tmp_path / "cohort.dta")
+    content = path.read_bytes()
+    path.write_bytes(content[: content.index(b"spread")])
+    with pytest.raises(DataError, match="cut short"):
+        read_frame(path)
+
+
 def test_a_transport_file_with_several_data_sets(tmp_path):
     path = save(tmp_path / "cohort.xpt")
     content = path.read_bytes()

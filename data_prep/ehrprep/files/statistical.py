@@ -45,8 +45,14 @@ _SAS_DATES = (
 
 
 def read_stata(path: Path, metadata_only: bool) -> TypedTable:
+    """The value labels come last in the file, and pyreadstat does not notice if they are lost."""
     with _pyreadstat("Stata") as library:
-        return _read(library.read_dta, path, metadata_only, _STATA_DATES)[0]
+        stored, _ = _read(library.read_dta, path, metadata_only, _STATA_DATES)
+    with _mapped(path) as content:
+        has_tags = content[:1] == b"<"  # as it has since Stata 13
+        if has_tags and content.rfind(b"</stata_dta>") < 0:
+            raise Damaged("the Stata file is cut short or damaged; copy it again")
+    return stored
 
 
 def read_spss(path: Path, metadata_only: bool) -> TypedTable:
@@ -97,10 +103,15 @@ def read_sas_transport(path: Path, metadata_only: bool) -> TypedTable:
     size = path.stat().st_size
     if size % _TRANSPORT_RECORD:
         raise Damaged("the SAS transport file is cut short or damaged; copy it again")
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+    with _mapped(path) as content:
         if content.find(_TRANSPORT_MEMBER) != content.rfind(_TRANSPORT_MEMBER):
             raise Damaged("the file holds several data sets; save the right one by itself")
     return replace(stored, rows=size // max(1, sum(metadata.variable_storage_width.values())))
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 @contextmanager
