@@ -1,12 +1,15 @@
-"""Scores from noisy counts: against the exact ones, their coverage, and their neighbours."""
+"""Scores from noisy counts: their accuracy, their coverage, and their neighbours."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from lifelines import AalenJohansenFitter
 from scipy import special
+from sklearn.metrics import roc_auc_score
 
 from ehrprep import presets, sources
 from ehrstudy import Classifier, Cohort, Cox, DataError, DeepSurvival, Task, evaluate
@@ -59,11 +62,28 @@ def private(rows, targets, epsilon, seed):
     return found | ({"concordance": tables["all", 1].score("concordance")} if targets[1:] else {})
 
 
-@pytest.mark.parametrize("draw", [labelled, censored])
-def test_with_little_noise_the_scores_are_the_exact_ones(draw):
-    patients = draw(60_000, np.random.default_rng(0))
+def test_with_little_noise_a_labels_scores_are_the_exact_ones():
+    patients = labelled(60_000, np.random.default_rng(0))
     found = {metric: each.value for metric, each in private(*patients, 30.0, 0).items()}
     assert found == pytest.approx(exact(*patients), rel=0.006, abs=0.002)
+
+
+def test_with_little_noise_the_scores_are_those_of_aalen_johansen_within_bands():
+    rows, targets = censored(60_000, np.random.default_rng(0))
+    risk, event = targets[0][:2]
+    status = np.select([event, rows.competing], [1, 2], 0)
+    chance = np.zeros(len(risk))
+    for band in np.array_split(np.argsort(risk), 40):
+        curve = AalenJohansenFitter(calculate_variance=False)
+        chance[band] = curve.fit(rows.duration[band], status[band], 1).predict(1.0)
+    both_outcomes = np.repeat([1, 0], len(risk)), np.tile(risk, 2)
+    expected = {
+        "auroc": roc_auc_score(*both_outcomes, sample_weight=np.append(chance, 1 - chance)),
+        "expected_over_observed": risk.mean() / chance.mean(),
+        "concordance": Survival(rows.duration, event).concordance(risk).value,
+    }
+    found = private(rows, targets, 30.0, 0)
+    assert {name: found[name].value for name in expected} == pytest.approx(expected, rel=0.006)
 
 
 @pytest.mark.parametrize("draw", [labelled, censored])
@@ -81,13 +101,94 @@ def test_intervals_cover_the_truth_and_auroc_is_near_the_exact_one(draw):
 def test_those_lost_late_are_not_taken_for_patients_without_the_event():
     """Here only patients of high risk are lost, just before the horizon."""
     rows, (target,) = labelled(20_000, np.random.default_rng(4))
+    uncensored = Binary(target.event).auroc(target.risk).value
     lost = (target.risk > 0.1) & (rows.patient % 2 == 0)
     rows = ScoredRows(
         rows.patient, np.select([target.event, lost], [0.5, 0.9], 2), rows.patient < 0
     )
     targets = [target._replace(horizon=horizon) for horizon in (1.0, np.inf)]
     found = private(rows, targets, 10.0, 0)["auroc"].value
-    assert found == pytest.approx(exact(rows, targets)["auroc"], abs=0.005)
+    assert found == pytest.approx(uncensored, abs=0.005)
+
+
+def followed_up(design, size, rng):
+    """The true risk by 5 years, and the times of the event and of censoring."""
+    marker, entry_year = rng.normal(size=size), rng.uniform(0, 10, size)
+    trend = -0.12 * (entry_year - 5) if design == "late entrants are healthier" else 0
+    hazard = 0.09 * np.exp(0.6 * marker + trend)
+    risk, end = 1 - np.exp(-5 * hazard), 10.5 - entry_year
+    if design == "the healthy drop out":
+        end = rng.exponential(np.exp(0.8 * marker) / 0.15)
+    elif design == "low risks leave early":
+        end = np.where(risk < 0.3, rng.uniform(0, 3, size), end)
+    elif design == "high risks all have the event":
+        hazard = np.where(marker > 0.5, 3, hazard)
+        risk = 1 - np.exp(-5 * hazard) - 0.01 * rng.random(size)
+    return risk, rng.exponential(1 / hazard), end
+
+
+def observed(risk, time, end):
+    rows = ScoredRows(np.arange(len(risk)), np.minimum(time, end), None)
+    return rows, [Target(risk, time <= end, 5.0, 3), Target(risk, time <= end, np.inf, 1.5)]
+
+
+def uncensored_scores(risk, time):
+    return {metric: getattr(Binary(time <= 5), metric)(risk).value for metric in BY_HORIZON}
+
+
+@pytest.mark.parametrize(
+    "design", ["independent", "the healthy drop out", "late entrants are healthier"]
+)
+def test_the_scores_are_those_of_the_uncensored_cohort(design):
+    rng = np.random.default_rng(5)
+    truth = uncensored_scores(*followed_up(design, 300_000, rng)[:2])
+    trials = [private(*observed(*followed_up(design, 5000, rng)), 1.0, seed) for seed in range(60)]
+    for metric, true in truth.items():
+        found = [trial[metric] for trial in trials]
+        values = [each.value for each in found]
+        assert abs(np.mean(values) - true) < 0.7 * np.std(values), metric
+        assert np.mean([each.low <= true <= each.high for each in found]) > 0.85, metric
+
+
+class KnownRisk(Cox):
+    """Predicts the risk whose logit is the table's marker."""
+
+    def risks(self, cohort, times, competing):
+        return special.expit(cohort.column("marker").to_numpy(float))[:, None]
+
+
+def evaluated(risk, time, end, groups=()):
+    columns = {"years": np.minimum(time, end), "died": (time <= end).astype(int)}
+    table = pd.DataFrame({**columns, "marker": special.logit(risk), "site": "North"})
+    asked = {"time": "years", "event": "died", "horizons": [5], "ignore": "site"}
+    model = KnownRisk().fit(Cohort.from_table(table[:2000], **asked))
+    cohort = replace(model.cohort(table, model.question_), public=True)
+    return evaluate(model, cohort, groups, epsilon=1)
+
+
+@pytest.mark.parametrize("design", ["independent", "high risks all have the event"])
+def test_independent_censoring_gets_no_remark(design):
+    risk, time, end = followed_up(design, 20_000, np.random.default_rng(6))
+    assert not evaluated(risk.clip(0.001), time, end).remarks
+
+
+def test_censoring_that_depends_on_risk_gets_a_remark():
+    patients = followed_up("late entrants are healthier", 20_000, np.random.default_rng(6))
+    (remark,) = evaluated(*patients).remarks
+    assert "at low predicted risk" in remark and "cannot reach the horizon" in remark
+
+
+def test_bands_that_cannot_reach_the_horizon_are_named_and_left_out():
+    risk, time, end = followed_up("low risks leave early", 20_000, np.random.default_rng(6))
+    found = evaluated(risk, time, end, "site")
+    cut = float(re.search(r"patient with a predicted risk under ([\d.]+)%", found.remarks[0])[1])
+    assert 25 < cut < 32 and "in the group site=North" in found.remarks[-1]
+    described = risk > cut / 100
+    for metric, true in uncensored_scores(risk[described], time[described]).items():
+        score = found.score(metric)
+        assert abs(score.value - true) < score.high - score.low, metric
+    assert found.curves().query("group == 'all'").predicted.min() > cut / 100
+    assert "describe only the other patients" in found._repr_html_()
 
 
 def test_a_patients_copies_narrow_no_interval():

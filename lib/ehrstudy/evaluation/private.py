@@ -118,8 +118,9 @@ class PrivateEvaluation(BaseEvaluation):
             "model": model.name,
             "epsilon": model.statement.epsilon if model.statement else math.inf,
         }
+        tables = _large_groups(tables)
         table, scores, curves = _summary(tables, times, classes, labels)
-        remarks = []
+        remarks = _remarks_on_censoring(tables, list(times))
         if row_limit > 1:
             remarks.append(
                 f"A patient's rows count for {row_limit} at most, and the counts are of rows."
@@ -185,6 +186,56 @@ def _targets(
     return scored, rows, targets
 
 
+def _large_groups(
+    tables: dict[tuple[str, int], NoisyCounts],
+) -> dict[tuple[str, int], NoisyCounts]:
+    """The tables of everyone, and of each group whose size is clear of the noise."""
+
+    def is_large(main: NoisyCounts) -> bool:
+        return main.size >= max(MIN_EVENTS, 3 * main.noise * np.sqrt(main.grid.size))
+
+    return {
+        (group, position): table
+        for (group, position), table in tables.items()
+        if group == "all" or is_large(tables[group, 0])
+    }
+
+
+def _remarks_on_censoring(
+    tables: dict[tuple[str, int], NoisyCounts], horizons: Sequence[str]
+) -> list[str]:
+    """Whom the scores describe, where the noisy counts show that censoring depends on risk."""
+    remarks = []
+    for (group, position), table in tables.items():
+        if not table.grid.has_horizon or table.obstacle():
+            continue
+        horizon = horizons[position]
+        if unreachable := table.unreachable_risks():
+            where = "" if group == "all" else f" in the group {group}"
+            risks = " or ".join(_range_of_risk(low, high) for low, high in unreachable)
+            share = np.clip(table.rows[0].sum() / max(table.size, 1), 0, 1)
+            remarks.append(
+                f"Almost no patient{where} with a predicted risk {risks} can be followed to the "
+                f"horizon {horizon}. The scores{where} at that horizon describe only the other "
+                f"patients, who have about {share:.0%} of the rows."
+            )
+        if group == "all" and (trend := table.censoring_trend()):
+            remarks.append(
+                f"The chance of staying uncensored to the horizon {horizon} is about "
+                f"{trend[0]:.0%} at low predicted risk and {trend[1]:.0%} at high. The scores "
+                "describe the patients who can be followed that long, weighted to stand for all "
+                "who have the same predicted risk. They cannot show whether the model is right "
+                "for patients who cannot reach the horizon, such as late entrants."
+            )
+    return remarks
+
+
+def _range_of_risk(low: float, high: float) -> str:
+    if low == 0:
+        return f"under {high:.1%}"
+    return f"over {low:.1%}" if high == 1 else f"from {low:.1%} to {high:.1%}"
+
+
 def _summary(
     tables: dict[tuple[str, int], NoisyCounts],
     times: dict[str, float],
@@ -202,11 +253,7 @@ def _summary(
         rows.append(estimate.row(name, group=group, **labels, **counts))
 
     for (group, position), table in tables.items():
-        main = tables[group, 0]
-        size, noise_of_size = main.rows[0].sum(), main.noise * np.sqrt(main.grid.size)
-        if group != "all" and size < max(MIN_EVENTS, 3 * noise_of_size):
-            continue
-        patients = max(round(size), 0)
+        patients = max(round(tables[group, 0].size), 0)
         counts = {"patients": patients, "events": min(max(round(table.events), 0), patients)}
         if classes:
             if position == 0:

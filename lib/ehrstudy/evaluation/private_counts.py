@@ -31,6 +31,7 @@ _ROW_LIMITS = np.array([1, 2, 3, 5, 8, 16, 32, 64, 128, 256])
 _TIME_EDGES = 1.002 ** (np.arange(-2760, 2050) + 0.5)
 _LEAST_TIED_SHARE = 0.005  # of the patients; continuous times put fewer in one bin
 _LEAST_CENSORED_SHARE = 0.02  # under which the order of tied times moves no score by a horizon
+_LEAST_SHARE_AT_RISK = 0.1  # a smaller share, found by subtracting noisy counts, is mostly noise
 _MOST_TIED_STEPS = 20
 _LATER_STEPS = np.array([1.15, 1.35, 1.6, 1.9, 2.5, np.inf])  # in multiples of the last tied time
 _QUANTILES = (np.arange(1000) + 0.5) / 1000
@@ -298,7 +299,10 @@ class _GridPlanner:
         return edges, means.fillna(pd.Series(middles)).to_numpy().clip(1e-9, 1 - 1e-9)
 
     def _steps(self, number: int, horizon: float, signal: float) -> np.ndarray:
-        """`Grid.times` where times are not tied, given the ratio of ``signal`` to noise."""
+        """`Grid.times` where times are not tied, given the ratio of ``signal`` to noise.
+
+        A row that is censored before the middle of a step counts as censored before its events.
+        """
         events = self.events[number]
         event_times, censoring_times = (
             np.append(times[times < horizon], min(horizon, times[-1]))
@@ -312,13 +316,27 @@ class _GridPlanner:
             steps = 1 + int(min(-np.log1p(-censored) * signal ** (1 / 3) / 2, 15))
             censored_so_far = 1 - (1 - censored) ** (np.arange(1, steps) / steps)
             ends = np.quantile(censoring_times, censored_so_far / (censored + 1e-9))
-        # A row is censored before its step's events if it is censored before their mean time.
-        centre = np.mean if horizon < np.inf else np.median
         times = []
         for start, end in pairwise([0, *ends, horizon]):
             within = event_times[(event_times > start) & (event_times <= end)]
-            times += [centre(within) if len(within) else (start + end) / 2, end]
+            if not len(within):
+                middle = (start + end) / 2
+            elif horizon == np.inf:
+                middle = np.median(within)
+            else:
+                middle = np.average(within, weights=1 / self._at_risk(within))
+            times += [middle, end]
         return np.array(times)
+
+    def _at_risk(self, times: np.ndarray) -> np.ndarray:
+        """Roughly the share of the patients who have neither the event nor censoring by ``times``.
+
+        Events weighted by its inverse follow the hazard. Unweighted, they gather early in a step,
+        and a middle at their mean time would make the censoring weights too small.
+        """
+        events = self.events[-1] * np.interp(times, self.event_times, _QUANTILES)
+        censored = self.censored[-1] * np.interp(times, self.censoring_times, _QUANTILES)
+        return (1 - (events + censored) / max(self.size, 1)).clip(_LEAST_SHARE_AT_RISK)
 
 
 def _logistic(centre: float, scale: float) -> Guess:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import ndimage, special
 
 from ehrstudy.metrics.estimate import Estimate
 from ehrstudy.metrics.outcomes import MIN_EVENTS
@@ -25,6 +25,16 @@ PLACE_WEIGHT = 0.8
 ROW_NORM = float(np.hypot(1, PLACE_WEIGHT / 2))  # the largest L2 norm of what a row adds
 _CLEAR = 3.0  # a count is clear of the noise at this many of its standard deviations
 _PRIOR_DEVIATION = 0.3  # of the logit of a band's mean risk, about that of `Grid.prior_risk`
+# A life table is smoothed across bands until its last step has this many rows at risk, and this
+# many standard deviations of their noise. One over a smaller count would be biased and unstable.
+_LEAST_AT_RISK = 30
+_STABLE = 6.0
+_BANDWIDTHS = np.append(0.25 * 1.3 ** np.arange(18), np.inf)  # in bands
+_MIDDLE_DEVIATION = 0.1  # of the error in the middle of a step, as a share of the step
+_LEAST_UNCENSORED = 0.02  # so that no censoring weight is over 50
+# Bands cannot reach the horizon if their chance of staying uncensored is clearly under this.
+_UNREACHABLE = 0.05
+_NOTABLE_RATIO = 1.5  # between that chance in the lowest and in the highest bands
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,11 @@ class Grid:
     @property
     def steps(self) -> int:
         return 1 if self.times is None else len(self.times) // 2
+
+    @property
+    def has_horizon(self) -> bool:
+        """Whether the table is of the event by a time, and not of a label or of all follow-up."""
+        return self.times is not None and bool(np.isfinite(self.times[-1]))
 
     @property
     def possible(self) -> np.ndarray:
@@ -97,12 +112,48 @@ class _Columns(NamedTuple):
     followed: np.ndarray
     places: np.ndarray
 
+    @classmethod
+    def of(cls, tables: np.ndarray, steps: int) -> "_Columns":
+        """Split ``tables`` of shape (draws, bands, columns), which are laid out as `Grid` says."""
+        censored, events, competing, last = np.split(tables, 1 + steps * np.arange(1, 4), axis=-1)
+        return cls(censored, events, competing, last[..., 0], last[..., 1] / PLACE_WEIGHT)
+
+    @property
+    def at_risk(self) -> np.ndarray:
+        """The rows that could be censored in each column of ``censored``."""
+        leaving = np.concatenate([self.events + self.competing, self.followed[..., None]], axis=-1)
+        return _sum_onward(self.censored + leaving)
+
+    @property
+    def censoring_hazard(self) -> np.ndarray:
+        """The share of those `at_risk` who are censored. Noise can make it negative."""
+        return (self.censored / self.at_risk.clip(1)).clip(-1, 1)
+
+    @property
+    def uncensored(self) -> np.ndarray:
+        """The Kaplan-Meier chance of staying uncensored through each column of ``censored``."""
+        return np.cumprod(1 - self.censoring_hazard, axis=-1)
+
+    def pooled(self, weights: np.ndarray) -> "_Columns":
+        """Weighted sums of the bands, one for each row of ``weights``."""
+        return _Columns(
+            weights @ self.censored,
+            weights @ self.events,
+            weights @ self.competing,
+            self.followed @ weights.T,
+            self.places @ weights.T,
+        )
+
 
 class NoisyCounts:
     """The ``sums`` of a ``grid``'s cells, each with Gaussian ``noise`` of that standard deviation.
 
     ``design_effect`` multiplies the variance of sampling, where a patient has several rows.
-    The attribute ``rows`` counts the rows in each band, and has shape (draws, bands).
+
+    Attributes:
+        size, events: The number of rows, and of those with the event, with noise added.
+        reaches: Whether each band can reach the horizon. The scores leave out those that cannot.
+        rows: The rows that are scored in each band, shape (draws, bands).
     """
 
     def __init__(
@@ -124,24 +175,64 @@ class NoisyCounts:
         drawn = table + sampled + noise * grid.possible * rng.standard_normal(shape)
         tables = np.concatenate([table[None], drawn])
         self._within_band_factor = np.append(1, rng.normal(1, 0.5, resamples))[:, None]
+        self._middle_errors = np.zeros((len(tables), 1, grid.steps))
+        if grid.has_horizon and not grid.simultaneous:
+            self._middle_errors[1:] = rng.normal(0, _MIDDLE_DEVIATION, (resamples, 1, grid.steps))
+        counted = _Columns.of(table[None], grid.steps)
+        self.size, self.events = float(rows.sum()), float(counted.events.sum())
+        self.reaches = self._reaches_horizon(counted)
+        tables *= self.reaches[:, None]
         self.rows = tables[..., :-1].sum(axis=-1)
-        censored, events, competing, last = np.split(
-            tables, 1 + grid.steps * np.arange(1, 4), axis=-1
-        )
-        self._columns = _Columns(
-            censored, events, competing, last[..., 0], last[..., 1] / PLACE_WEIGHT
-        )
+        self._columns = _Columns.of(tables, grid.steps)
 
-    @property
-    def events(self) -> float:
-        """The number of rows with the event, with noise added."""
-        return float(self._columns.events[0].sum())
+    def _reaches_horizon(self, counted: _Columns) -> np.ndarray:
+        """Whether each band can reach the horizon, as far as the ``counted`` table shows.
+
+        Neighbouring bands in which next to nobody was followed to it are judged together. Their
+        chance of staying uncensored must be small even with as many more followed as the noise
+        could hide. So bands that were emptied by events, and not by censoring, are kept.
+        """
+        reaches = np.ones(len(self.grid.prior_risk), bool)
+        if not self.grid.has_horizon:
+            return reaches
+        runs, count = ndimage.label(counted.followed[0] < max(MIN_EVENTS, _CLEAR * self.noise))
+        for number in range(1, count + 1):
+            run = runs == number
+            totals = counted.pooled(run[None].astype(float))
+            pooled = _Columns(*(column.clip(0) for column in totals))
+            hidden = MIN_EVENTS + _CLEAR * self.noise * np.sqrt(run.sum())
+            at_best = pooled._replace(followed=pooled.followed + hidden)
+            reaches[run] = at_best.uncensored[0, 0, -1] >= _UNREACHABLE
+        return reaches if reaches.any() else ~reaches  # with no band left, `obstacle` says why
+
+    def unreachable_risks(self) -> list[tuple[float, float]]:
+        """The lowest and highest risk of each run of bands that cannot reach the horizon."""
+        ends = np.flatnonzero(np.diff(self.reaches, prepend=True, append=True))
+        return [(low, high) for low, high in self.grid.edges[ends].reshape(-1, 2)]
+
+    def censoring_trend(self) -> tuple[float, float] | None:
+        """The chances of staying uncensored to the horizon, at low and at high risk.
+
+        They are for the lowest and the highest third of the bands that are scored. None unless
+        they are far apart, and clearly so.
+        """
+        bands = np.flatnonzero(self.reaches)
+        third = len(bands) // 3
+        if not (self.grid.has_horizon and third):
+            return None
+        thirds = np.zeros((2, len(self.reaches)))
+        thirds[0, bands[:third]] = thirds[1, bands[-third:]] = 1
+        low, high = self._columns.pooled(thirds).uncensored[..., -1].clip(0, 1).T
+        difference = high - low
+        is_clear = len(difference) > 2 and abs(difference[0]) > _CLEAR * difference[1:].std()
+        is_notable = max(low[0], high[0]) > _NOTABLE_RATIO * min(low[0], high[0])
+        return (float(low[0]), float(high[0])) if is_clear and is_notable else None
 
     def obstacle(self, to_the_end: bool = True) -> str:
         """Why there is no score, if the counts are not clear of the noise."""
         least = max(MIN_EVENTS, _CLEAR * self.noise * np.sqrt(len(self.grid.prior_risk)))
         least_events = least * np.sqrt(self.grid.steps) if least > MIN_EVENTS else MIN_EVENTS
-        if self.events < least_events:
+        if self._columns.events[0].sum() < least_events:
             return "too few events to tell from the noise"
         if to_the_end and self._columns.followed[0].sum() < least:
             return "too few followed without the event to tell from the noise"
@@ -178,24 +269,52 @@ class NoisyCounts:
             }
         )
         clear = self.rows[0] > max(MIN_EVENTS, 2 * _CLEAR * self.noise)
-        clear[0] = True  # it anchors the decision curve
+        clear[self.reaches.argmax()] = True  # the first band anchors the decision curve
         return table[clear & (not self.obstacle())]
 
     @cached_property
     def _cases_and_controls(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows with and without the event, each of shape (draws, bands).
 
-        They have inverse probability of censoring weights, from the table's own life table.
+        This is augmented inverse probability of censoring weighting, within each band:
+
+            cases = sum over steps of (events + Q * (censored - h * at risk)) / G
+
+        h is the hazard of censoring, G the chance of staying uncensored up to the step's events,
+        and Q the chance of the event from there to the horizon. They come from life tables that
+        are smoothed across bands. Without smoothing this is each band's Aalen-Johansen estimate,
+        and the bias from smoothing is only the product of the errors in G and in Q.
+
+        The order of events and censoring within a step is known only roughly. So each draw moves
+        the middle of each step at random, which changes G by that share of the step's hazard.
         """
-        censored, events, competing, followed, _ = self._columns
-        censored_late = censored[..., -1].sum(axis=1) / followed.sum(axis=1).clip(1)
-        last = followed * (1 + censored_late[:, None])
-        leaving = (censored[..., :-1] + events + competing).sum(axis=1)
-        at_risk = np.cumsum(leaving[:, ::-1], axis=1)[:, ::-1] + last.sum(axis=1, keepdims=True)
-        uncensored = 1 - censored[..., :-1].sum(axis=1) / at_risk.clip(1)
-        weight = 1 / np.cumprod(uncensored.clip(0.01), axis=1)[:, None]
-        controls = (competing * weight).sum(axis=-1) + last * weight[..., -1]
-        return (events * weight).sum(axis=-1), controls
+        counts = self._columns
+        smoothed = counts.pooled(self._kernel)
+        uncensored = smoothed.uncensored[..., :-1].clip(_LEAST_UNCENSORED)
+        cases_to_come = _sum_onward(smoothed.events / uncensored)
+        remaining = (smoothed.at_risk - smoothed.censored)[..., :-1].clip(1) / uncensored
+        event_chance = (cases_to_come / remaining).clip(0, 1)
+        hazard = smoothed.censoring_hazard
+        excess_censored = (counts.censored - hazard * counts.at_risk)[..., :-1]
+        weight = (1 + self._middle_errors * (hazard[..., :-1] + hazard[..., 1:]) / 2) / uncensored
+        cases = (weight * (counts.events + event_chance * excess_censored)).sum(axis=-1)
+        return cases, self.rows - cases
+
+    @cached_property
+    def _kernel(self) -> np.ndarray:
+        """The weight of each band (a column) in the smoothed life table of each band (a row).
+
+        A row is the narrowest Gaussian kernel under which the rows at risk in the last step are
+        many, and far above the noise. Where none is, the bands share one life table.
+        """
+        bands = np.arange(len(self.grid.prior_risk))
+        distance = (bands[:, None] - bands) / _BANDWIDTHS[:, None, None]
+        kernels = np.exp(-(distance**2) / 2)  # shape (bandwidths, bands, bands)
+        at_risk = kernels @ (self._columns.at_risk - self._columns.censored)[0, :, -2]
+        noise = self.noise * np.sqrt((3 + self.grid.has_competing) * (kernels**2 @ self.reaches))
+        enough = at_risk > np.maximum(_LEAST_AT_RISK, _STABLE * noise)
+        enough[-1] = True
+        return kernels[enough.argmax(axis=0), bands]
 
     @cached_property
     def _expected(self) -> np.ndarray:
@@ -223,7 +342,7 @@ class NoisyCounts:
         taken to be ranked a third as well. Events at one time are not comparable.
         """
         censored, events = self._columns.censored, self._columns.events
-        later = np.cumsum((censored[..., 1:] + events)[..., ::-1], axis=-1)[..., ::-1] - events / 2
+        later = _sum_onward(censored[..., 1:] + events) - events / 2
         if self.grid.simultaneous:
             return _extrapolated_concordance(events, later - events / 2)
         later[..., :-1] += np.diff(events) / 6 * self.grid.steps / (self.grid.steps - 1)
@@ -281,6 +400,11 @@ class NoisyCounts:
         if not converged:
             slope[0] = np.nan
         return slope, chance
+
+
+def _sum_onward(counts: np.ndarray) -> np.ndarray:
+    """The sum of each step and all later ones, along the last axis."""
+    return np.cumsum(counts[..., ::-1], axis=-1)[..., ::-1]
 
 
 def _banded_concordance(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
