@@ -70,6 +70,7 @@ def explained() -> Iterator[None]:
     try:
         with explain_full_disk(), standard_interruptions(), warnings.catch_warnings():
             warnings.showwarning = lambda note, *_, **__: click.echo(f"Note: {note}", err=True)
+            warnings.simplefilter("ignore", DeprecationWarning)  # of libraries, and not the data
             warnings.simplefilter("ignore", Interpreted)  # each command prints these as its lines
             yield
     except MemoryError:

@@ -43,13 +43,14 @@ def apply(stored: TypedTable, request: Request) -> tuple[pa.Table, list[str]]:
     """Return the table with its value labels applied, and sentences that say what was done."""
     table = stored.table
     columns_by_sentence = defaultdict(list)
+    numeric = {column_name(name) for name in (request.time, *request.optional) if name}
     for name, given in stored.labels.items():
         labels = {code: label.strip() for code, label in given.items() if label.strip()}
         if not labels or request.is_id(name):
             continue
         if column_name(name) == column_name(request.status or ""):
             words, missing, sentence = _for_status(labels, request.status_values)
-        elif column_name(name) != column_name(request.time or "") and _is_category(labels):
+        elif column_name(name) not in numeric and _is_category(labels):
             words, missing, sentence = labels, [], _AS_WORDS
         else:
             words, missing, sentence = {}, _unknown_codes(labels), _AS_NUMBERS
