@@ -144,6 +144,10 @@ def _tables(shrink: int) -> Iterator[Case]:
     yield Case(
         "private_million", "cases.tables:private", million, peer("interpret", "dp_ebm"), speedup=5
     )
+    yield Case("layout", "cases.tables:laid_out", million | {"layout": "plain"})
+    for name in "dates", "ages", "weights":
+        sizes = million | {"layout": name}
+        yield Case(f"layout_{name}", "cases.tables:laid_out", sizes, growth=1.25, smaller="layout")
     eight = partial(
         Case, entry="cases.tables:cohorts", sizes={}, prepare="cases.tables:write_cohorts"
     )

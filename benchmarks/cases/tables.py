@@ -27,6 +27,24 @@ def private(rows: int) -> Job:
     return Job(lambda: Classifier(epsilon=1).fit(x, event), warm=False)
 
 
+def laid_out(rows: int, layout: str) -> Job:
+    """The default model on the long table, with its follow-up or its weights in a ``layout``."""
+    x, years, event = long_table(rows)
+    rng, table = np.random.default_rng(0), x.assign(time=years, event=event)
+    asked = {"time": "time", "event": "event", "horizons": "1"}
+    if layout == "dates":
+        entry = pd.Timestamp("2005-01-01") + pd.to_timedelta(rng.integers(3000, size=rows), "D")
+        days = pd.to_timedelta(np.ceil(365.25 * np.minimum(years, 100)), "D")
+        table = table.assign(entry=entry, time=entry + days)
+        asked |= {"entry": "entry", "horizons": "1y"}
+    elif layout == "ages":
+        entry = rng.uniform(40, 80, rows)
+        table, asked = table.assign(entry=entry, time=entry + years), asked | {"entry": "entry"}
+    elif layout == "weights":
+        table, asked = table.assign(w=rng.uniform(1, 5, rows)), asked | {"weight": "w"}
+    return Job(lambda: DeepSurvival().fit(table, **asked))
+
+
 def growing(rows: int, columns: int, levels: int, horizons: int) -> Job:
     """The default model and all its scores, on numbers and one category."""
     rng = np.random.default_rng(0)
