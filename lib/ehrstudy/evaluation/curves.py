@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from ehrstudy import plots
 from ehrstudy.metrics import MIN_EVENTS, Binary
+from ehrstudy.metrics.bootstrap import quantiles
 
 COLUMNS = ["predicted", "observed", "low", "high", "threshold", "model", "all"]
 _BANDS = 10
@@ -18,6 +19,7 @@ def bands(outcome: Binary, risk: np.ndarray) -> pd.DataFrame:
     The bands are tenths of the rows by risk, merged until each can be scored. Net benefit is that
     of decision curve analysis (Vickers and Elkin, 2006).
     """
+    weight = outcome.bootstrap.sampling_weight
     sides = outcome.event, ~outcome.event & ~outcome.censored
 
     def can_be_scored(band: np.ndarray) -> bool:
@@ -25,14 +27,16 @@ def bands(outcome: Binary, risk: np.ndarray) -> pd.DataFrame:
         return fewest >= MIN_EVENTS and not outcome.where(band).obstacle
 
     # An edge has two digits, so it is no patient's own risk.
-    edges = {float(f"{edge:.2g}") for edge in np.quantile(risk, np.arange(1, _BANDS) / _BANDS)}
+    tenths = quantiles(risk, np.arange(1, _BANDS) / _BANDS, weight)
+    edges = {float(f"{edge:.2g}") for edge in tenths}
     rows, lower = [], 0.0
     # A threshold of 1 has infinite odds, and so no net benefit.
     for upper in [*sorted(edge for edge in edges if edge < 1), np.inf]:
         band = (risk >= lower) & (risk < upper)
         if can_be_scored(band) and (upper == np.inf or can_be_scored(risk >= upper)):
             observed = outcome.where(band).observed()
-            calibration = [risk[band].mean(), observed.value, observed.low, observed.high]
+            predicted = np.average(risk[band], weights=weight[band])
+            calibration = [predicted, observed.value, observed.low, observed.high]
             by_model = outcome.net_benefit(risk >= lower, lower)
             treating_all = outcome.net_benefit(risk >= 0, lower)
             rows.append([*calibration, lower, by_model, treating_all])

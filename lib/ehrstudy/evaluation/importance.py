@@ -28,13 +28,17 @@ def effects(
 
     That is the share of pairs of rows that differ in the input, times the mean change in a sample
     of those pairs, so a rare input is measured as precisely as a common one. The pairs are the
-    same in every call. ``cohort`` is a table, or records as the model reads them.
+    same in every call, and each counts as the product of its rows' sampling weights.
+    ``cohort`` is a table, or records as the model reads them.
     """
     scored, rng = cohort.scored, np.random.default_rng(0)
     rounds = range(max(_CANDIDATE_PAIRS // len(scored), 1))
     recipients = np.concatenate([rng.permutation(len(scored)) for _ in rounds])
     donors = np.concatenate([rng.permutation(len(scored)) for _ in rounds])
     pairs = int(np.clip(_PAIRS_IN_ALL // max(len(names), 1), _FEWEST_PAIRS, _MOST_PAIRS))
+    weights = cohort.weights
+    weight = np.ones(len(scored)) if weights is None else weights[scored]
+    pair_weight = weight[recipients] * weight[donors]
     mean_changes = dict.fromkeys(names, 0.0)
     for name in names:
         values = _values(cohort, name)
@@ -43,7 +47,9 @@ def effects(
             rows, donor_rows = scored[recipients[differ][:pairs]], scored[donors[differ][:pairs]]
             before = risks(_with_donors(cohort, name, rows, rows))
             after = risks(_with_donors(cohort, name, rows, donor_rows))
-            mean_changes[name] = float(differ.mean() * np.nanmean(abs(after - before)))
+            changes = np.ma.masked_invalid(abs(after - before)).mean(axis=1)
+            change = np.ma.average(changes, weights=pair_weight[differ][:pairs])
+            mean_changes[name] = float(np.average(differ, weights=pair_weight) * change)
     return mean_changes
 
 

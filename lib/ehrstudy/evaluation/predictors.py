@@ -26,7 +26,8 @@ def table(
     means in the training patients' standard deviations. ``differing`` counts the patients who
     differ from a number's most common value; ``differing in training`` is a lower bound.
     ``effect`` is the mean absolute change in the main risk when the input is permuted among the
-    rows. Levels share their column's.
+    rows. Levels share their column's. Shares, means and effects use any sampling weights, and
+    ``unweighted share`` is for the rules on small counts.
     """
     inputs = model.encode(cohort).known()
     patient = cohort.patient[cohort.scored]
@@ -34,9 +35,13 @@ def table(
         patient = np.arange(len(inputs.values))
 
     summary = _patients(inputs, patient).assign(rows=len(patient))
-    summary["share"] = inputs.counts() / len(patient)
+    weights = cohort.weights
+    weight = np.ones(len(patient)) if weights is None else weights[cohort.scored]
+    having = np.append(weight @ np.isfinite(inputs.values), inputs.codes.T @ weight)
+    summary["share"] = having / weight.sum()
+    summary["unweighted share"] = inputs.counts() / len(patient)
     summary["share in training"] = model.population_.share
-    summary = summary.join(_numbers(model, cohort, inputs, patient))
+    summary = summary.join(_numbers(model, cohort, inputs, patient, weight))
     summary.loc[summary.patients == 0, ["mean", "shift"]] = np.nan
     if not model.columns_:
         summary = summary.reindex(["age", "male", *summary.index])
@@ -57,16 +62,18 @@ def table(
     return summary.assign(input=names, effect=names.map(effects))
 
 
-def _numbers(model: Estimator, cohort: Cohort, inputs: Known, patient: np.ndarray) -> pd.DataFrame:
+def _numbers(
+    model: Estimator, cohort: Cohort, inputs: Known, patient: np.ndarray, weight: np.ndarray
+) -> pd.DataFrame:
     """The columns of `table` that only a numeric input has."""
     population, width = model.population_, inputs.values.shape[1]
-    mean, _ = inputs.scale()
+    mean = np.array([_mean(cells, weight) for cells in inputs.values.T])
     shift = (mean - population.mean) / population.spread
     numbers = pd.DataFrame({"shift": shift}, inputs.names[:width])
     if isinstance(cohort, Table):
         columns = [column for column in model.columns_ if column.name in numbers.index]
         values = [column.numbers(cohort.column(column.name))[cohort.scored] for column in columns]
-        means_here = [pd.Series(cells).mean() for cells in values]
+        means_here = [_mean(cells, weight) for cells in values]
         means = np.array([means_here, [column.centre for column in columns]])
     else:
         values = list(inputs.values.T)
@@ -76,6 +83,12 @@ def _numbers(model: Estimator, cohort: Cohort, inputs: Known, patient: np.ndarra
     numbers["differing"] = [_differing(cells, patient) for cells in values]
     numbers["differing in training"] = _differing_in_training(model, numbers["mean in training"])
     return numbers
+
+
+def _mean(values: np.ndarray, weight: np.ndarray) -> float:
+    """The weighted mean of the values that are not missing, or NaN if all are."""
+    present = np.isfinite(values)
+    return np.average(values[present], weights=weight[present]) if present.any() else np.nan
 
 
 def _patients(inputs: Known, patient: np.ndarray) -> pd.DataFrame:

@@ -116,8 +116,10 @@ def _remarks_on_time_unit(evaluation: Evaluation) -> list[str]:
     if duration is None or trained is None or not event.any():
         return []
     horizon = next(iter(evaluation.horizons.values()))
-    observed = np.mean(evaluation.survival.weights(horizon) * (event & (duration <= horizon)))
-    risks = np.clip([observed, evaluation.risk().mean()], 1e-9, 1 - 1e-9)
+    events = evaluation.survival.weights(horizon) * (event & (duration <= horizon))
+    by_row = [events, evaluation.risk().mean(axis=0)]
+    risks = np.average(by_row, axis=1, weights=evaluation.bootstrap.sampling_weight)
+    risks = np.clip(risks, 1e-9, 1 - 1e-9)
     observed_hazard, predicted_hazard = -np.log1p(-risks)
     hazard_ratio = observed_hazard / predicted_hazard
     length_ratio = duration.max() / trained

@@ -71,7 +71,7 @@ class Evaluation(BaseEvaluation):
     horizons: dict[str, float]
     rows_scored: np.ndarray
     risks: np.ndarray
-    cohort_bootstrap: Bootstrap  # of all its patients, scored or not
+    cohort_bootstrap: Bootstrap  # of all its rows, scored or not
     competing: bool = True
     groups: tuple[str, ...] = ()
     remarks: Sequence[str] = ()
@@ -99,7 +99,8 @@ class Evaluation(BaseEvaluation):
             risks[fit.seed, fit.test[cohort.patient[rows]]] = test_risks
         if len(rows) > _MANY_ROWS:
             resamples = min(resamples, _RESAMPLES_OF_MANY_ROWS)
-        bootstrap = Bootstrap(len(cohort.patients), resamples, seed)
+        bootstrap = Bootstrap(len(cohort.patients), resamples, seed).where(cohort.patient)
+        bootstrap = bootstrap.weighted(cohort.weights)
         evaluation = cls(cohort, fits, horizons, rows, risks, bootstrap, competing, groups)
         return evaluation._among(np.isfinite(risks).all(axis=(0, 2)))
 
@@ -122,7 +123,7 @@ class Evaluation(BaseEvaluation):
     @cached_property
     def bootstrap(self) -> Bootstrap:
         """The resamples, over the rows scored."""
-        return self.cohort_bootstrap.where(self.cohort.patient[self.rows_scored])
+        return self.cohort_bootstrap.where(self.rows_scored)
 
     @property
     def tested(self) -> np.ndarray:

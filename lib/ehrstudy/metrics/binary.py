@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from ehrstudy.metrics.bootstrap import Bootstrap
+from ehrstudy.metrics.bootstrap import Bootstrap, quantiles
 from ehrstudy.metrics.estimate import Estimate, combine
 from ehrstudy.metrics.outcomes import Outcomes, numbers, optional_flags, probabilities
 from ehrstudy.metrics.survival import Survival
@@ -78,7 +78,8 @@ class Binary(Outcomes):
             cases: np.ndarray, above: np.ndarray, tied: np.ndarray, _: np.ndarray
         ) -> np.ndarray:
             true_positives = np.cumsum(cases, axis=0)
-            precision_sum = cases * true_positives / np.maximum(true_positives + above + tied, 1)
+            flagged = true_positives + above + tied
+            precision_sum = cases * true_positives / np.where(flagged > 0, flagged, 1)
             return precision_sum.sum(axis=0) / true_positives[-1]
 
         return self._score(risk, lambda risks: self._ranked(risks, area), self.obstacle)
@@ -135,17 +136,19 @@ class Binary(Outcomes):
         """
         part = self.where(treated)
         observed = part.observed().value
-        return treated.mean() * (observed - (1 - observed) * threshold / (1 - threshold))
+        share = np.average(treated[self._rows], weights=self.bootstrap.sampling_weight)
+        return share * (observed - (1 - observed) * threshold / (1 - threshold))
 
     def flag(self, risk: ArrayLike, specificity: float = 0.8) -> np.ndarray:
         """Flag rows above the lowest threshold that gives these patients that ``specificity``.
 
         Intervals of the resulting sensitivity hold the threshold fixed.
         """
-        controls = [risks[~self.event & ~self.censored] for risks in self._seeds(risk)]
-        if not len(controls[0]):
+        by_seed, controls = self._seeds(risk), ~self.event & ~self.censored
+        if not controls.any():
             return np.ones(np.shape(risk), bool)
-        threshold = np.quantile(controls, specificity, axis=1, method="inverted_cdf", keepdims=True)
+        weight = (self.weight * self.bootstrap.sampling_weight)[controls]
+        threshold = [quantiles(risks[controls], [specificity], weight) for risks in by_seed]
         return (np.atleast_2d(np.asarray(risk)) > threshold).reshape(np.shape(risk))
 
     @property
@@ -187,7 +190,7 @@ class Binary(Outcomes):
             return Estimate.not_estimable("the risks are constant or separate the outcomes fully")
         spread = logit.std()
         x = (logit - logit.mean()) / spread
-        intercept, slope = _logistic_line(x, self.event, weight)
+        intercept, slope = _logistic_line(x, self.event, weight * self.bootstrap.sampling_weight)
         fitted = special.expit(intercept + slope * x)
         residual, curvature = weight * (self.event - fitted), weight * fitted * (1 - fitted)
         totals = self.bootstrap.totals(
@@ -215,5 +218,5 @@ def _logistic_line(x: np.ndarray, event: np.ndarray, weight: np.ndarray) -> np.n
         fitted = special.expit(line @ design)
         return (design * (weight * fitted * (1 - fitted))) @ design.T
 
-    start = [special.logit(event.mean()), 0.0]
+    start = [special.logit(np.average(event, weights=weight)), 0.0]
     return optimize.minimize(loss, start, jac=True, hess=hessian, method="trust-exact").x

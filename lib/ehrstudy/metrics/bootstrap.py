@@ -28,6 +28,9 @@ class Bootstrap:
     ``patient`` names each row's patient, or is the number of rows if each is its own patient.
     The same patients, ``resamples`` and ``seed`` give the same resamples. With ``resamples=0``
     estimates have no interval.
+
+    Attributes:
+        sampling_weight: Each row's weight in every sum, set by `weighted`. Until then it is 1.
     """
 
     def __init__(self, patient: ArrayLike | int, resamples: int = 1000, seed: int = 0) -> None:
@@ -38,13 +41,30 @@ class Bootstrap:
         if (self.patient < 0).any():
             raise ValueError("Every row needs a patient, but some identifiers are missing.")
         self.size, self.resamples, self.seed = len(distinct), resamples, seed
+        self.sampling_weight = np.ones(len(self.patient), np.int8)
         self._cohort = hashlib.sha256(pd.util.hash_array(distinct).tobytes()).digest()
 
     def where(self, mask: ArrayLike) -> "Bootstrap":
         """The same resamples for the rows in ``mask``, so that subgroups stay paired."""
         part = copy.copy(self)
         part.patient = self.patient[np.asarray(mask)]
+        part.sampling_weight = self.sampling_weight[np.asarray(mask)]
         return part
+
+    def weighted(self, sampling_weight: ArrayLike | None) -> "Bootstrap":
+        """The same resamples, with a positive weight for each row. Their scale does not matter.
+
+        A weight multiplies its row in every sum. Patients are still drawn with equal chances, and
+        `count` still counts each once.
+        """
+        if sampling_weight is None:
+            return self
+        weight = np.asarray(sampling_weight, np.float64)
+        if weight.shape != self.patient.shape or not (np.isfinite(weight) & (weight > 0)).all():
+            raise ValueError("Every row needs one sampling weight, which is a positive number.")
+        weighted = copy.copy(self)
+        weighted.sampling_weight = weight / weight.mean() if weight.size else weight
+        return weighted
 
     def count(self, mask: np.ndarray | slice = slice(None)) -> int:
         """The number of patients who have a row in ``mask``."""
@@ -52,7 +72,7 @@ class Bootstrap:
 
     def tally(self, bins: ArrayLike, size: int, values: ArrayLike = 1) -> sparse.csc_array:
         """The (size, patients) matrix whose product with weights sums row ``values`` by bin."""
-        values = np.asarray(values)
+        values = np.asarray(values) * self.sampling_weight
         # Single precision holds counts exactly and halves the memory traffic.
         data = values.astype(np.float64 if values.dtype.kind == "f" else np.float32)
         data, bins, patient = np.broadcast_arrays(data, np.asarray(bins, np.intp), self.patient)
@@ -61,7 +81,7 @@ class Bootstrap:
 
     def totals(self, *values: ArrayLike) -> np.ndarray:
         """Each patient's sum of each of the row ``values``, shape (len(values), patients)."""
-        columns = (np.broadcast_to(value, self.patient.shape) for value in values)
+        columns = (np.asarray(value) * self.sampling_weight for value in values)
         return np.array([np.bincount(self.patient, column, self.size) for column in columns])
 
     def estimate(self, statistic: Statistic) -> Estimate:
@@ -88,6 +108,14 @@ class Bootstrap:
     def mean(self, values: ArrayLike) -> Estimate:
         """The mean over rows of a value, such as a log probability or an error."""
         return self.ratio(values, 1)
+
+
+def quantiles(values: np.ndarray, shares: ArrayLike, weight: np.ndarray) -> np.ndarray:
+    """The smallest of the ``values`` at or below which lies each share of the total ``weight``."""
+    order = np.argsort(values)
+    below = np.cumsum(weight[order], dtype=np.float64)
+    # The margin keeps rounding from deciding where a share is reached exactly.
+    return values[order[np.searchsorted(below, np.multiply(shares, below[-1] * (1 - 1e-10)))]]
 
 
 @lru_cache(maxsize=4)

@@ -71,8 +71,8 @@ def weighted_concordance(
 ) -> Statistic:
     """Concordance as a function of the patients' weights in a resample.
 
-    A pair counts as the product of its two patients' weights and the ``event_weight`` of its
-    earlier row, which has shape (rows,) and is 1 by default.
+    A pair counts as the product of its two patients' weights, its two rows' sampling weights and
+    the ``event_weight`` of its earlier row, which has shape (rows,) and is 1 by default.
     """
     if event_weight is None:
         event_weight = event.astype(np.float64)
@@ -91,14 +91,16 @@ def _every_pair(
 ) -> Statistic:
     """The weight of the pairs that are ranked rightly, and of those ranked wrongly."""
     levels: list[Any] = []
+    sampling_weight = bootstrap.sampling_weight
+    event_weight = event_weight * sampling_weight
     for kind, order, events, start, stop in ranges:
         if not events.size:
             continue
         # Only the total weight between one range's end and the next matters.
         cuts, ends = np.unique([start, stop], return_inverse=True)
-        members = bootstrap.patient[order[cuts[0] : cuts[-1]]]
+        members = order[cuts[0] : cuts[-1]]
         between = sparse.csr_array(
-            (np.ones(len(members), np.float32), members, np.append(0, cuts - cuts[0])),
+            (sampling_weight[members], bootstrap.patient[members], np.append(0, cuts - cuts[0])),
             shape=(len(cuts), bootstrap.size),
         )
         levels.append((kind, between, events, *ends.reshape(2, -1)))
@@ -124,16 +126,18 @@ def _first_order(
     size = len(bootstrap.patient)
     counts = {kind: np.zeros((2, size)) for kind in Pairs._fields}  # as earlier, as later member
     for kind, order, events, start, stop in ranges:
-        weight = event_weight[events]
-        counts[kind][0, events] += weight * (stop - start)
+        before = np.append(0, np.cumsum(bootstrap.sampling_weight[order]))
+        counts[kind][0, events] += event_weight[events] * (before[stop] - before[start])
+        weight = event_weight[events] * bootstrap.sampling_weight[events]
         edges = np.bincount(start, weight, size + 1) - np.bincount(stop, weight, size + 1)
         counts[kind][1, order] += np.cumsum(edges[:-1])
     totals = bootstrap.totals(*_right_and_wrong(counts).reshape(4, size))
-    unweighted = np.maximum(totals[::2].sum(axis=1, keepdims=True), 0.5)  # avoids 0 / 0
+    in_sample = totals[::2].sum(axis=1, keepdims=True)
+    in_sample[in_sample <= 0] = 1  # avoids 0 / 0
 
     def pairs(weights: np.ndarray) -> np.ndarray:
         sums = totals @ weights
-        return sums[::2] * sums[1::2] / unweighted
+        return sums[::2] * sums[1::2] / in_sample
 
     return pairs
 

@@ -54,7 +54,7 @@ class Survival(Outcomes):
         event = self._event_by(horizon)
 
         def score(risks: np.ndarray) -> Estimate:
-            weight = Survival(self.duration, self.event).weights(horizon) ** 2
+            weight = Survival(self.duration, self.event, self.bootstrap).weights(horizon) ** 2
             statistic = weighted_concordance(self.bootstrap, self.duration, event, risks, weight)
             return self.bootstrap.estimate(statistic)
 
@@ -90,7 +90,8 @@ class Survival(Outcomes):
         """
         censored, step, steps = self._steps(horizon)
         # Each step has two bins: the rows censored before it, and then the rows that end at it.
-        at_risk = np.cumsum(np.bincount(2 * step + ~censored, minlength=2 * steps)[::-1])[::-1]
+        leaving = np.bincount(2 * step + ~censored, self.bootstrap.sampling_weight, 2 * steps)
+        at_risk = np.cumsum(leaving[::-1])[::-1]
         uncensored = np.cumprod(at_risk[1 : 2 * steps : 2] / at_risk[: 2 * steps : 2])
         return ~censored / np.append(uncensored, 1)[step]
 

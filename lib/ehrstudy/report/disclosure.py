@@ -57,12 +57,13 @@ def predictors(inputs: pd.DataFrame, training_rows: float, public: bool) -> pd.D
         "": (inputs.patients, inputs.lacking, inputs.rows.max()),
         " in training": (rows_in_training, round(training_rows) - rows_in_training, training_rows),
     }
+    unweighted = {"": inputs["unweighted share"], " in training": inputs["share in training"]}
     for side, (having, lacking, rows) in sides.items():
         shares, means = f"share{side}", f"mean{side}"
         safe = listed & (having >= least) & ((lacking == 0) | (lacking >= least))
         shown[shares] = shown[shares].where(safe)
         if not public:
-            for name, levels in shown[shares].groupby(inputs.input):
+            for name, levels in unweighted[side].where(safe).groupby(inputs.input):
                 if name not in levels.index:  # a categorical column, and not a number or a code
                     shown.loc[_leaving_few(levels, rows), shares] = np.nan
         shown[shares] = shown[shares].round(2)

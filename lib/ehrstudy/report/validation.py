@@ -234,6 +234,11 @@ def _exact_patients(evaluation: Evaluation) -> Iterator[Part]:
             "otherwise"
         )
     yield Prose(f"{_about(model)} {scored}.")
+    if cohort.weights is not None:
+        yield Prose(
+            "Scores, curves, shares and means use the sampling weights, so they describe the "
+            "population that was sampled. Counts of patients and events are not weighted."
+        )
 
     seen = model.has_seen(cohort)
     if seen:
