@@ -87,6 +87,7 @@ def evaluate(
         as_groups(cohort.column(name))  # refuses an unusable column before any scoring
     fits = [FoldFit(model, np.ones(len(cohort.patients), bool), seed=0, fold=0)]
     evaluation = Evaluation.of(cohort, fits, times, None, resamples, seed, competing, groups)
+    remarks += evaluation.remarks
     if isinstance(cohort, Table):
         remarks += _remarks_on_time_unit(evaluation)
     for remark in remarks:
@@ -111,14 +112,15 @@ def _remarks_on_time_unit(evaluation: Evaluation) -> list[str]:
     Another unit moves both the longest follow-up and the cumulative hazard by the horizon, whereas
     a study that is only shorter or longer leaves that hazard as the model predicts it.
     """
-    event, duration, _ = evaluation.truth
+    scored, duration = evaluation.reaching(), evaluation.truth.duration
+    event = scored.truth.label
     trained = evaluation.model.population_.follow_up
     if duration is None or trained is None or not event.any():
         return []
     horizon = next(iter(evaluation.horizons.values()))
-    events = evaluation.survival.weights(horizon) * (event & (duration <= horizon))
-    by_row = [events, evaluation.risk().mean(axis=0)]
-    risks = np.average(by_row, axis=1, weights=evaluation.bootstrap.sampling_weight)
+    by_horizon = event & (scored.survival.duration <= horizon)
+    by_row = [scored.survival.weights(horizon) * by_horizon, scored.risk().mean(axis=0)]
+    risks = np.average(by_row, axis=1, weights=scored.bootstrap.sampling_weight)
     risks = np.clip(risks, 1e-9, 1 - 1e-9)
     observed_hazard, predicted_hazard = -np.log1p(-risks)
     hazard_ratio = observed_hazard / predicted_hazard

@@ -18,10 +18,12 @@ from ehrprep.errors import DataError, Unsupported, suggest
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation import predictors
 from ehrstudy.evaluation.base import BaseEvaluation
+from ehrstudy.evaluation.follow_up import FollowUp
 from ehrstudy.metrics import (
     MIN_EVENTS,
     Binary,
     Bootstrap,
+    Censoring,
     Estimate,
     Survival,
     average,
@@ -60,7 +62,8 @@ class Evaluation(BaseEvaluation):
         horizons: By name, with the main one first. A label has none.
         rows_scored: The cohort's rows that have a prediction.
         risks: Shape (seeds, rows scored, horizons or classes).
-        remarks: How the patients differ from the model's, if they do.
+        follow_up: How censoring depends on the cohort's predictors.
+        remarks: How the patients differ from the model's, and whom the scores leave out.
         reading: What was understood of the table, if the patients came from one.
     """
 
@@ -72,6 +75,7 @@ class Evaluation(BaseEvaluation):
     rows_scored: np.ndarray
     risks: np.ndarray
     cohort_bootstrap: Bootstrap  # of all its rows, scored or not
+    follow_up: FollowUp
     competing: bool = True
     groups: tuple[str, ...] = ()
     remarks: Sequence[str] = ()
@@ -101,7 +105,12 @@ class Evaluation(BaseEvaluation):
             resamples = min(resamples, _RESAMPLES_OF_MANY_ROWS)
         bootstrap = Bootstrap(len(cohort.patients), resamples, seed).where(cohort.patient)
         bootstrap = bootstrap.weighted(cohort.weights)
-        evaluation = cls(cohort, fits, horizons, rows, risks, bootstrap, competing, groups)
+        tested = np.any([fit.test for fit in fits], axis=0)[cohort.patient[rows]]
+        follow_up = FollowUp(cohort, rows[tested], bootstrap, competing)
+        remarks = [] if cohort.truth.duration is None else follow_up.remarks(horizons)
+        evaluation = cls(
+            cohort, fits, horizons, rows, risks, bootstrap, follow_up, competing, groups, remarks
+        )
         return evaluation._among(np.isfinite(risks).all(axis=(0, 2)))
 
     @property
@@ -139,19 +148,22 @@ class Evaluation(BaseEvaluation):
 
     @property
     def survival(self) -> Survival:
-        """The outcomes as times."""
+        """The outcomes as times, with the censoring score of the main horizon."""
+        return self._survival(None)
+
+    def _survival(self, horizon: Any) -> Survival:
         event, duration, ended = self.truth
         if duration is None:
             raise Unsupported("the outcome is a label, and has no time")
-        return Survival(duration, event, self.bootstrap, ended)
+        return Survival(duration, event, self.bootstrap, ended, self._censoring(horizon).score)
 
     def outcome(self, horizon: Any = None) -> Binary:
         """The outcomes as labels: the event by a horizon, if they have times."""
         event, duration, ended = self.truth
         if duration is None:
             return Binary(event, self.bootstrap)
-        time = self._time(horizon)
-        return Binary(event & (duration <= time), self.bootstrap, duration / time, ended)
+        time, score = self._time(horizon), self._censoring(horizon).score
+        return Binary(event & (duration <= time), self.bootstrap, duration / time, ended, score)
 
     def risk(self, horizon: Any = None) -> np.ndarray:
         """The risks of that label, shape (seeds, rows scored)."""
@@ -160,6 +172,16 @@ class Evaluation(BaseEvaluation):
     def where(self, patients: np.ndarray) -> Self:
         """The same, for the patients in a mask."""
         return self._among(np.asarray(patients)[self.bootstrap.patient])
+
+    def reaching(self, horizon: Any = None) -> Self:
+        """The same, for the rows that could have been followed to a horizon.
+
+        Nothing in the data tells what became of the others, so scores by that horizon omit them.
+        """
+        if self.truth.duration is None:
+            return self
+        reachable = self._censoring(horizon).reachable
+        return self if reachable.all() else self._among(reachable)
 
     def fold(self, name: Hashable) -> Self:
         """The same, for one split."""
@@ -234,6 +256,12 @@ class Evaluation(BaseEvaluation):
             raise DataError(f"There is no metric {metric}. {suggest(metric, METRICS)}")
         if classes := self._classes():
             return average(one_class.score(metric) for one_class in classes.values())
+        scored = self.reaching(horizon) if METRICS[metric].by_horizon else self
+        if len(self.rows_scored) and not len(scored.rows_scored):
+            return Estimate.not_estimable("nobody could have been followed to this horizon")
+        return scored._score(metric, horizon)
+
+    def _score(self, metric: str, horizon: Any) -> Estimate:
         definition, risk = METRICS[metric], self.risk(horizon)
         if not self.truth.label.any():
             return Estimate.not_estimable("no events")
@@ -242,7 +270,7 @@ class Evaluation(BaseEvaluation):
                 return self._within_folds(metric, horizon)
             if not definition.needs_times:
                 return getattr(self.outcome(horizon), metric)(risk)
-            method = getattr(self.survival, metric)
+            method = getattr(self._survival(horizon), metric)
             return method(risk, self._time(horizon)) if definition.by_horizon else method(risk)
         except Unsupported:
             return Estimate.not_estimable("no events by a horizon")
@@ -267,26 +295,29 @@ class Evaluation(BaseEvaluation):
 
     def sensitivity(self, threshold: float) -> Estimate:
         """The share of events whose risk is at least ``threshold``."""
-        return self.outcome().sensitivity(self.risk() >= threshold)
+        scored = self.reaching()
+        return scored.outcome().sensitivity(scored.risk() >= threshold)
 
     def row(
         self, metric: str, estimate: Estimate | None = None, horizon: Any = None, **columns: Any
     ) -> dict[str, Any]:
         """A score, or any ``estimate`` about these patients, as a row of results.csv."""
         estimate, position = estimate or self.score(metric, horizon), self._position(horizon)
-        event, duration, _ = self.truth
         by_horizon = METRICS[metric].by_horizon if metric in METRICS else is_classifier(self.model)
-        if duration is not None and (by_horizon or position > 0):
+        by_horizon = by_horizon or position > 0
+        scored = self.reaching(horizon) if by_horizon else self
+        event, duration, _ = scored.truth
+        if duration is not None and by_horizon:
             event = event & (duration <= self._time(horizon))
         defaults: dict[str, Any] = {
             "dataset": self.cohort.name,
             "task": self.cohort.task,
             "model": self.model.name,
             "epsilon": self.epsilon,
-            "patients": self.bootstrap.count(),
+            "patients": scored.bootstrap.count(),
         }
         if not self._classes():
-            defaults["events"] = self.bootstrap.count(event)
+            defaults["events"] = scored.bootstrap.count(event)
         return estimate.row(named_at(metric, self.horizons, position), **defaults | columns)
 
     def rows(self, metrics: Iterable[str], **columns: Any) -> list[dict[str, Any]]:
@@ -341,7 +372,7 @@ class Evaluation(BaseEvaluation):
     @cached_property
     def _curves(self) -> pd.DataFrame:
         parts = self._classes().items() or self.by_group()
-        return pd.concat([part._bands().assign(group=name) for name, part in parts])
+        return pd.concat([part.reaching()._bands().assign(group=name) for name, part in parts])
 
     def _bands(self) -> pd.DataFrame:
         from ehrstudy.evaluation import curves  # which loads the plotting libraries
@@ -359,6 +390,9 @@ class Evaluation(BaseEvaluation):
 
     def _time(self, horizon: Any) -> float:
         return list(self.horizons.values())[self._position(horizon)]
+
+    def _censoring(self, horizon: Any) -> Censoring:
+        return self.follow_up.censoring(self._time(horizon), self.rows_scored)
 
     def _among(self, kept: np.ndarray) -> Self:
         """The same, for a mask of the rows scored."""

@@ -5,6 +5,7 @@
 
 from ehrstudy.metrics.binary import Binary
 from ehrstudy.metrics.bootstrap import Bootstrap
+from ehrstudy.metrics.censoring import Censoring, estimate_censoring
 from ehrstudy.metrics.concordance import Pairs, concordant_pairs
 from ehrstudy.metrics.estimate import Estimate, average, claim_verdict, verdict
 from ehrstudy.metrics.outcomes import MIN_EVENTS
@@ -14,11 +15,13 @@ __all__ = [
     "MIN_EVENTS",
     "Binary",
     "Bootstrap",
+    "Censoring",
     "Estimate",
     "Pairs",
     "Survival",
     "average",
     "claim_verdict",
     "concordant_pairs",
+    "estimate_censoring",
     "verdict",
 ]

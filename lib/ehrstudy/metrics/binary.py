@@ -8,7 +8,13 @@ from scipy import optimize, special
 
 from ehrstudy.metrics.bootstrap import Bootstrap, quantiles
 from ehrstudy.metrics.estimate import Estimate, combine
-from ehrstudy.metrics.outcomes import Outcomes, numbers, optional_flags, probabilities
+from ehrstudy.metrics.outcomes import (
+    Outcomes,
+    numbers,
+    optional_flags,
+    optional_numbers,
+    probabilities,
+)
 from ehrstudy.metrics.survival import Survival
 
 _SMALLEST_RISK = 1e-12  # a risk of exactly 0 or 1 has no logit
@@ -21,6 +27,7 @@ class Binary(Outcomes):
     follow-up, in horizons. Rows censored before the horizon then count for nothing, and the others
     have inverse probability of censoring weights (IPCW). Observed events are Kaplan-Meier's. A row
     that ends in a ``competing`` event is not censored: it is known never to have the event.
+    A ``censoring_score`` makes the weights conditional, as in `Survival`.
     """
 
     def __init__(
@@ -29,11 +36,13 @@ class Binary(Outcomes):
         bootstrap: Bootstrap | None = None,
         followed: ArrayLike | None = None,
         competing: ArrayLike | None = None,
+        censoring_score: ArrayLike | None = None,
     ) -> None:
         super().__init__(event, bootstrap)
         size = len(self.event)
         self.followed = numbers("followed", np.ones(size) if followed is None else followed, size)
         self.competing = optional_flags("competing", competing, size)
+        self.censoring_score = optional_numbers("censoring_score", censoring_score, size)
 
     @property
     def censored(self) -> np.ndarray:
@@ -48,7 +57,9 @@ class Binary(Outcomes):
         return (~self.censored).astype(np.int8)
 
     def _as_survival(self) -> Survival:
-        return Survival(self.followed, self.event, self.bootstrap, self.competing)
+        return Survival(
+            self.followed, self.event, self.bootstrap, self.competing, self.censoring_score
+        )
 
     def observed(self) -> Estimate:
         """The share of rows with the event."""

@@ -67,17 +67,19 @@ def weighted_concordance(
     duration: np.ndarray,
     event: np.ndarray,
     risk: np.ndarray,
-    event_weight: np.ndarray | None = None,
+    earlier_weight: np.ndarray | float = 1.0,
+    later_weight: np.ndarray | float = 1.0,
 ) -> Statistic:
     """Concordance as a function of the patients' weights in a resample.
 
-    A pair counts as the product of its two patients' weights, its two rows' sampling weights and
-    the ``event_weight`` of its earlier row, which has shape (rows,) and is 1 by default.
+    A pair counts as the product of its two patients' weights, its two rows' sampling weights, the
+    ``earlier_weight`` of its event and the ``later_weight`` of the row that outlived it.
     """
-    if event_weight is None:
-        event_weight = event.astype(np.float64)
+    earlier, later = (
+        np.broadcast_to(weight, event.shape) for weight in (earlier_weight, later_weight)
+    )
     count = _every_pair if bootstrap.count() <= EXACT_PATIENTS else _first_order
-    pairs = count(bootstrap, _ranges(duration, event, risk), event_weight)
+    pairs = count(bootstrap, _ranges(duration, event, risk), earlier, later)
 
     def statistic(weights: np.ndarray) -> np.ndarray:
         right, wrong = pairs(weights)
@@ -87,12 +89,11 @@ def weighted_concordance(
 
 
 def _every_pair(
-    bootstrap: Bootstrap, ranges: Iterator[_Ranges], event_weight: np.ndarray
+    bootstrap: Bootstrap, ranges: Iterator[_Ranges], earlier: np.ndarray, later: np.ndarray
 ) -> Statistic:
     """The weight of the pairs that are ranked rightly, and of those ranked wrongly."""
     levels: list[Any] = []
-    sampling_weight = bootstrap.sampling_weight
-    event_weight = event_weight * sampling_weight
+    earlier, later = earlier * bootstrap.sampling_weight, later * bootstrap.sampling_weight
     for kind, order, events, start, stop in ranges:
         if not events.size:
             continue
@@ -100,7 +101,7 @@ def _every_pair(
         cuts, ends = np.unique([start, stop], return_inverse=True)
         members = order[cuts[0] : cuts[-1]]
         between = sparse.csr_array(
-            (sampling_weight[members], bootstrap.patient[members], np.append(0, cuts - cuts[0])),
+            (later[members], bootstrap.patient[members], np.append(0, cuts - cuts[0])),
             shape=(len(cuts), bootstrap.size),
         )
         levels.append((kind, between, events, *ends.reshape(2, -1)))
@@ -110,14 +111,14 @@ def _every_pair(
         for kind, between, events, start, stop in levels:
             before = np.cumsum(between @ weights, axis=0, dtype=np.float64)
             paired = (before[stop] - before[start]) * weights[bootstrap.patient[events]]
-            counts[kind] += event_weight[events] @ paired
+            counts[kind] += earlier[events] @ paired
         return _right_and_wrong(counts)
 
     return pairs
 
 
 def _first_order(
-    bootstrap: Bootstrap, ranges: Iterator[_Ranges], event_weight: np.ndarray
+    bootstrap: Bootstrap, ranges: Iterator[_Ranges], earlier: np.ndarray, later: np.ndarray
 ) -> Statistic:
     """`_every_pair` to first order in the weights, at a cost that is linear in the patients.
 
@@ -125,13 +126,19 @@ def _first_order(
     """
     size = len(bootstrap.patient)
     counts = {kind: np.zeros((2, size)) for kind in Pairs._fields}  # as earlier, as later member
+    sampled_earlier, sampled_later = (
+        earlier * bootstrap.sampling_weight,
+        later * bootstrap.sampling_weight,
+    )
     for kind, order, events, start, stop in ranges:
-        before = np.append(0, np.cumsum(bootstrap.sampling_weight[order]))
-        counts[kind][0, events] += event_weight[events] * (before[stop] - before[start])
-        weight = event_weight[events] * bootstrap.sampling_weight[events]
+        before = np.append(0, np.cumsum(sampled_later[order]))
+        counts[kind][0, events] += earlier[events] * (before[stop] - before[start])
+        weight = sampled_earlier[events]
         edges = np.bincount(start, weight, size + 1) - np.bincount(stop, weight, size + 1)
         counts[kind][1, order] += np.cumsum(edges[:-1])
-    totals = bootstrap.totals(*_right_and_wrong(counts).reshape(4, size))
+    by_row = _right_and_wrong(counts)
+    by_row[:, 1] *= later
+    totals = bootstrap.totals(*by_row.reshape(4, size))
     in_sample = totals[::2].sum(axis=1, keepdims=True)
     in_sample[in_sample <= 0] = 1  # avoids 0 / 0
 

@@ -25,6 +25,11 @@ def numbers(name: str, values: ArrayLike, size: int) -> np.ndarray:
     return array
 
 
+def optional_numbers(name: str, values: ArrayLike | None, size: int) -> np.ndarray | None:
+    """As `numbers`, but None stays None."""
+    return None if values is None else numbers(name, values, size)
+
+
 def flags(name: str, values: ArrayLike, size: int) -> np.ndarray:
     """``values`` as booleans of shape (size,), or an error that names them."""
     array = numbers(name, values, size)

@@ -147,7 +147,7 @@ def _calibration(evaluation: AnyEvaluation, rows: pd.DataFrame) -> Iterator[Part
     metrics = _reported("calibration", rows)
     yield Prose(
         f"Are the risks of the right size? {_explanations(metrics)} Patients who were censored "
-        "before the horizon are allowed for by weighting the others."
+        "before the horizon are allowed for by weighting others like them."
     )
     yield from _score_tables("Accuracy and calibration", metrics, evaluation.horizons, rows)
     if evaluation.curves().empty:
@@ -228,7 +228,7 @@ def _exact_patients(evaluation: Evaluation) -> Iterator[Part]:
         scored += f", of whom {_count(everyone['events'], cohort)} had the event"
     if evaluation.horizons:
         horizon = text(next(iter(evaluation.horizons)))
-        ever = _count(evaluation.row("concordance")["events"], cohort)
+        ever = _count(evaluation.reaching().row("concordance")["events"], cohort)
         scored += (
             f" by {horizon}, and {ever} at any time. Risks are by {horizon}, unless a table says "
             "otherwise"
