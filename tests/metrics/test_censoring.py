@@ -1,11 +1,14 @@
 """Scores under censoring that depends on the predictors, against R and against simulated truth."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from lifelines import CoxPHFitter, KaplanMeierFitter
 
 from ehrstudy import Cohort, Cox, cross_validate, evaluate
+from ehrstudy.evaluation.follow_up import FollowUp
 from ehrstudy.metrics import Binary, Bootstrap, Survival, estimate_censoring
 from ehrstudy.report.validation import make_report
 
@@ -154,6 +157,16 @@ def test_models_of_one_cohort_share_their_patients_and_weights(closed):
         assert other.remarks[-1] == evaluations[0].remarks[-1]
         assert np.array_equal(other.reaching().rows_scored, evaluations[0].reaching().rows_scored)
     assert evaluations[1].score("auroc").value == pytest.approx(0.5, abs=0.03)
+
+
+def test_censoring_may_follow_a_date_of_entry_that_is_no_predictor(closed):
+    cohort = closed[0]
+    dates = pd.Timestamp("2000") + pd.to_timedelta(365 * cohort.frame.year, "D")
+    question = cohort.question.model_copy(update={"entry": "enrolled"})
+    frame = cohort.frame.assign(enrolled=dates)
+    dated = replace(cohort, frame=frame, predictors=("x", "noise"), question=question)
+    follow_up = FollowUp(dated, dated.scored, Bootstrap(len(frame), 0), competing=True)
+    assert "mainly by enrolled" in follow_up.remarks(dated.horizons)[0]
 
 
 def test_a_site_that_opened_late_is_left_out():
