@@ -41,7 +41,7 @@ class Bootstrap:
         if (self.patient < 0).any():
             raise ValueError("Every row needs a patient, but some identifiers are missing.")
         self.size, self.resamples, self.seed = len(distinct), resamples, seed
-        self.sampling_weight = np.ones(len(self.patient), np.int8)
+        self.sampling_weight: np.ndarray = np.ones(len(self.patient), np.int8)
         self._cohort = hashlib.sha256(pd.util.hash_array(distinct).tobytes()).digest()
 
     def where(self, mask: ArrayLike) -> "Bootstrap":

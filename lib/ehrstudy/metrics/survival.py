@@ -178,7 +178,7 @@ class Survival(Outcomes):
 
         Each row whose state at the horizon is known counts as one over its Kaplan-Meier chance of
         staying uncensored so long, estimated afresh in each resample. For the event's indicator
-        this is exactly the Kaplan-Meier, or Aalen-Johansen, estimate of risk in each band, averaged.
+        this is exactly the Kaplan-Meier, or Aalen-Johansen, risk, averaged over the bands.
         """
         steps = self._steps(horizon)
         counts = self.bootstrap.tally(steps.bins, 2 * steps.size)
