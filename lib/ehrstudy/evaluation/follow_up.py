@@ -11,6 +11,7 @@ from ehrprep.cohorts.design import CLIP
 from ehrprep.cohorts.monthly import Months
 from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.values import as_numbers
+from ehrprep.cohorts.windows import Windows
 from ehrprep.errors import DataError
 from ehrstudy.metrics import Bootstrap, Censoring, estimate_censoring
 
@@ -84,7 +85,9 @@ class FollowUp:
         if isinstance(self.cohort, Table):
             numbers, indicators = _of_table(self.cohort, self.rows)
         elif isinstance(self.cohort, Months):
-            numbers, indicators = _of_records(self.cohort, self.rows)
+            numbers, indicators = _of_months(self.cohort, self.rows)
+        elif isinstance(self.cohort, Windows):
+            numbers, indicators = _of_windows(self.cohort, self.rows)
         indicators += [(name, np.isnan(values)) for name, values in numbers]
         indicators = [(name, mask) for name, mask in indicators if mask.any() and not mask.all()]
         indicators.sort(key=lambda column: abs(column[1].mean() - 0.5))
@@ -126,7 +129,7 @@ def _centred_times(column: pd.Series) -> np.ndarray:
     return times - pd.Series(times).mean()
 
 
-def _of_records(months: Months, rows: np.ndarray) -> tuple[Columns, Columns]:
+def _of_months(months: Months, rows: np.ndarray) -> tuple[Columns, Columns]:
     """Age, sex and the latest measurements, centred at 0; and the commonest codes."""
     values, _, codes = months.snapshot(rows)
     measured = pd.DataFrame(values.clip(-CLIP, CLIP), columns=list(months.variables.name))
@@ -135,3 +138,16 @@ def _of_records(months: Months, rows: np.ndarray) -> tuple[Columns, Columns]:
     commonest = np.argsort(-codes.getnnz(axis=0), kind="stable")[:MAX_INDICATORS]
     present = codes[:, commonest].toarray().T > 0
     return numbers, list(zip(months.codes.name.iloc[commonest], present, strict=True))
+
+
+def _of_windows(windows: Windows, rows: np.ndarray) -> tuple[Columns, Columns]:
+    """The measurements of each window's last hour, and the inputs that do not change within it."""
+    latest = windows.hours[windows.first[rows] + windows.length - 1, : len(windows.variables)]
+    numbers: Columns = list(zip(windows.variables, latest.T, strict=True))
+    indicators: Columns = []
+    for name, values in zip(windows.static_names, windows.static[rows].T, strict=True):
+        if np.isin(values, [0, 1]).all():
+            indicators.append((name, values == 1))
+        else:
+            numbers.append((name, values))
+    return numbers, indicators

@@ -146,6 +146,7 @@ class Binary(Outcomes):
         It is (true positives - false positives × the odds of ``threshold``) / rows.
         """
         part = self.where(treated)
+        part.bootstrap.resamples = 0  # its own copy, since no interval is needed
         observed = part.observed().value
         share = np.average(treated[self._rows], weights=self.bootstrap.sampling_weight)
         return share * (observed - (1 - observed) * threshold / (1 - threshold))
