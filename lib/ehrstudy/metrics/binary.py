@@ -6,9 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from ehrstudy.metrics.bootstrap import Bootstrap
+from ehrstudy.metrics.bootstrap import Bootstrap, quantiles
 from ehrstudy.metrics.estimate import Estimate, combine
-from ehrstudy.metrics.outcomes import Outcomes, numbers, optional_flags, probabilities
+from ehrstudy.metrics.outcomes import (
+    Outcomes,
+    numbers,
+    optional_flags,
+    optional_numbers,
+    probabilities,
+)
 from ehrstudy.metrics.survival import Survival
 
 _SMALLEST_RISK = 1e-12  # a risk of exactly 0 or 1 has no logit
@@ -21,6 +27,7 @@ class Binary(Outcomes):
     follow-up, in horizons. Rows censored before the horizon then count for nothing, and the others
     have inverse probability of censoring weights (IPCW). Observed events are Kaplan-Meier's. A row
     that ends in a ``competing`` event is not censored: it is known never to have the event.
+    A ``censoring_score`` makes the weights conditional, as in `Survival`.
     """
 
     def __init__(
@@ -29,11 +36,13 @@ class Binary(Outcomes):
         bootstrap: Bootstrap | None = None,
         followed: ArrayLike | None = None,
         competing: ArrayLike | None = None,
+        censoring_score: ArrayLike | None = None,
     ) -> None:
         super().__init__(event, bootstrap)
         size = len(self.event)
         self.followed = numbers("followed", np.ones(size) if followed is None else followed, size)
         self.competing = optional_flags("competing", competing, size)
+        self.censoring_score = optional_numbers("censoring_score", censoring_score, size)
 
     @property
     def censored(self) -> np.ndarray:
@@ -48,7 +57,9 @@ class Binary(Outcomes):
         return (~self.censored).astype(np.int8)
 
     def _as_survival(self) -> Survival:
-        return Survival(self.followed, self.event, self.bootstrap, self.competing)
+        return Survival(
+            self.followed, self.event, self.bootstrap, self.competing, self.censoring_score
+        )
 
     def observed(self) -> Estimate:
         """The share of rows with the event."""
@@ -78,7 +89,8 @@ class Binary(Outcomes):
             cases: np.ndarray, above: np.ndarray, tied: np.ndarray, _: np.ndarray
         ) -> np.ndarray:
             true_positives = np.cumsum(cases, axis=0)
-            precision_sum = cases * true_positives / np.maximum(true_positives + above + tied, 1)
+            flagged = true_positives + above + tied
+            precision_sum = cases * true_positives / np.where(flagged > 0, flagged, 1)
             return precision_sum.sum(axis=0) / true_positives[-1]
 
         return self._score(risk, lambda risks: self._ranked(risks, area), self.obstacle)
@@ -134,18 +146,21 @@ class Binary(Outcomes):
         It is (true positives - false positives × the odds of ``threshold``) / rows.
         """
         part = self.where(treated)
+        part.bootstrap.resamples = 0  # its own copy, since no interval is needed
         observed = part.observed().value
-        return treated.mean() * (observed - (1 - observed) * threshold / (1 - threshold))
+        share = np.average(treated[self._rows], weights=self.bootstrap.sampling_weight)
+        return share * (observed - (1 - observed) * threshold / (1 - threshold))
 
     def flag(self, risk: ArrayLike, specificity: float = 0.8) -> np.ndarray:
         """Flag rows above the lowest threshold that gives these patients that ``specificity``.
 
         Intervals of the resulting sensitivity hold the threshold fixed.
         """
-        controls = [risks[~self.event & ~self.censored] for risks in self._seeds(risk)]
-        if not len(controls[0]):
+        by_seed, controls = self._seeds(risk), ~self.event & ~self.censored
+        if not controls.any():
             return np.ones(np.shape(risk), bool)
-        threshold = np.quantile(controls, specificity, axis=1, method="inverted_cdf", keepdims=True)
+        weight = (self.weight * self.bootstrap.sampling_weight)[controls]
+        threshold = [quantiles(risks[controls], [specificity], weight) for risks in by_seed]
         return (np.atleast_2d(np.asarray(risk)) > threshold).reshape(np.shape(risk))
 
     @property
@@ -187,7 +202,7 @@ class Binary(Outcomes):
             return Estimate.not_estimable("the risks are constant or separate the outcomes fully")
         spread = logit.std()
         x = (logit - logit.mean()) / spread
-        intercept, slope = _logistic_line(x, self.event, weight)
+        intercept, slope = _logistic_line(x, self.event, weight * self.bootstrap.sampling_weight)
         fitted = special.expit(intercept + slope * x)
         residual, curvature = weight * (self.event - fitted), weight * fitted * (1 - fitted)
         totals = self.bootstrap.totals(
@@ -215,5 +230,5 @@ def _logistic_line(x: np.ndarray, event: np.ndarray, weight: np.ndarray) -> np.n
         fitted = special.expit(line @ design)
         return (design * (weight * fitted * (1 - fitted))) @ design.T
 
-    start = [special.logit(event.mean()), 0.0]
+    start = [special.logit(np.average(event, weights=weight)), 0.0]
     return optimize.minimize(loss, start, jac=True, hess=hessian, method="trust-exact").x
