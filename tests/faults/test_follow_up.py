@@ -178,12 +178,13 @@ def test_a_survival_models_mean_risk_is_true_at_first_and_later_visits(town, rec
         assert risk[chosen].mean() == pytest.approx(true[chosen].mean(), rel=0.1)
 
 
-def test_calibration_is_judged_against_kaplan_meier_on_everyone(records):
+def test_calibration_is_judged_on_everyone_and_not_only_those_followed(records):
     windows = presets.windows(records, "mortality")
     model = Classifier().fit(windows)
     ratio = evaluate(model, windows, resamples=20).score("expected_over_observed").value
     expected = model.predict_proba(windows)[:, 1].mean()
-    assert ratio == pytest.approx(expected / observed(monthly_rows(records, "death"), 3), rel=1e-4)
+    # Censoring here depends on the predictors, so one Kaplan-Meier curve is only nearly right.
+    assert ratio == pytest.approx(expected / observed(monthly_rows(records, "death"), 3), rel=0.03)
 
 
 def test_nafld_is_calibrated_at_the_times_that_predict_reads():
