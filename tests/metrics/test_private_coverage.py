@@ -48,7 +48,9 @@ def simulate(draw, size, epsilon, cohorts):
 def test_tied_times_follow_the_rule_of_the_exact_scores(units):
     patients = in_whole_units(40_000, np.random.default_rng(0), units)
     found = {metric: each.value for metric, each in private(*patients, 30.0, 0).items()}
-    assert found == pytest.approx(exact(*patients), rel=0.006, abs=0.002)
+    # Rounding makes censoring depend on risk, which the private scores allow for.
+    expected = exact(*patients, censoring_score=patients[1][0].risk)
+    assert found == pytest.approx(expected, rel=0.006, abs=0.002)
 
 
 @pytest.mark.parametrize("draw", [in_whole_units, with_more_rows_if_sicker])

@@ -45,11 +45,13 @@ def censored(size, rng):
     return ScoredRows(np.arange(size), np.min(times, axis=0), cause == 1), targets
 
 
-def exact(rows, targets):
+def exact(rows, targets, censoring_score=None):
     risk, event, horizon, _ = targets[0]
     if horizon is None:
         return {metric: getattr(Binary(event), metric)(risk).value for metric in BY_HORIZON}
-    outcome = Binary(event & (rows.duration <= 1), None, rows.duration, rows.competing)
+    outcome = Binary(
+        event & (rows.duration <= 1), None, rows.duration, rows.competing, censoring_score
+    )
     found = {metric: getattr(outcome, metric)(risk).value for metric in BY_HORIZON}
     return found | {"concordance": Survival(rows.duration, event).concordance(risk).value}
 

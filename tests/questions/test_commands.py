@@ -19,7 +19,7 @@ def export(tmp_path_factory):
 
 
 def test_a_run_compares_models_on_the_question_and_charges_the_private_ones(export, python):
-    settings = ASKED | {"data": export, "folds": 2, "groups": "sex", "compare_private": "lr"}
+    settings = ASKED | {"data": export, "folds": 2, "groups": "sex", "compare_private": "lr,dsa"}
     given = [part for pair in settings.items() for part in ("-p", *pair)]
     done = python("ehrstudy", "run", "quick", *given, "--no-book", "--out", export.parent / "run")
     assert done.returncode == 0, done.stderr
