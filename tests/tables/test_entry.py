@@ -14,7 +14,17 @@ from lifelines import KaplanMeierFitter
 from sklearn.base import clone
 
 from ehrprep.sources.options import Options
-from ehrstudy import Boosting, Classifier, Cohort, Cox, DataError, DeepSurvival, evaluate, load
+from ehrstudy import (
+    Boosting,
+    Budget,
+    Classifier,
+    Cohort,
+    Cox,
+    DataError,
+    DeepSurvival,
+    evaluate,
+    load,
+)
 from ehrstudy.cli import app
 
 MODELS = [
@@ -203,6 +213,17 @@ def test_the_order_of_day_and_month_is_never_guessed_or_left_to_one_patient():
     stray = table.astype({"enrolled": object})
     stray.loc[0, "enrolled"] = "13/01/2005"
     assert Classifier(epsilon=3).fit(stray, **DATES).statement.guarantees
+
+
+@pytest.mark.parametrize("first", ["01/02/2001", "13/02/2001"])
+def test_a_private_fit_refuses_unordered_dates_whatever_one_patient_has(first, tmp_path):
+    table = pd.DataFrame({"enrolled": "01/02/2001", "last_seen": "03/04/2009", "x": range(40)})
+    table = table.assign(died=table.x % 2)
+    table.loc[0, "enrolled"] = first
+    table.loc[1, ["enrolled", "last_seen"]] = "2001-02-01", "2009-04-03"
+    with Budget(tmp_path / "ledger.json") as budget, pytest.raises(DataError, match="date_order"):
+        Classifier(epsilon=1).fit(table, **DATES)
+    assert not budget.entries()
 
 
 def test_one_patients_overlap_stops_no_private_fit_and_moves_no_other_row():

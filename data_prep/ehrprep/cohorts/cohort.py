@@ -475,7 +475,7 @@ class Table(Cohort):
                 "With entry, a private fit needs horizons in its question: as 30d or 5y if the "
                 "times are dates, and otherwise in their unit."
             )
-        if self.settled_date_order:
+        if self.settled_date_order:  # ambiguous too, or one patient's date would decide
             raise table_columns.unreadable(asked)
         self._refuse_sampling_weights()
         layouts.refuse_entry_by_name(self.possible_entries(), asked.time or "")

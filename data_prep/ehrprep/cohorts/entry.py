@@ -16,6 +16,7 @@ from ehrprep.files.cells import FIRST_YEAR, LAST_YEAR, read_time
 from ehrprep.question import spelled
 from ehrprep.records import YEAR
 
+AMBIGUOUS = "ambiguous"
 _ROUNDING = 1e-9  # relative: two times that are closer are the same
 _SCREENED = 1000  # cells that tell whether a column holds dates
 
@@ -24,13 +25,12 @@ class Dates(NamedTuple):
     """Columns of dates as days since 1970, with NaN for a cell that is not a date.
 
     Attributes:
-        order: ``day_first`` or ``month_first``, if the cells settled how to read 01/02/2024.
-        is_ambiguous: Whether most dates are written that way, and no cell settles it.
+        order: Set if most dates are written as 01/02/2024 and no order was given. It is
+            ``day_first`` or ``month_first`` as the cells settle it, or else `AMBIGUOUS`.
     """
 
     days: list[np.ndarray]
     order: str | None = None
-    is_ambiguous: bool = False
 
     @classmethod
     def of(cls, columns: list[pd.Series], order: str | None) -> "Dates":
@@ -41,20 +41,20 @@ class Dates(NamedTuple):
         """
         day_first, month_first = np.hstack([_readings(column) for column in columns])
         needs_order = ~np.isclose(day_first, month_first, rtol=0, equal_nan=True)
-        settled, is_ambiguous = None, False
+        settled = None
         if (
             order is None
             and needs_order.sum() > np.isfinite(np.fmin(day_first, month_first)).sum() / 2
         ):
             excess = np.isnan(month_first).sum() - np.isnan(day_first).sum()
-            is_ambiguous = excess == 0
-            if not is_ambiguous:
+            settled = AMBIGUOUS
+            if excess:
                 order = settled = "day_first" if excess > 0 else "month_first"
         days = month_first if order == "month_first" else day_first
         if order is None:
             days = np.where(needs_order, np.nan, days)
         days = np.where(np.isinf(days), np.nan, days)
-        return cls(np.split(days, len(columns)), settled, bool(is_ambiguous))
+        return cls(np.split(days, len(columns)), settled)
 
 
 def _readings(column: pd.Series) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts import status
-from ehrprep.cohorts.entry import Dates, as_times, holds_dates
+from ehrprep.cohorts.entry import AMBIGUOUS, Dates, as_times, holds_dates
 from ehrprep.cohorts.outcomes import Truth
 from ehrprep.cohorts.values import LARGEST, as_levels, as_numbers, coded, is_numeric
 from ehrprep.errors import DataError, suggest
@@ -39,7 +39,7 @@ class OutcomeCells(NamedTuple):
         counts: How many rows have each word of the status.
         problems: What is wrong, by an exact reading.
         entry: Each row's entry, if the question names one. Its duration is then its exit.
-        date_order: How to read 01/02/2024, if the cells settled that.
+        date_order: How to read 01/02/2024, if that was left to the cells.
     """
 
     truth: Truth
@@ -228,7 +228,7 @@ class _Times(NamedTuple):
 
 def _remedy(column: pd.Series, both: pd.DataFrame, question: Question, dates: Dates) -> str:
     """What to do about a column of entries or exits that has cells of the wrong kind."""
-    if dates.is_ambiguous:
+    if dates.order == AMBIGUOUS:
         return " Its day and month could be either way round, so give date_order."
     if holds_dates(both.iloc[:, 0]) != holds_dates(both.iloc[:, 1]):
         return " Dates are mixed with numbers: entry and time must both be one or the other."
