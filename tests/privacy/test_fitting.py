@@ -5,16 +5,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegression
 
 from ehrprep import presets
+from ehrprep.cohorts.design import Known
 from ehrprep.cohorts.scorable import scorable_splits
 from ehrprep.errors import DataError, Unsupported
 from ehrstudy.classifiers import Classifier, Recipe, default_recipe, paper_level
 from ehrstudy.classifiers.calibration import Line, Predicted
 from ehrstudy.classifiers.networks import GRUD
 from ehrstudy.classifiers.summaries import summarise
+from ehrstudy.estimator.population import Population
 from ehrstudy.evaluation import cross_validate
 from ehrstudy.privacy import Ledger, tf_privacy
 from ehrstudy.privacy.sums import Sums
@@ -175,3 +177,13 @@ def test_fitting_and_predicting_leave_the_cohort_as_it_was(cohort, model):
     before = cohort.hours.copy(), cohort.static.copy()
     Classifier(model, epsilon=1).fit(cohort).predict_proba(cohort)
     np.testing.assert_equal((cohort.hours, cohort.static), before)
+
+
+def test_a_private_model_accepts_its_own_patients_when_a_flag_has_next_to_no_spread():
+    """Quantiles with noise added can give a rare flag a tiny spread, and its mean is then cut."""
+    values = np.where(np.arange(2000) % 5 == 0, 2.0, -0.5)[:, None]
+    known = Known(("smoker",), np.ones(1, bool), values, sparse.csr_matrix((2000, 0)))
+    cut = Population(winsorised=True).having([1], [-0.48], [0.004], [0.03])
+    assert cut.shifted(known, units=True) == []
+    with pytest.raises(DataError, match="lie far from"):
+        cut.shifted(known._replace(values=values + 2.5), units=True)

@@ -38,6 +38,7 @@ class Population:
         share: For each of the model's variables and then codes, the share who had it, at least.
         mean, error, spread: Of each variable's scaled values: the mean, how far chance or noise
             may have moved that, and the standard deviation.
+        winsorised: Whether extreme values were cut before the means were taken, as under privacy.
     """
 
     description: str = ""
@@ -48,16 +49,23 @@ class Population:
     mean: tuple[float, ...] = ()
     error: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
+    winsorised: bool = False
 
     @classmethod
     def of(cls, cohort: Cohort, design: Design, sums: Sums) -> "Population":
         """Describe the training patients, through ``sums`` alone if they are private."""
         known, follow_up = design.known(), _longest_follow_up(cohort, sums)
-        population = cls(cohort.population, cohort.protocol, sums.size, follow_up)
+        population = cls(
+            cohort.population, cohort.protocol, sums.size, follow_up, winsorised=sums.private
+        )
+        # Start-stop rows enter at all times, and new patients at one, so its mean is never checked.
+        entry = cohort.question.entry if cohort.question.id else None
+        is_entry = [entry and plain(name) == plain(entry) for name in design.variables]
+        unchecked = np.where(is_entry, np.inf, 0)
         if not sums.private:
             (mean, spread), counts = known.scale(), known.counts()
             error = 1 / np.sqrt(np.maximum(counts[: known.width], 1))
-            return population.having(counts / len(known.values), mean, error, spread)
+            return population.having(counts / len(known.values), mean, error + unchecked, spread)
 
         sums, rows = sums.sample(len(known.names))
         centre, spread = known.local_scale()
@@ -70,7 +78,7 @@ class Population:
         share = ((counts - _CLEAR * noise) / sums.size).clip(0, 1)
         divisor = np.maximum(counts[: known.width], noise) / _LARGEST_VALUE
         mean = centre + spread * value_totals / divisor
-        return population.having(share, mean, spread * noise / divisor, spread)
+        return population.having(share, mean, spread * noise / divisor + unchecked, spread)
 
     def having(self, *columns: np.ndarray) -> "Population":
         """The same, with these arrays of the share, mean, error and spread."""
@@ -113,8 +121,12 @@ class Population:
         names, counts = np.array(known.names[: known.width], object), known.counts()[: known.width]
         comparable = (counts * np.array(self.share[: known.width]) > 0) & _can_be_miscoded(names)
         error = np.hypot(self.error, self.spread / np.sqrt(np.maximum(counts, 1)))
+        spread = np.maximum(self.spread, _LEAST_SPREAD)
+        if self.winsorised:
+            limits = self.mean + np.outer([-_LARGEST_VALUE, _LARGEST_VALUE], spread)
+            known = known._replace(values=known.values.clip(*limits))
         least_shift = np.abs(known.scale()[0] - self.mean) - _CLEAR * error
-        distance = np.where(comparable, least_shift / np.maximum(self.spread, _LEAST_SPREAD), 0)
+        distance = np.where(comparable, least_shift / spread, 0)
         if units and (distance > _FAR).any():
             raise DataError(
                 f"Values of {_listed(names[distance > _FAR])} lie far from those of the model's "

@@ -37,6 +37,7 @@ def _from_format_2(document: Document, arrays: Arrays) -> None:
     model = document["model"]
     model["population"] = model.pop("scope")
     model["population"]["description"] = model["population"].pop("population")
+    model["population"]["winsorised"] = model["statement"] is not None
     if model["columns"]:
         arrays.pop("scale", None)  # it is all zeros and ones
     if document["kind"] == "survival":
