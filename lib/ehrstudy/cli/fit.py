@@ -1,0 +1,78 @@
+"""``ehrstudy fit``: fit one model, and save it."""
+
+from pathlib import Path
+
+import click
+
+import ehrstudy
+from ehrprep.question import Question
+from ehrstudy.cli.options import PATH, in_ledger, with_parameters
+from ehrstudy.errors import StudyError
+from ehrstudy.parameters import Parameters
+from ehrstudy.writing import claimed
+
+_SURVIVAL_MODELS = {
+    "dsa": "DeepSurvival",
+    "spline": "SplineHazard",
+    "cox": "Cox",
+    "boosting": "Boosting",
+}
+_ALSO_FOR_LABELS = ("spline", "boosting")
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--out", type=PATH, required=True, metavar="MODEL", help="A new folder.")
+@click.option(
+    "--model",
+    "name",
+    type=click.Choice([*_SURVIVAL_MODELS, "lr", "grud", "cnn"], case_sensitive=False),
+    help="By default dsa for a time to an event. For a label in a table it is spline, or with "
+    "--epsilon lr.",
+)
+@with_parameters(*Question.model_fields, "epsilon", "ledger", "budget", "seed")
+def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
+    """Fit one model to every patient in the table or folder DATA. With --epsilon it is private."""
+    from ehrprep.formats.reading import read
+    from ehrstudy.estimator.storage import require_new
+    from ehrstudy.privacy.budget import Plan
+    from ehrstudy.privacy.statement import unit
+
+    if require_new(out).resolve().is_relative_to(data.resolve()):
+        raise StudyError("Save the model outside the data.")
+    question = params.question()
+    labelled = question.label or question.label_file or question.preset
+    if not data.exists():
+        raise StudyError(f"There is no file or folder {data}.")
+    if not (data.is_dir() or question.time or question.event or labelled):
+        raise StudyError("Name the table's outcome: --time and --event, or --label.")
+    if name is None:
+        is_plain_table = not data.is_dir() and "epsilon" not in params.model_fields_set
+        name = "dsa" if not labelled else "spline" if is_plain_table else "lr"
+    if name in _SURVIVAL_MODELS and not (labelled and name in _ALSO_FOR_LABELS):
+        model = getattr(ehrstudy, _SURVIVAL_MODELS[name])()
+    else:
+        model = ehrstudy.Classifier(name)
+    if "epsilon" in params.model_fields_set:
+        if "epsilon" not in model.get_params():
+            raise StudyError(f"{name} has no private fit. Use dsa or lr.")
+        model.set_params(epsilon=params.epsilon, delta=params.delta)
+    if "seed" in model.get_params():
+        model.set_params(seed=params.seed)
+    click.echo(f"Reading {data.name}, and fitting {name}", err=True)
+    with claimed(out.expanduser(), replaced=True):
+        with in_ledger(Plan.of(model) if model.private else None, params, data, out):
+            if data.is_dir():
+                records = read(data, params.source_options())
+                care = {"care": params.care} if isinstance(model, ehrstudy.Classifier) else {}
+                model.fit(records, **question.given(), **care)
+            else:
+                model.fit(data, options=params.source_options(), **question.given())
+        model.save(out)
+    if model.reading_:
+        click.echo("\n".join(model.reading_.lines()))
+    guarantee = "It has no privacy guarantee."
+    if model.statement:
+        epsilon = model.statement.epsilon
+        guarantee = f"Epsilon is {epsilon:.3g}, for {unit(model.question_)}; see privacy.md."
+    click.echo(f"{model.about()}\n{guarantee}\nModel: {out}")
