@@ -75,6 +75,7 @@ class Declared(BaseModel):
     kind: Literal["number", "category"] | None = None
     range: tuple[float, float] | None = None
     levels: Words | None = None
+    unit: str | None = None  # which a calculator shows
 
     @property
     def stated(self) -> str | None:

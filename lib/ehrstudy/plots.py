@@ -36,6 +36,7 @@ SETTING_COLOURS = {
 }
 MODEL_COLOURS = {
     "dsa": BLUE,
+    "spline": PURPLE,
     "framingham": GREY,
     "cox": ORANGE,
     "boosting": GREEN,
@@ -47,6 +48,7 @@ MODEL_COLOURS = {
 }
 MODEL_NAMES = {
     "dsa": "Deep Survival Analysis",
+    "spline": "Spline regression",
     "framingham": "Framingham",
     "cox": "Cox",
     "boosting": "Gradient boosting",

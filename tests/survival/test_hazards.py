@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import integrate
 
-from ehrstudy.survival.deep.piecewise_risk import PiecewiseRisk
 from ehrstudy.survival.hazards import Hazards, last_interval, time_in_intervals
+from ehrstudy.survival.predictive import PiecewiseRisk
 
 EDGES = np.array([0, 0.3, 0.8])
 

@@ -380,8 +380,19 @@ class Table(Cohort):
 
     def learn_predictors(self) -> tuple[Predictor, ...]:
         """How to read each predictor, from all its cells. No private model may rest on this."""
-        frame, schema = self.frame, self.schema
-        return tuple(Predictor.of(frame[name], schema.get(name)) for name in self.predictors)
+        columns, firsts = [], self.headline
+        label = self.labels.label[firsts]
+        for name in self.predictors:
+            predictor = Predictor.of(self.frame[name], self.schema.get(name))
+            if self.may_be_numbered(name):
+                predictor = predictor.numbered_if_unordered(self.frame[name], firsts, label)
+            columns.append(predictor)
+        return tuple(columns)
+
+    def may_be_numbered(self, name: str) -> bool:
+        """Whether it is left to the data to say if a column's numbers only name levels."""
+        is_entry = name == find(self.frame, self.question.entry or "", required=False)
+        return not (is_entry or self.schema.get(name, Declared()).stated)
 
     def reading(self, columns: Sequence[Predictor]) -> Reading:
         """What is understood of the table when its predictors are read as ``columns``.

@@ -123,6 +123,7 @@ class Design:
         variables, codes: The names of the numeric inputs, and of those that are present or absent.
         kinds: The data type of each variable, and of each code: vital, lab, medication, diagnosis.
         categories: Where the codes are the levels of categories, how many each category has.
+        prefixes: For each prefix, such as an ICD chapter, the numbers of the codes under it.
         patients: One row a patient, by which to split them.
         starts: (P + 1,) offsets of each patient's rows.
         scored: The rows to predict for.
@@ -148,6 +149,7 @@ class Design:
     codes: tuple[str, ...]
     kinds: Names = ((), ())
     categories: tuple[int, ...] | None = None
+    prefixes: tuple[tuple[int, ...], ...] = ()
     patients: pd.DataFrame
     starts: np.ndarray
     scored: np.ndarray
@@ -176,6 +178,11 @@ class Design:
     def patient(self) -> np.ndarray:
         """Each row's position in ``patients``."""
         return arrays.owners(np.diff(self.starts))
+
+    @cached_property
+    def person(self) -> np.ndarray:
+        """A number for each row's identifier, which rows that stand as patients may share."""
+        return pd.factorize(self.patients.patient_id)[0][self.patient]
 
     @property
     def first_rows(self) -> np.ndarray:

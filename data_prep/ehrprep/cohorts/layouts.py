@@ -9,8 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from ehrprep.cohorts.status import snake_case
-from ehrprep.cohorts.values import as_numbers
+from ehrprep.cohorts.values import as_numbers, snake_case
 from ehrprep.errors import DataError
 
 _START = "entry|enter|start|begin|in|from|baseline|enrol+(ment)?|recruit(ment)?|0|1"

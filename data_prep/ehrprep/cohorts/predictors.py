@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ehrprep.cohorts import diagnoses, numbered
 from ehrprep.cohorts.design import CLIP
 from ehrprep.cohorts.values import (
     LARGEST,
@@ -66,6 +67,9 @@ class Predictor:
         range: The schema's limits. A number outside them is a missing value.
         unit: The unit that is written in its cells, such as ``%``.
         missing_codes: The numbers that stand for a missing value, such as 999.
+        diagnoses: Whether its cells are ICD codes. Each then has the first level that there is of
+            its code, its category and its chapter.
+        numbered: Whether it is a category although its cells are small whole numbers.
     """
 
     name: str
@@ -77,6 +81,8 @@ class Predictor:
     range: tuple[float, float] | None = None
     unit: str = ""
     missing_codes: tuple[float, ...] = ()
+    diagnoses: bool = False
+    numbered: bool = False
 
     @classmethod
     def of(cls, column: pd.Series, declared: Declared | None = None) -> Self:
@@ -87,6 +93,8 @@ class Predictor:
         """
         name, declared = str(column.name), declared or Declared()
         kind = declared.stated or ("category" if column.dtype == "category" else None)
+        if declared.stated != "number" and not declared.levels and diagnoses.holds_codes(column):
+            return cls(name, diagnoses.common_levels(column, MOST_LEVELS), diagnoses=True)
         unit = "" if kind == "category" else _unit(column, stated=kind == "number")
         if kind == "category" or (kind is None and not _holds_numbers(column, unit)):
             return cls(name, _common_levels(column, declared))
@@ -96,6 +104,27 @@ class Predictor:
             blank = replace(blank, missing_codes=_missing_codes(numbers))
             numbers = blank.without_codes(numbers)
         return blank._scaled_to(numbers[~np.isnan(numbers)])
+
+    def numbered_if_unordered(self, column: pd.Series, rows: np.ndarray, label: np.ndarray) -> Self:
+        """The same, or a category if its small whole numbers only name levels.
+
+        Its name may say so, or else the ``label`` of some of its ``rows``, one for each patient.
+        """
+        if self.levels is not None or self.unit or len(self.values) < 3:
+            return self
+        is_named, knots = numbered.has_their_name(self.name), np.array(self.values)
+        if (knots % 1).any() or not (is_named or numbered.is_small(knots).all()):
+            return self
+        numbers = self.numbers(column)
+        if is_named and _distinct(numbers) > min(MOST_LEVELS, len(numbers) / 10):
+            return self
+        if not is_named:
+            is_counted = numbered.is_small(numbers := numbers[rows])
+            values = numbers[is_counted].astype(int)
+            counts = np.bincount(values), np.bincount(values, label[is_counted])
+            if not numbered.is_unordered(*counts):
+                return self
+        return type(self)(self.name, _common_levels(column, Declared()), numbered=True)
 
     def _scaled_to(self, numbers: np.ndarray) -> Self:
         if not len(numbers):
@@ -131,6 +160,9 @@ class Predictor:
 
     def typed(self, column: pd.Series) -> pd.Series:
         """The column as float64 or as text, with its rare levels too."""
+        if self.diagnoses:
+            levels = np.array([*(self.levels or ()), None], object)[self.level(column)]
+            return pd.Series(levels, column.index, name=column.name).replace(MISSING, None)
         if self.levels is not None:
             return as_levels(column)
         return pd.Series(self.numbers(column), column.index, name=column.name)
@@ -153,17 +185,20 @@ class Predictor:
 
     def level(self, column: pd.Series) -> np.ndarray:
         """Each cell's position in ``levels``, or -1 for a level that is new or rare."""
-        position, words = coded(column)
-        numbered = {level: number for number, level in enumerate(self.levels or ())}
-        spellings = other_spellings(numbered)
-        has_buckets = any(level.startswith(_UNNAMED) for level in numbered)
+        numbers = {level: number for number, level in enumerate(self.levels or ())}
+        spellings, has_buckets = other_spellings(numbers), any(map(is_unnamed, numbers))
 
-        def number(word: str) -> int:
-            names = [word, unnamed(bucket(word))] if has_buckets else [word]
-            names.append(spellings.get(word, word))
-            return next((numbered[name] for name in names if name in numbered), -1)
+        def names_of(word: str) -> tuple[str, ...]:
+            in_bucket = [unnamed(bucket(word))] if has_buckets else []
+            return word, *in_bucket, spellings.get(word, word)
 
-        return np.array([number(word or MISSING) for word in words])[position]
+        if self.diagnoses:
+            position, choices = diagnoses.lineages(column)
+        else:
+            position, words = coded(column)
+            choices = [names_of(word or MISSING) for word in words]
+        first = [next((numbers[it] for it in names if it in numbers), -1) for names in choices]
+        return np.array(first)[position]
 
     def require_kind(self, column: pd.Series) -> None:
         """Refuse new cells that are mostly text where the training rows had numbers."""
@@ -184,6 +219,18 @@ class Predictor:
             return np.zeros(len(column), bool)
         is_filled = worded(column, self.unit)[0] | np.isfinite(self._written(column))
         return is_filled & np.isnan(self.numbers(column))
+
+    def usual_range(self, is_noisy: bool) -> tuple[float, float]:
+        """The training range of a number, rounded outward.
+
+        If the quantiles have noise added, the outer ones only mark the tails, and are left out.
+        """
+        if self.values == FLAG_RANGE:
+            return 0.0, 1.0
+        values = self.values[2:-2] or self.values if is_noisy else self.values
+        step = 10 ** (np.floor(np.log10(self.spread)) - 1)
+        low, high = np.floor(values[0] / step + 1e-9), np.ceil(values[-1] / step - 1e-9)
+        return float(f"{low * step:.12g}"), float(f"{high * step + 0.0:.12g}")
 
     def extreme(self, column: pd.Series) -> np.ndarray:
         """A mask of the numbers that are far outside the training range.
@@ -228,6 +275,8 @@ class Predictor:
         return sentences
 
     def _how_levels_are_read(self, column: pd.Series) -> list[str]:
+        if self.diagnoses or self.numbered:
+            return [self.about_kind()]
         distinct = pd.Series(column.unique(), dtype=object)
         words = set(as_words(distinct).dropna())
         sentences = self.about_spellings(words)
@@ -240,6 +289,21 @@ class Predictor:
                 f"The column {self.name} has many words among its numbers, so it is a category."
             )
         return sentences
+
+    def about_kind(self) -> str:
+        """The sentence that says that the cells are diagnosis codes, or the numbers of levels."""
+        if self.diagnoses:
+            return (
+                f"The column {self.name} is read as ICD codes. A rare code joins the others of its "
+                "category or chapter."
+            )
+        cause = "of its name"
+        if not numbered.has_their_name(self.name):
+            cause = "the outcome does not follow the order of its numbers"
+        return (
+            f"The column {self.name} is read as a category, because {cause}. If it is a quantity, "
+            "give its kind as number in schema."
+        )
 
     def about_codes(self, codes: Iterable[float]) -> str:
         """The sentence that says that some ``codes`` are missing values."""
@@ -282,6 +346,11 @@ def bucket(word: str) -> int:
 def unnamed(number: int) -> str:
     """The level of the words in a `bucket`."""
     return PLAIN[number] if number < len(PLAIN) else f"{_UNNAMED}{number}"
+
+
+def is_unnamed(level: str) -> bool:
+    """Whether a level is a `bucket` of words."""
+    return level.startswith(_UNNAMED)
 
 
 def declared_levels(declared: Declared) -> tuple[str, ...]:

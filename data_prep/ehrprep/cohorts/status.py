@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts.predictors import SURE_CODES
-from ehrprep.cohorts.values import MISSING, NO, SPELLINGS, UNKNOWN, YES, as_words, coded
+from ehrprep.cohorts.values import MISSING, NO, SPELLINGS, UNKNOWN, YES, as_words, coded, snake_case
 from ehrprep.errors import DataError
 from ehrprep.question import Question
 from ehrprep.splits import MIN_EVENTS
@@ -171,11 +171,6 @@ def counted_sentence(counts: pd.Series, question: Question) -> str:
     others = other_values(counts, question)
     shown = [word for word in others if _may_be_shown(word, counts[word])][:_MOST_LISTED]
     return sentence(question, shown, more=len(shown) < len(others))
-
-
-def snake_case(name: str) -> str:
-    """A column's name in lower case, with an underscore between its words."""
-    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
 def _may_be_shown(word: str, count: int) -> bool:

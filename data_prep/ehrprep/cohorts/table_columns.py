@@ -9,7 +9,7 @@ import pandas as pd
 from ehrprep.cohorts import status
 from ehrprep.cohorts.entry import AMBIGUOUS, Dates, as_times, holds_dates
 from ehrprep.cohorts.outcomes import Truth
-from ehrprep.cohorts.values import LARGEST, as_levels, as_numbers, coded, is_numeric
+from ehrprep.cohorts.values import LARGEST, as_levels, as_numbers, coded, is_numeric, snake_case
 from ehrprep.errors import DataError, suggest
 from ehrprep.question import Question, spelled
 from ehrprep.records import Attrition
@@ -101,7 +101,7 @@ def may_name_patients(name: str, ignored: bool) -> bool:
     The name of a predictor must say so plainly, since ``ward_id`` is a category. A column that is
     ``ignored`` is suspect if it is named like an identifier of anything.
     """
-    words = status.snake_case(name)
+    words = snake_case(name)
     return bool(_NAMES_PATIENT.fullmatch(words) or (ignored and _NAMES_ANYTHING.fullmatch(words)))
 
 

@@ -60,6 +60,11 @@ _UNIT_SPELLINGS = {
 _TRUTH = {"true": "1", "false": "0"}
 
 
+def snake_case(name: str) -> str:
+    """A column's name in lower case, with an underscore between its words."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
 def is_numeric(column: pd.Series) -> bool:
     """Whether a column's type is one of numbers, truth values or durations."""
     return column.dtype.kind in "biufm"

@@ -1,4 +1,4 @@
-"""Logistic regression, GRU-D, a CNN and boosted trees, the first three with or without privacy."""
+"""Models of a label: spline and logistic regression, boosted trees, GRU-D and a CNN."""
 
 from ehrstudy.classifiers.classifier import Classifier
 from ehrstudy.classifiers.recipes import LEVELS, Recipe, default_recipe, paper_level

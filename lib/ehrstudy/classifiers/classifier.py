@@ -16,19 +16,21 @@ from ehrprep.errors import DataError, Unsupported, suggest
 from ehrprep.records import Records
 from ehrprep.task import Task
 from ehrstudy import trees
-from ehrstudy.classifiers import classes
+from ehrstudy.classifiers import classes, equation, logistic, spline
 from ehrstudy.classifiers.censoring import loss_weights
 from ehrstudy.classifiers.recipes import Recipe, default_recipe
 from ehrstudy.classifiers.summaries import summarise
 from ehrstudy.estimator import Estimator, Needs
 from ehrstudy.estimator.arrays import table_of
+from ehrstudy.export.columns import Columns
+from ehrstudy.export.script import Term, as_term
 from ehrstudy.privacy import local
 from ehrstudy.privacy.sums import Sums
 
 if TYPE_CHECKING:
     from ehrstudy.classifiers.layout import Layout
 
-MODELS = ("lr", "grud", "cnn", "boosting")
+MODELS = ("spline", "lr", "grud", "cnn", "boosting")
 _HOURLY = ("grud", "cnn")
 _TREES = {"learning_rate": 0.04, "max_iter": 600, "max_leaf_nodes": 12, "max_features": 0.2}
 
@@ -37,7 +39,9 @@ class Classifier(ClassifierMixin, Estimator):
     """A model of a yes-or-no outcome. Given times, that is the event by the main horizon.
 
     Args:
-        model: ``lr`` (logistic regression), ``boosting``, or for ICU stays ``grud`` or ``cnn``.
+        model: ``spline`` (a penalised spline regression), ``lr`` (logistic regression),
+            ``boosting``, or for ICU stays ``grud`` or ``cnn``. By default it is ``spline`` for a
+            table without privacy, and otherwise ``lr``.
         epsilon, delta: A budget for each patient. A transformer or a search around this estimator
             is outside the guarantee.
         recipe: Every setting of the fit, instead of the three above.
@@ -49,7 +53,7 @@ class Classifier(ClassifierMixin, Estimator):
     the number of ICU stays decides, with noise added in a private fit.
 
     Attributes:
-        recipe_: The recipe with its rules filled in; None for boosting.
+        recipe_: The recipe with its rules filled in; None unless the fit was by gradient descent.
         labels_: The names of the classes.
     """
 
@@ -59,7 +63,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def __init__(
         self,
-        model: str = "lr",
+        model: str | None = None,
         epsilon: float | None = None,
         delta: float | None = None,
         recipe: Recipe | None = None,
@@ -70,7 +74,9 @@ class Classifier(ClassifierMixin, Estimator):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return self.recipe.model if self.recipe else self.model
+        if self.recipe or self.model:
+            return self.recipe.model if self.recipe else str(self.model)
+        return "lr" if self.private or getattr(self, "recipe_", None) else "spline"
 
     @property
     def private(self) -> bool:
@@ -102,18 +108,25 @@ class Classifier(ClassifierMixin, Estimator):
 
     def design(self, X: Any) -> np.ndarray:
         """For logistic regression of two classes, the matrix that `coefficients` multiply."""
-        features = self._layout(self.encode(self.cohort(X))).features()
+        design = self.encode(self.cohort(X))
+        if self._is_plain_logistic():
+            features = logistic.features(design, np.arange(design.rows)).toarray()
+        else:
+            features = self._layout(design).features()
         return np.hstack([features, np.ones((len(features), 1), features.dtype)])
 
     @property
     def coefficients(self) -> np.ndarray:
         """For logistic regression of two classes, all the weights, with the intercept last."""
-        parts = [self.weights_.get(name, ()) for name in ("output", "static", "intercept")]
+        names = ["coefficients"] if self._is_plain_logistic() else ["output", "static"]
+        parts = [self.weights_.get(name, ()) for name in (*names, "intercept")]
         return np.concatenate(list(map(np.ravel, parts)), dtype=np.float64)
 
     @property
     def ridge(self) -> float:
         """The fit minimised the mean loss plus this times half the squared weights."""
+        if self._is_plain_logistic():
+            return 1 / self.population_.size
         return (self.recipe_ and self.recipe_.ridge) or 0.0
 
     def times(self, horizons: Any, cohort: Cohort | None = None) -> dict[str, float]:
@@ -126,6 +139,20 @@ class Classifier(ClassifierMixin, Estimator):
     def outputs(self) -> list[Any]:
         return list(self.labels_) if len(self.labels_) > 2 else super().outputs()
 
+    def equation(self, columns: Columns) -> list[Term]:
+        if self.name == "spline":
+            logit = equation.of_spline(self.weights_, columns)
+        elif self._is_plain_logistic():
+            logit = equation.of_logistic(self.weights_, columns)
+        elif self.name == "lr":
+            logit = equation.of_summaries(self.coefficients, self.weights_.get("centre"), columns)
+        else:
+            raise self._no_equation()
+        script = columns.script
+        logit = script.let("log_odds", logit)
+        odds_against = script.call("exp", -1 * script.call("clip", logit, -99.0, 99.0))
+        return [script.let("risk", as_term(1) / (odds_against + 1))]
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
@@ -134,13 +161,14 @@ class Classifier(ClassifierMixin, Estimator):
     def needs(self) -> Needs:
         if self.name not in MODELS:
             raise ValueError(f"There is no classifier {self.name}. {suggest(self.name, MODELS)}")
-        if self.name == "boosting" and self.private:
-            raise Unsupported("Boosting has no private fit. Use lr, grud or cnn.")
+        if self.name in ("spline", "boosting") and self.private:
+            raise Unsupported(f"{self.name.title()} has no private fit. Use lr, grud or cnn.")
         keeps_local = self.recipe.local if self.recipe else not self.private
         return Needs(
             reads="hours" if self.name in _HOURLY else "windows",
             keeps="present" if keeps_local else "declared",
             private=self.private,
+            linear=self.model == "lr" and not (self.recipe or self.private),
             thin=self.recipe is None,
         )
 
@@ -155,14 +183,20 @@ class Classifier(ClassifierMixin, Estimator):
             raise Unsupported("There are no events to learn from: every row has the same label.")
         self.labels_, self.recipe_ = design.classes, None
         weight = loss_weights(labels, design.patient, sums, design.weights)
-        if self.name == "boosting":
+        is_table = design.categories is not None
+        name: Any = self.name if self.model or is_table else "lr"
+        if name in ("spline", "boosting") and len(design.classes) > 2:
+            raise Unsupported(f"{name.title()} takes two classes. For this task use lr or cnn.")
+        if name == "boosting" and not self.recipe:
             return self._boosted(design, labels, weight)
+        if name == "spline" and not self.recipe:
+            return spline.fit(design, labels.label, _at_own_scale(weight, design), self.seed)
+        if is_table and self.needs().linear:
+            return logistic.fit(design, labels.label, _at_own_scale(weight, design))
 
         from ehrstudy.classifiers.fitting import Descent  # imports TensorFlow
 
-        model: Any = self.model
-        has_categories = design.categories is not None
-        recipe = self.recipe or default_recipe(model, self.epsilon, self.delta, has_categories)
+        recipe = self.recipe or default_recipe(name, self.epsilon, self.delta, is_table)
         descent = Descent(design, labels, weight, recipe, sums)
         weights = descent.run(self.seed, without)
         self.recipe_ = descent.recipe
@@ -171,8 +205,6 @@ class Classifier(ClassifierMixin, Estimator):
     def _boosted(self, design: Design, labels: Labels, weight: np.ndarray) -> dict[str, np.ndarray]:
         from sklearn.ensemble import HistGradientBoostingClassifier
 
-        if len(design.classes) > 2:
-            raise Unsupported("Boosting takes two classes. For this task use lr or cnn.")
         counts = np.bincount(labels.label)
         model = HistGradientBoostingClassifier(
             **_TREES,
@@ -187,11 +219,47 @@ class Classifier(ClassifierMixin, Estimator):
         return trees.as_arrays(model.fit(trees.coarse(x, model.max_bins), labels.label, weight))
 
     def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
-        if self.name == "boosting":
-            x = _tree_features(design.hours())[design.scored]
-            return special.expit(trees.total(self.weights_, x))[:, None]
-        probabilities = self._layout(design).probabilities(self.weights_, design.scored)
-        return probabilities[:, 1:] if probabilities.shape[1] == 2 else probabilities
+        logits = self._logits(design)
+        return special.expit(logits) if logits.shape[1] == 1 else special.softmax(logits, axis=1)
+
+    def _logits(self, design: Design) -> np.ndarray:
+        """Of the scored rows: one column for two classes, and otherwise one for each."""
+        if self.recipe_:
+            return self._layout(design).logits(self.weights_, design.scored)
+        if self.name == "spline":
+            return spline.logits(self.weights_, design).T
+        if self.name == "lr":
+            return logistic.logits(self.weights_, design)[:, None]
+        return trees.total(self.weights_, _tree_features(design.hours())[design.scored])[:, None]
+
+    def _scores(self, design: Design) -> dict[str, np.ndarray]:
+        logits = self._logits(design)
+        if logits.shape[1] == 1:
+            return {"event": logits[:, 0]}
+        return {
+            str(label): own - special.logsumexp(np.delete(logits, position, axis=1), axis=1)
+            for position, (label, own) in enumerate(zip(self.labels_, logits.T, strict=True))
+        }
+
+    def _errors(self, design: Design, reference: np.ndarray) -> np.ndarray | None:
+        if self._is_plain_logistic():
+            return logistic.errors(self.weights_, design, reference)[:, None]
+        if self.name == "spline":
+            drawn = spline.logits(self.weights_, design, draws=True)
+            return (drawn - drawn[:, reference]).std(axis=0)[:, None]
+        return None
+
+    def _refitted(self, design: Design) -> dict[str, np.ndarray]:
+        labels = design.truth.by(next(iter(self.horizons_.values()), None))
+        weight = _at_own_scale(loss_weights(labels, design.patient, Sums(), design.weights), design)
+        if self._is_plain_logistic():
+            return logistic.fit(design, labels.label, weight, earlier=self.weights_)
+        if self.name == "spline":
+            return spline.refit(self.weights_, design, labels.label, weight, self.seed)
+        return self.weights_
+
+    def _is_plain_logistic(self) -> bool:
+        return self.name == "lr" and self.recipe_ is None
 
     def _layout(self, design: Design) -> "Layout":
         from ehrstudy.classifiers.layout import Layout  # imports TensorFlow
@@ -215,6 +283,11 @@ class Classifier(ClassifierMixin, Estimator):
             return table_of(X, {"label": classes.as_column(y)}, sums.private, **asked)
         label, names = classes.labelled(y, sums)
         return replace(table_of(X, {"label": label}, sums.private, **asked), classes=names)
+
+
+def _at_own_scale(weight: np.ndarray, design: Design) -> np.ndarray:
+    """`loss_weights`, back on the scale of the design's weights, against which a prior is set."""
+    return weight * design.row_weights.mean()
 
 
 def _tree_features(hours: Hours) -> np.ndarray:

@@ -10,7 +10,7 @@ from ehrprep.arrays import aligned
 from ehrprep.cohorts.design import Hours
 
 _PIECE = 100_000  # numbers summarised at a time
-_LIMIT = 2.5  # in catalogue spreads
+LIMIT = 2.5  # in catalogue spreads
 
 
 def summarise(windows: Hours) -> np.ndarray:
@@ -47,4 +47,4 @@ def _summary(value: np.ndarray, measured: np.ndarray) -> np.ndarray:
 
 def _squash(x: np.ndarray) -> np.ndarray:
     """Bound a feature smoothly, so that one extreme value cannot fill a patient's clip norm."""
-    return _LIMIT * np.tanh(x / _LIMIT)
+    return LIMIT * np.tanh(x / LIMIT)

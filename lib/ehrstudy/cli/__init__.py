@@ -2,7 +2,7 @@
 
 import click
 
-from ehrstudy.cli import check, evaluate, fit, predict, run
+from ehrstudy.cli import check, evaluate, export, fit, predict, run
 from ehrstudy.startup import quicken
 
 
@@ -17,4 +17,5 @@ app.add_command(check.check)
 app.add_command(fit.fit)
 app.add_command(predict.predict)
 app.add_command(evaluate.evaluate)
+app.add_command(export.export)
 app.add_command(run.run)

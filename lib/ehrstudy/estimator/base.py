@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -17,18 +18,21 @@ from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
 from ehrprep.cohorts.design import Design
 from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.reading import Reading
-from ehrprep.errors import DataError, suggest
+from ehrprep.errors import DataError, Unsupported, suggest
 from ehrprep.files.given import is_table
 from ehrprep.question import Question
 from ehrprep.records import Records
 from ehrprep.task import Task
-from ehrstudy.estimator import storage
+from ehrstudy.estimator import profiles, storage
 from ehrstudy.estimator.arrays import named_frame
 from ehrstudy.estimator.encoder import Encoder, Needs
 from ehrstudy.estimator.overlap import Sketch
 from ehrstudy.estimator.population import Population
 from ehrstudy.estimator.record_encoders import HourEncoder, VisitEncoder
+from ehrstudy.estimator.summary import Contrasts, Summary
 from ehrstudy.estimator.table_encoder import TableEncoder
+from ehrstudy.export.columns import Columns
+from ehrstudy.export.script import Term
 from ehrstudy.privacy import Ledger, Statement, budget
 from ehrstudy.privacy.sums import Sums
 
@@ -55,6 +59,7 @@ class Estimator(BaseEstimator, ABC):
     """
 
     name: str
+    measure = "Odds ratio"  # what the exponential of a difference of two `_scores` is
     fit_options: tuple[str, ...] = ()  # that `fit` takes besides a question, and passes on
     question_: Question
     task_: str
@@ -106,6 +111,46 @@ class Estimator(BaseEstimator, ABC):
     def save(self, folder: str | Path) -> None:
         """Write the model into a new folder, without pickle. `ehrstudy.load` reads it."""
         storage.save(self, folder)
+
+    def summary(self) -> Summary:
+        """Each input's hazard or odds ratio, in its own unit or against a reference level.
+
+        A ratio compares two made-up patients who are typical in all but that input. A regression
+        without privacy also gives 95% intervals. The ratios describe the model, and do not say what
+        changing an input would do to a patient.
+        """
+        check_is_fitted(self, "weights_")
+        typical, inputs = self.encoder_.varied(self.population_)
+        stacked, reference = profiles.stack(typical, inputs)
+        design = self.encoder_.design_of(stacked)
+        scores = self._scores(design)
+        log_ratios = np.column_stack([score - score[reference] for score in scores.values()])
+        contrasts = Contrasts(list(scores), log_ratios, self._errors(design, reference))
+        return Summary.of(self.measure, inputs, contrasts, self._notes_on(contrasts))
+
+    def export(self, path: str | Path) -> None:
+        """Write a table's model into a new file, in a form that needs no Python.
+
+        The suffix says which: ``.csv`` for the terms of `summary`, ``.sql`` for a query, ``.R`` for
+        a function, or ``.html`` for a calculator.
+
+        Raises:
+            Unsupported: If the model is no equation. The message names the nearest one that is.
+        """
+        from ehrstudy.export import files  # which loads Jinja2
+
+        check_is_fitted(self, "weights_")
+        files.write(self, path)
+
+    def equation(self, columns: Columns) -> list[Term]:
+        """The risk by each of the model's horizons, or its one risk, in terms of the ``columns``."""
+        raise self._no_equation()
+
+    def _no_equation(self) -> Unsupported:
+        return Unsupported(
+            f"This model ({self.name}) is not an equation, so it cannot be exported. The nearest "
+            "that can is spline: fit with --model spline."
+        )
 
     def about(self) -> str:
         """A sentence on what the model predicts, and whom it was fitted to."""
@@ -225,6 +270,44 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def _of_arrays(self, X: Any, y: Any, sums: Sums, **asked: Any) -> Table:
         """scikit-learn's ``X`` and ``y`` as a table."""
+
+    def _scores(self, design: Design) -> dict[str, np.ndarray]:
+        """By outcome, the scored rows' log odds, or their log cumulative hazards."""
+        risks = self._risks(design, self.horizons_, competing=False)
+        return {"event": special.logit(risks[:, 0].clip(1e-12, 1 - 1e-12))}
+
+    def _errors(self, design: Design, reference: np.ndarray) -> np.ndarray | None:
+        """Standard errors (rows, outcomes) of `_scores` less those of the ``reference`` rows."""
+        return None
+
+    def _refitted(self, design: Design) -> dict[str, np.ndarray]:
+        """The weights, given these further patients too, if the model can take them in."""
+        return self.weights_
+
+    def _notes_on(self, contrasts: Contrasts) -> list[str]:
+        notes = []
+        if not self.encoder_.needs.linear or getattr(self, "recipe_", None):
+            notes.append(
+                "Each ratio is for a patient who is typical in every other input, and may differ "
+                "for other patients."
+            )
+            if self.measure == "Hazard ratio":
+                horizon = next(iter(self.horizons_))
+                notes.append(f"A hazard ratio is that of the cumulative hazards by {horizon}.")
+        if "competing" in contrasts.outcomes:
+            notes.append("The hazards are cause-specific.")
+        if self.statement_:
+            notes.append(
+                "The model is private. Its ratios follow from its weights alone, and are shrunk "
+                "toward 1 with noise added, so they have no intervals."
+            )
+        elif contrasts.error is None:
+            notes.append("This model does not estimate the uncertainty of its ratios.")
+        elif any(name.endswith("scatter") for name in self.weights_):
+            notes.append("The 95% intervals are robust, and clustered by patient.")
+        else:
+            notes.append("The intervals are 95% ones.")
+        return notes
 
     def _of_records(
         self, records: Records, task: Task, options: dict[str, Any], sums: Sums

@@ -1,7 +1,7 @@
 """An encoder turns a cohort into a design. It is the only part of a model that sees a cohort."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.reading import Reading
 from ehrprep.question import Question
 from ehrstudy.estimator.population import Population
+from ehrstudy.estimator.profiles import Varied
 from ehrstudy.privacy.sums import Sums
 
 
@@ -73,6 +74,7 @@ class Encoder(ABC):
         reading: What was understood of the training table, if it was one.
         static_names: For a classifier, the inputs beside the hours.
         length: For a classifier, the hours in a window.
+        descriptions: What the records' own dictionaries call the inputs outside the catalogue.
     """
 
     needs: Needs
@@ -83,6 +85,7 @@ class Encoder(ABC):
     reading: Reading | None = None
     static_names: tuple[str, ...] = ()
     length: int = 1
+    descriptions: dict[str, str] = field(default_factory=dict)
     has_age_and_sex: ClassVar[bool]  # whether its designs single them out
 
     @abstractmethod
@@ -133,6 +136,14 @@ class Encoder(ABC):
 
         The guesses have shape (rows, variables), and are on the design's scale.
         """
+
+    @abstractmethod
+    def varied(self, population: Population) -> tuple[np.ndarray, list[Varied]]:
+        """A typical patient's profile, and the values at which to show each input's effect."""
+
+    @abstractmethod
+    def design_of(self, stacked: np.ndarray) -> Design:
+        """The design of some profiles."""
 
     def as_read(self, cohort: Cohort, horizon: float | None) -> Cohort:
         """The cohort in the form whose inputs can be exchanged between rows."""

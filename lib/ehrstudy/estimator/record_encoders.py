@@ -7,24 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ehrprep import catalogue
 from ehrprep.catalogue import Scaling
 from ehrprep.cohorts import visits
 from ehrprep.cohorts.at_index import IndexRows
 from ehrprep.cohorts.cohort import Cohort, Table
-from ehrprep.cohorts.design import Design, Inputs, Known
+from ehrprep.cohorts.design import Design, Hours, Inputs, Known
+from ehrprep.cohorts.icu import ICU_AGE, OF_STAYS
 from ehrprep.cohorts.monthly import Months
+from ehrprep.cohorts.visits import AGE_SPREAD, TYPICAL_AGE
 from ehrprep.cohorts.windows import Windows
 from ehrprep.errors import DataError
 from ehrprep.question import Question, days
 from ehrprep.records import Records
 from ehrprep.task import Task
+from ehrstudy.estimator import profiles
 from ehrstudy.estimator.encoder import Encoder, Explained
 from ehrstudy.estimator.population import Population
+from ehrstudy.estimator.profiles import FIRST_VARIABLE, Setting, Varied
 from ehrstudy.privacy import local, outcomes
 from ehrstudy.privacy.sums import Sums
 
 _VALUE_LIMIT = 4.0  # typical spreads: one absurd value must not decide a risk
 _NAMED_CODES = 40  # whose contributions are given one by one
+_SUMMARISED = 200  # of the variables, and of the codes: the commonest
+_TYPICAL_AGE = 60.0  # years, in a summary
 _HOURS = 24  # that are read before an index event, unless a lookback says otherwise
 
 
@@ -45,8 +52,55 @@ class RecordEncoder(Encoder):
             outcomes.require_follow_up(cohort, cohort.horizons, sums)
         return cohort
 
-    def _keep(self, known: Known) -> None:
+    def _keep(self, known: Known, cohort: Cohort) -> None:
         self.variables, self.codes = known.names[: known.width], known.names[known.width :]
+        described = getattr(cohort, "input_names", {})
+        self.descriptions = {name: described[name] for name in known.names if name in described}
+
+    def varied(self, population: Population) -> tuple[np.ndarray, list[Varied]]:
+        share, width = np.array(population.share), len(self.variables)
+        commonest = [np.argsort(-part, kind="stable") for part in np.split(share, [width])]
+        variables, codes = (np.sort(order[:_SUMMARISED]) for order in commonest)
+        inputs = [
+            _varied_age(self.needs.linear),
+            Varied("sex", [profiles.MALE], Setting("female", [0]), [Setting("male", [1])]),
+            *(self._varied_variable(at, population) for at in variables if share[at] > 0),
+        ]
+        for at in codes:
+            recorded = Setting("recorded", [1], share=share[width + at])
+            name, place = self._described(self.codes[at]), FIRST_VARIABLE + width + at
+            inputs.append(Varied(name, [place], Setting("not recorded", [0]), [recorded]))
+        is_usual = share > 0.5
+        values = np.where(is_usual[:width], self.scaled(np.array(population.mean)), np.nan)
+        return np.r_[_TYPICAL_AGE, 0.5, values, is_usual[width:]], inputs
+
+    def _varied_variable(self, position: int, population: Population) -> Varied:
+        """Within about two standard deviations of its mean; or as a slope, if the model has one."""
+        name, place = self.variables[position], FIRST_VARIABLE + position
+        scaling = Scaling.of([name], icu=population.protocol is not None)
+        entry = catalogue.table().reindex([name]).iloc[0]
+        spread = population.spread[position] * profiles.CURVE
+        numbers = scaling.unscale(population.mean[position] + spread[:, None])[:, 0]
+        numbers = profiles.rounded(numbers, np.ptp(numbers) / 4 or 1)
+        numbers = np.fmin(np.fmax(numbers, entry.low), entry.high)
+        is_term, middle = profiles.IS_TERM, len(numbers) // 2
+        if (entry.low, entry.high) == (0, 1) and not entry.unit:
+            numbers, is_term, middle = np.array([0.0, 1.0]), np.ones(2, bool), 0
+
+        def scaled(values: np.ndarray) -> np.ndarray:
+            cells = scaling.scale(values, np.zeros(len(values), int))
+            return self.scaled(np.repeat(cells[:, None], len(self.variables), 1))[:, position]
+
+        unit = entry.unit.partition("|")[0] if isinstance(entry.unit, str) else ""
+        label = self._described(name) + (f" ({unit})" if unit else "")
+        if not self.needs.linear or scaling.log[0] or np.isnan(entry.centre):
+            return profiles.curve(label, place, numbers, scaled(numbers), is_term, middle)
+        low, high = scaled(numbers[middle] + np.array([0, entry.spread]))
+        slope = Setting("per 1", [high], units=entry.spread)
+        return Varied(label, [place], Setting(f"{numbers[middle]:g}", [low]), [slope])
+
+    def _described(self, name: str) -> str:
+        return f"{name}: {self.descriptions[name]}" if name in self.descriptions else name
 
     def cohort_of(
         self, X: Any, own: Question, asked: Question | None, exact: bool, **options: Any
@@ -99,7 +153,7 @@ class VisitEncoder(RecordEncoder):
         first_rows = months.headline if by_patient else np.arange(len(months.duration))
         sums.count(len(first_rows))
         known = self._kept(months.known(self.needs.described(first_rows)))
-        self._keep(known)
+        self._keep(known, months)
         if isinstance(self.needs.keeps, str):
             self.scale = known.local_scale()
         return months, replace(self._design(months, by_patient), known=lambda: known)
@@ -121,6 +175,19 @@ class VisitEncoder(RecordEncoder):
 
     def transform(self, cohort: Cohort, horizon: float | None) -> Design:
         return self._design(_require_months(cohort), by_patient=True)
+
+    def design_of(self, stacked: np.ndarray) -> Design:
+        kinds = catalogue.table().kind
+        return replace(
+            profiles.design(stacked, self.variables, self.codes),
+            kinds=(
+                [kinds.get(name, "lab") for name in self.variables],
+                [kinds.get(name, "diagnosis") for name in self.codes],
+            ),
+            age=stacked[:, profiles.AGE],
+            male=stacked[:, profiles.MALE],
+            value_limit=_VALUE_LIMIT,
+        )
 
     def _design(self, months: Months, by_patient: bool) -> Design:
         """Unless it is ``by_patient``, each row stands as a patient of its own."""
@@ -173,7 +240,7 @@ class HourEncoder(RecordEncoder):
         sums.count(len(windows.patients))
         known = windows.known()
         known = known.where(windows.in_use() if self.needs.keeps == "present" else known.declared)
-        self._keep(known)
+        self._keep(known, cohort)
         self.length = windows.length
         self.static_names = (*windows.static_names[: windows.coded.start], *self.codes)
         if known.released or not known.declared.all():
@@ -210,6 +277,25 @@ class HourEncoder(RecordEncoder):
         declared = have - cohort.local
         return cohort.including(*([name for name in own if name not in declared] for own in names))
 
+    def design_of(self, stacked: np.ndarray) -> Design:
+        """Each value is measured anew in every hour of the window."""
+        values, codes = np.split(stacked[:, FIRST_VARIABLE:], [len(self.variables)], axis=1)
+        hour = np.hstack([np.nan_to_num(values), ~np.isnan(values), np.zeros_like(values)])
+        static = np.zeros((len(stacked), len(self.static_names)), np.float32)
+        usual_age = ICU_AGE if self.static_names[: len(OF_STAYS)] == OF_STAYS else TYPICAL_AGE
+        static[:, 0] = (stacked[:, profiles.AGE] - usual_age) / AGE_SPREAD
+        static[:, 1] = stacked[:, profiles.MALE]
+        static[:, len(self.static_names) - len(self.codes) :] = codes
+        first = self.length * np.arange(len(stacked), dtype=np.int32)
+
+        def read_hours() -> Hours:
+            hours = np.repeat(hour, self.length, axis=0)
+            return Hours(
+                hours, first, self.length, static.copy(), self.static_names, codes.shape[1]
+            )
+
+        return replace(profiles.design(stacked, self.variables, self.codes), read_hours=read_hours)
+
     def _design(self, windows: Windows) -> Design:
         return Design(
             variables=self.variables,
@@ -231,6 +317,15 @@ class HourEncoder(RecordEncoder):
         if isinstance(X, Records):
             X = replace(X, care="visits" if self.length == 1 else "icu")
         return super().cohort_of(X, own, asked, exact)
+
+
+def _varied_age(linear: bool) -> Varied:
+    if linear:
+        slope = Setting("per 1", [_TYPICAL_AGE + 10], units=10)
+        return Varied("age (years)", [profiles.AGE], Setting("", [_TYPICAL_AGE]), [slope])
+    ages = _TYPICAL_AGE + np.arange(-25.0, 26, 5)
+    is_term = np.isin(ages - _TYPICAL_AGE, [-20, -10, 10, 20])
+    return profiles.curve("age (years)", profiles.AGE, ages, ages, is_term, len(ages) // 2)
 
 
 def _require_months(cohort: Cohort) -> Months:

@@ -24,6 +24,7 @@ FORMAT_VERSION = 3
 KINDS = {
     "classifier": "ehrstudy.classifiers.classifier.Classifier",
     "survival": "ehrstudy.survival.deep.estimator.DeepSurvival",
+    "spline": "ehrstudy.survival.spline.estimator.SplineHazard",
     "cox": "ehrstudy.survival.cox.Cox",
     "boosting": "ehrstudy.survival.boosting.Boosting",
     "framingham": "ehrstudy.survival.framingham.Framingham",
@@ -42,7 +43,15 @@ MODEL_FIELDS = {
     "labels": "labels_",
 }
 """Each key under ``model`` in `model.json`, and the attribute of the classes that have it."""
-ENCODER_FIELDS = ("columns", "reading", "variables", "codes", "static_names", "length")
+ENCODER_FIELDS = (
+    "columns",
+    "reading",
+    "variables",
+    "codes",
+    "static_names",
+    "length",
+    "descriptions",
+)
 """The keys under ``model`` that are attributes of the encoder."""
 SCALE, SKETCH, SKETCH_IS_NAMED = "scale", "sketch", "named"
 """The arrays in `weights.npz` that are not in the model's ``weights_``."""

@@ -10,19 +10,23 @@ import pandas as pd
 from scipy import sparse, stats
 
 from ehrprep import arrays
-from ehrprep.cohorts import status
+from ehrprep.cohorts import diagnoses, status
 from ehrprep.cohorts.cohort import Cohort, Table
 from ehrprep.cohorts.design import Design, Inputs, Known
-from ehrprep.cohorts.predictors import Predictor
+from ehrprep.cohorts.predictors import FLAG_RANGE, Predictor, is_unnamed
+from ehrprep.cohorts.values import MISSING
 from ehrprep.errors import DataError, Interpreted
 from ehrprep.question import Question
 from ehrprep.records import Records
-from ehrstudy.estimator.encoder import Encoder, Explained
+from ehrstudy.estimator import profiles
+from ehrstudy.estimator.encoder import Encoder, Explained, Needs
 from ehrstudy.estimator.population import Population
+from ehrstudy.estimator.profiles import FIRST_VARIABLE, Setting, Varied
 from ehrstudy.privacy import tables
 from ehrstudy.privacy.sums import Sums
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # mixes the columns of a hash
+_FEW_VALUES = 8  # of a number, each of which a summary lists
 _CHANCE = 0.01  # under which so many rare levels are more than the training rows would have
 
 
@@ -93,7 +97,8 @@ class TableEncoder(Encoder):
             variables=self.variables,
             codes=self.codes,
             kinds=(["lab"] * len(self.variables), ["diagnosis"] * len(self.codes)),
-            categories=tuple(len(each.levels) for each in self.columns if each.levels),
+            categories=self._categories(),
+            prefixes=self._prefixes(),
             patients=patients,
             starts=starts,
             scored=table.scored,
@@ -218,6 +223,49 @@ class TableEncoder(Encoder):
         # Age, sex and years at risk are the same for every row, so any input can own them.
         return Explained(inputs, inputs[:1] * 3, of_codes, commonest)
 
+    def varied(self, population: Population) -> tuple[np.ndarray, list[Varied]]:
+        share, width = np.array(population.share), len(self.variables)
+        # A private model's shares are lower bounds, so they are compared with each other.
+        complete = 0.9 * share[:width].max(initial=0) if self.needs.private else 1 - 1e-6
+        inputs, first_level = [], width
+        for each in self.columns:
+            if each.name in self.variables and len(each.values) > 1:
+                position = self.variables.index(each.name)
+                inputs.append(_varied_number(each, FIRST_VARIABLE + position, self.needs))
+                if share[position] < complete:
+                    inputs[-1].others.append(Setting(MISSING, [np.nan], share=1 - share[position]))
+            elif each.levels:
+                places = first_level + np.arange(len(each.levels))
+                inputs.append(_varied_category(each, FIRST_VARIABLE + places, share[places]))
+                first_level += len(each.levels)
+        typical = np.zeros(FIRST_VARIABLE + len(share))
+        for varied in inputs:
+            typical[varied.places] = varied.reference.cells
+        return typical, inputs
+
+    def design_of(self, stacked: np.ndarray) -> Design:
+        design = profiles.design(stacked, self.variables, self.codes)
+
+        def read_inputs(rows: np.ndarray, history: bool) -> Inputs:
+            values, ages, levels = design.inputs(rows)
+            return Inputs(values, ages[:, :0], levels)
+
+        return replace(design, read_inputs=read_inputs, categories=self._categories())
+
+    def _categories(self) -> tuple[int, ...]:
+        return tuple(len(each.levels) for each in self.columns if each.levels)
+
+    def _prefixes(self) -> tuple[tuple[int, ...], ...]:
+        """Those of each column of diagnoses, and those that several such columns share."""
+        levels = [(each, level) for each in self.columns for level in each.levels or ()]
+        under: dict[tuple[str | None, str], list[int]] = {}
+        for code, (each, level) in enumerate(levels):
+            if each.diagnoses and level != MISSING:
+                for prefix in dict.fromkeys(diagnoses.lineage(level) or (level,)):
+                    under.setdefault((each.name, prefix), []).append(code)
+                    under.setdefault((None, prefix), []).append(code)
+        return tuple(dict.fromkeys(tuple(codes) for codes in under.values() if len(codes) > 1))
+
     def imputed(self, cohort: Table, design: Design, guesses: np.ndarray) -> np.ndarray:
         filled = np.empty(guesses.shape)
         for position, each in enumerate(self.numeric):
@@ -226,6 +274,38 @@ class TableEncoder(Encoder):
             guess = np.interp(guesses[:, position], scaled_knots, each.values)
             filled[:, position] = np.where(np.isnan(written), guess, written)
         return filled
+
+
+def _varied_number(predictor: Predictor, place: int, needs: Needs) -> Varied:
+    """Against its median, or the lower of two values: as a slope or as a curve."""
+    values = np.array((0.0, 1.0) if predictor.values == FLAG_RANGE else predictor.values)
+    is_term, middle = np.ones(len(values), bool), 0
+    if len(values) > _FEW_VALUES:
+        nearest = np.abs(np.subtract.outer(profiles.CURVE, predictor.scores)).argmin(axis=1)
+        values = values[nearest].clip(*predictor.usual_range(needs.private))
+        values = profiles.rounded(values, predictor.spread)
+        is_term, middle = profiles.IS_TERM, len(values) // 2
+    elif len(values) > 2:
+        middle = int(np.abs(predictor.scores).argmin())
+    plain = replace(predictor, range=None, missing_codes=())
+    scaled = plain.scaled(pd.Series(values), needs.linear)
+    if not needs.linear:
+        return profiles.curve(predictor.name, place, values, scaled, is_term, middle)
+    reference = Setting(f"{values[middle]:.10g}", [scaled[middle]])
+    slope = Setting(f"per 1 {predictor.unit}".strip(), [scaled[middle] + 1], units=predictor.spread)
+    return Varied(predictor.name, [place], reference, [slope])
+
+
+def _varied_category(predictor: Predictor, places: np.ndarray, shares: np.ndarray) -> Varied:
+    """Each level against the commonest one that has a name."""
+    levels = predictor.levels or ()
+    settings = [
+        Setting(level, flags, share=share)
+        for level, flags, share in zip(levels, np.eye(len(levels)), shares, strict=True)
+    ]
+    is_named = [level != MISSING and not is_unnamed(level) for level in levels]
+    reference = settings.pop(int(np.argmax(shares + is_named)))
+    return Varied(predictor.name, places, reference, settings)
 
 
 def _scaled_weights(table: Table) -> np.ndarray | None:

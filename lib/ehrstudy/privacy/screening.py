@@ -57,6 +57,8 @@ def _identifiers(columns: Sequence[tuple[Predictor, pd.Series]], sums: Sums) -> 
     novel, least = {}, []
     for each, cells in columns:
         named = bool(unfit.NAMED_ID.search(each.name))
+        if each.diagnoses:
+            continue
         if each.levels is not None:
             values = as_words(cells)
         elif named or sums.size / 8 < each.spread < sums.size:  # as serial numbers have

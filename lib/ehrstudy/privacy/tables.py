@@ -1,7 +1,7 @@
 """How a private fit reads a table. Only the names of its columns and the question are public.
 
 Each cell is read by itself. Whatever is decided of a column rests on counts of each patient's
-first row, with noise added, or on the schema.
+middle row, with noise added, or on the schema.
 """
 
 from dataclasses import replace
@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from ehrprep.cohorts import predictors
+from ehrprep.cohorts import diagnoses, predictors
 from ehrprep.cohorts.cohort import Table
 from ehrprep.cohorts.design import Outside
+from ehrprep.cohorts.numbered import has_their_name
 from ehrprep.cohorts.predictors import (
     BUCKETS,
     FLAG_RANGE,
@@ -21,11 +22,12 @@ from ehrprep.cohorts.predictors import (
     MOST_LEVELS,
     SURE_CODES,
     Predictor,
+    is_unnamed,
 )
 from ehrprep.cohorts.reading import Reading
 from ehrprep.cohorts.values import MISSING, as_words, other_spellings, quantities, worded
 from ehrprep.question import Declared
-from ehrstudy.privacy import outcomes, quantiles, screening, shares
+from ehrstudy.privacy import coded_columns, outcomes, quantiles, screening, shares
 from ehrstudy.privacy.quantiles import Guess
 from ehrstudy.privacy.sums import Sums, one_hot
 
@@ -35,6 +37,7 @@ _CLEAR = 2.5  # deviations of the noise
 _SURE = 5.0  # the same, for a count that is reported
 _EMPTY = 0.2  # the share of the kept buckets that may hold nobody
 _SHARES_BELOW = (np.arange(50) + 0.5) / 50
+_FEW_LEVELS = 5  # a column of diagnoses shows more
 _TAIL = 10  # standard deviations from the mean, within which no value is called extreme
 
 
@@ -60,33 +63,71 @@ class Sorts(NamedTuple):
 
 def learn(table: Table, sums: Sums) -> tuple[Table, tuple[Predictor, ...], Reading]:
     """A table that is `Table.by_patient`, with its horizons; its predictors; and its reading."""
-    firsts = table.headline
     if table.question.time and not table.question.horizons:
-        table = table.by([_horizon(table, firsts, sums)])
+        table = table.by([_horizon(table, table.headline, sums)])
+    # First rows would show too little of what grows with a patient's history.
+    middles = table.headline + np.bincount(table.patient) // 2
     table, reading = outcomes.read_outcomes(table, sums)
     if table.question.time:
         screening.refuse_joined_rows(table, sums)
         outcomes.require_follow_up(table, table.horizons, sums)
     everyone, (sums, chosen) = sums, sums.sample(len(table.predictors))
-    cells = {name: table.frame[name].iloc[firsts[chosen]] for name in table.predictors}
+    cells = {name: table.frame[name].iloc[middles[chosen]] for name in table.predictors}
     schema = {name: table.schema.get(name, Declared()) for name in cells}
-    found, remarks = _numeric_columns(cells, schema, sums)
+    by_name = [name for name in cells if table.may_be_numbered(name) and has_their_name(name)]
+    sorts, noise = _count_sorts({n: cells[n] for n in cells if n not in by_name}, schema, sums)
+    found, remarks = _numeric_columns(cells, schema, sorts, noise, sums)
     for name, declared in schema.items():
         if declared.levels and declared.stated == "category":
             found[name] = Predictor(name, predictors.declared_levels(declared))
 
     categories = [name for name in cells if name not in found]
     wider, more = everyone.sample(MOST_LEVELS * len(categories))  # so that small levels are seen
-    levels = _levels({name: table.frame[name].iloc[firsts[more]] for name in categories}, wider)
+    levels = _levels({name: table.frame[name].iloc[middles[more]] for name in categories}, wider)
     for name, words in levels.items():
         spellings = other_spellings(words)
         found[name] = Predictor(name, tuple(dict.fromkeys(spellings.get(w, w) for w in words)))
         remarks += found[name].about_spellings(words)
+    for name in by_name:
+        found[name] = coded_columns.with_numbers_named(found[name])
+    undecided = [found[name] for name in sorts if table.may_be_numbered(name)]
+    found |= _columns_of_codes(undecided, sorts, noise, table, middles[chosen], sums)
+    of_codes = [each for each in found.values() if each.diagnoses or each.numbered]
+    remarks = [it for it in remarks if not any(_is_about(it, each) for each in of_codes)]
+    remarks += [each.about_kind() for each in of_codes]
     columns = tuple(found[name] for name in cells)
     if table.screen:
         unsure = [(each, cells[each.name]) for each in columns if table.is_screened(each.name)]
-        screening.refuse_unfit(unsure, table, firsts[chosen], sums)
+        screening.refuse_unfit(unsure, table, middles[chosen], sums)
     return table, columns, replace(reading, remarks=(*reading.remarks, *remarks))
+
+
+def _columns_of_codes(
+    columns: list[Predictor],
+    sorts: dict[str, Sorts],
+    noise: float,
+    table: Table,
+    rows: np.ndarray,
+    sums: Sums,
+) -> dict[str, Predictor]:
+    """New predictors for those of the ``columns`` that hold diagnoses or the numbers of levels.
+
+    Only those that their ``sorts`` or their levels make likely are counted again.
+    """
+    may_be_diagnoses, may_be_numbered = {}, {}
+    for each in columns:
+        counts, cells = sorts[each.name], table.frame[each.name].iloc[rows]
+        if each.levels is None:
+            is_likely = counts.words > _CLEAR * noise and counts.others > sums.size / 3
+        else:
+            is_likely = any(is_unnamed(it) or diagnoses.lineage(it) for it in each.levels)
+            is_likely &= len(each.levels) > _FEW_LEVELS
+        if is_likely or diagnoses.has_their_name(each.name):
+            may_be_diagnoses[each.name] = cells
+        elif each.levels is None and counts.small > max(sums.size / 10, _SURE * noise):
+            may_be_numbered[each.name] = each.numbers(cells)
+    found = coded_columns.of_diagnoses(may_be_diagnoses, sums)
+    return found | coded_columns.of_numbered(may_be_numbered, table.labels.label[rows], sums)
 
 
 def thinned(table: Table, columns: tuple[Predictor, ...], sums: Sums) -> Table:
@@ -100,6 +141,10 @@ def thinned(table: Table, columns: tuple[Predictor, ...], sums: Sums) -> Table:
     events_wanted = _EVENTS_AN_INPUT * inputs * max(1, sums.noise() / 5)
     most = round(max(_PLENTY, sums.size * events_wanted / max(counts.min(), 1)), -3)
     return table.subset(sums.ledger.thin(len(table.patients), most))
+
+
+def _is_about(remark: str, predictor: Predictor) -> bool:
+    return any(f"he column {predictor.name}{after}" in remark for after in (", ", " is "))
 
 
 def _horizon(table: Table, firsts: np.ndarray, sums: Sums) -> float:
@@ -124,10 +169,13 @@ def _horizon(table: Table, firsts: np.ndarray, sums: Sums) -> float:
 
 
 def _numeric_columns(
-    cells: dict[str, pd.Series], schema: dict[str, Declared], sums: Sums
+    cells: dict[str, pd.Series],
+    schema: dict[str, Declared],
+    sorts: dict[str, Sorts],
+    noise: float,
+    sums: Sums,
 ) -> tuple[dict[str, Predictor], list[str]]:
     """The predictors that are numbers, and remarks on what in them is not read as it looks."""
-    sorts, noise = _count_sorts(cells, schema, sums)
     flags, measured, filled = {}, [], {}
     for name, counts in sorts.items():
         blank = Predictor(name, range=schema[name].range)

@@ -40,6 +40,9 @@ def _from_format_2(document: Document, arrays: Arrays) -> None:
     model["population"]["winsorised"] = model["statement"] is not None
     if model["columns"]:
         arrays.pop("scale", None)  # it is all zeros and ones
+    if document["kind"] == "classifier" and model["columns"] and not model["statement"]:
+        # Without a recipe, logistic regression of a table now means the plain one.
+        document["settings"]["recipe"] = model["recipe"]
     if document["kind"] == "survival":
         model["hazard"] = "recalibrated" if "last.base" in arrays else "weibull"
         if model["config"].get("evidence"):

@@ -26,7 +26,7 @@ _MAX_KNOTS = 4000  # of a baseline hazard, which bounds a saved model's size
 class Sample(NamedTuple):
     """Rows of inputs ``x``, with their follow-up for one cause and their sampling ``weight``.
 
-    ``ended`` marks the rows that had an event of either cause.
+    ``ended`` marks the rows that had an event of either cause, and ``patient`` says whose each is.
     """
 
     x: np.ndarray
@@ -34,6 +34,7 @@ class Sample(NamedTuple):
     event: np.ndarray
     ended: np.ndarray
     weight: np.ndarray
+    patient: np.ndarray
 
     def risk_set_sums(self, score: np.ndarray) -> np.ndarray:
         """For each event, the weighted sum of exp(score) over the rows that were still at risk."""
@@ -132,7 +133,9 @@ class Baseline(SurvivalEstimator):
             rows = np.append(rows, np.random.default_rng(0).choice(every, len(rows), replace=False))
         happened, x = design.happened[rows], self._features(design, rows)
         ended, weight = happened.any(axis=1), design.row_weights[rows]
-        return Sample(x, design.duration[rows], happened[:, cause], ended, weight)
+        return Sample(
+            x, design.duration[rows], happened[:, cause], ended, weight, design.person[rows]
+        )
 
     def _features(self, design: Design, rows: np.ndarray) -> np.ndarray:
         """Age, sex, the values, the codes and, given later months, the values' ages."""
@@ -154,6 +157,9 @@ class Baseline(SurvivalEstimator):
             log_ratios = calibration.log_ratio_at(design.elapsed[rows], self.weights_["levels"])
             cumulative *= np.exp(log_ratios)[..., None]
         return cumulative
+
+    def _hazards_by(self, design: Design, times: np.ndarray) -> np.ndarray:
+        return self._cumulative_hazards(design, design.scored, times)
 
     def _weights_of(self, cause: int) -> Weights:
         return part(self.weights_, cause)
@@ -216,6 +222,10 @@ class Proportional(Baseline):
         return Trial(np.sum(validation.weight[validation.event] * losses), setting)
 
     def _cumulative_hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
+        ratios = np.exp(self._score(weights, x).astype(float).clip(max=50))
+        return np.outer(ratios, self._baseline(weights, times))
+
+    def _baseline(self, weights: Weights, times: np.ndarray) -> np.ndarray:
+        """The cumulative baseline hazard at some ``times``."""
         knots, baseline = weights["baseline"]
-        reached = np.append(0, baseline)[knots.searchsorted(times * (1 + 1e-6), "right")]
-        return np.outer(np.exp(self._score(weights, x).astype(float).clip(max=50)), reached)
+        return np.append(0, baseline)[knots.searchsorted(times * (1 + 1e-6), "right")]

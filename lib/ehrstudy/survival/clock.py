@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ehrprep.cohorts.design import Design
+
 LEAST_TIME = 1e-6  # on a model's time scale: a Weibull's density at zero is zero or infinite
 _MAX_KNOTS = 256  # of the cumulative hazard, which bounds a saved model's size
 
@@ -45,3 +47,29 @@ class Clock(NamedTuple):
             knots = np.hstack([np.zeros((2, 1)), knots])
         width = np.where(ended, jumps[step], 0.0)
         return cls(knots, np.maximum(hazard[step] - width / 2, LEAST_TIME), width)
+
+    @classmethod
+    def of_design(cls, design: Design) -> "Clock":
+        """That of either cause among the patients' first rows, with the times of all the rows.
+
+        Past the last event it keeps the pace of its last quarter, to a knot far beyond any horizon.
+        """
+        duration, first_rows = design.duration, design.first_rows
+        ended, weight = design.happened[first_rows].any(axis=1), design.row_weights[first_rows]
+        knots, time, width = cls.of(duration[first_rows], ended, ended, weight)
+        late, longest = knots[:, 3 * (knots.shape[1] - 1) // 4], duration.max()
+        far = 1e3 * (knots[1, -1] - late[1]) / max(1 - late[0] / longest, 1e-3)
+        knots = np.column_stack([knots, knots[:, -1] + [1e3 * longest, far]])
+        if design.rows > len(first_rows):
+            time, width = np.interp(duration, *knots), np.zeros_like(duration)
+        return cls(knots, time, width)
+
+    @classmethod
+    def given(cls, knots: np.ndarray, design: Design) -> "Clock":
+        """Other patients' times on a model's time scale. Tied endings are put within their step."""
+        times, step = np.unique(design.duration, return_inverse=True)
+        ended = design.happened.any(axis=1)
+        reached = np.interp(times, *knots)
+        is_tied = ended & (np.bincount(step, ended)[step] > 1)
+        width = np.where(is_tied, np.diff(reached, prepend=0)[step], 0.0)
+        return cls(knots, np.maximum(reached[step] - width / 2, LEAST_TIME), width)

@@ -51,6 +51,11 @@ class Covariates(NamedTuple):
         """The covariates of some of the rows."""
         return Covariates(*(part[rows] for part in self))
 
+    def mean_values(self, weight: np.ndarray) -> np.ndarray:
+        """Each variable's weighted mean, or zero if no row has it."""
+        having = weight @ np.isfinite(self.values)
+        return (weight @ np.nan_to_num(self.values) / np.maximum(having, 1e-9)).astype(np.float32)
+
     def hiding(self, share: float, rng: np.random.Generator, codes: bool) -> "Covariates":
         """With a random ``share`` of the values missing, and if asked of the ``codes`` too."""
         hidden, present = rng.random(self.values.shape) < share, self.codes.copy()

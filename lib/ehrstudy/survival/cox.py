@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ehrprep.errors import Unsupported
+from ehrprep.cohorts.design import Design
 from ehrstudy.estimator import Needs
+from ehrstudy.export.columns import Columns
+from ehrstudy.export.script import Term, total, weighted
+from ehrstudy.survival import newton
 from ehrstudy.survival.baselines import Proportional, Sample
+from ehrstudy.survival.equation import WrittenHazards
 from ehrstudy.survival.estimator import Horizons
-from ehrstudy.survival.weights import Weights
+from ehrstudy.survival.weights import Weights, prefixed
 
-_MAX_ITERATIONS = 100  # Newton's method needs under ten, unless a coefficient is infinite
-_CONVERGED = 1e-6  # the squared Newton decrement: twice the gain that the next step promises
 _MIN_LOG_RATIO = -600  # against the highest hazard, so that no risk set sums to zero
 _AGE_AND_SEX = 2  # they are the first columns of the features
-_EVENTS_A_COEFFICIENT = 10  # the usual minimum (Peduzzi et al. 1995)
 _TOO_MANY = (
-    f"Cox's model has fewer than {_EVENTS_A_COEFFICIENT} events for each coefficient here, so its "
-    "risks will be too extreme for new patients. Use a penalised model: the default, DeepSurvival "
-    "(--model dsa), or Cox(penalty=[0.01, 0.1, 1])."
+    f"Cox's model has fewer than {newton.EVENTS_A_COEFFICIENT} events for each coefficient here, "
+    "so its risks will be too extreme for new patients. Use a penalised model: SplineHazard "
+    "(--model spline), or Cox(penalty=[0.01, 0.1, 1])."
 )
 
 
@@ -55,52 +56,57 @@ class _RiskSets:
         tied = (self.failing @ values)[self.time_of_event]
         return at_risk[self.time_of_event] - self.share_gone[:, None] * tied
 
-    def baseline_hazards(self, totals: np.ndarray) -> np.ndarray:
-        """Each row's cumulative baseline hazard, given each risk set's total hazard ratio."""
-        cumulative = np.bincount(self.time_of_event, self.event_weight / totals).cumsum()
-        after_failing = np.bincount(
-            self.time_of_event, self.event_weight * self.share_gone / totals
+    def accumulated(self, jumps: np.ndarray) -> np.ndarray:
+        """For each row, the sum of the ``jumps`` (events, any) of the risk sets that it was in."""
+        by_time = sparse.csr_matrix(
+            (np.ones(len(jumps)), (self.time_of_event, np.arange(len(jumps))))
         )
+        cumulative = np.cumsum(by_time @ jumps, axis=0)
+        after_failing = by_time @ (self.share_gone[:, None] * jumps)
         return self.leaving.T @ cumulative - self.failing.T @ after_failing
 
+    def at_events(self, values: np.ndarray) -> np.ndarray:
+        """For each row that has the event, the mean of the ``values`` (events, any) at its time."""
+        totals = np.add.reduceat(values, np.flatnonzero(self.share_gone == 0))
+        return self.failing.T @ (totals / np.bincount(self.time_of_event)[:, None])
 
-def _newton(sample: Sample, ridge: np.ndarray) -> np.ndarray:
-    """The coefficients b that maximise the penalised log partial likelihood.
 
-    That is the weighted sum over events of x . b - log(the risk set's sum of exp(x . b)), less
-    ridge . b^2 / 2. The method is Newton-Raphson with step halving.
-    """
-    x, event, weight = sample.x, sample.event, sample.weight
-    risk_sets = _RiskSets(sample.duration, event, weight)
+class _PartialLikelihood:
+    """The weighted sum over events of x . b - log(the risk set's sum of exp(x . b))."""
 
-    def evaluate(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The objective, the weighted hazard ratios (rows, 1), and their total in each risk set."""
-        score = x @ coefficients
+    def __init__(self, sample: Sample) -> None:
+        self.x, self.event, self.weight = sample.x, sample.event, sample.weight
+        self.risk_sets = _RiskSets(sample.duration, self.event, self.weight)
+
+    def move_to(self, weights: np.ndarray) -> float:
+        score, event_weight = self.x @ weights, self.risk_sets.event_weight
         score = (score - score.max()).clip(_MIN_LOG_RATIO)
-        ratios = (weight * np.exp(score))[:, None]
-        totals = risk_sets.sums(ratios)[:, 0]
-        log_likelihood = (weight * score)[event].sum() - risk_sets.event_weight @ np.log(totals)
-        return log_likelihood - ridge @ coefficients**2 / 2, ratios, totals
+        self.ratios = (self.weight * np.exp(score))[:, None]
+        self.totals = self.risk_sets.sums(self.ratios)
+        self.jumps = event_weight[:, None] / self.totals
+        self.expected = self.ratios * self.risk_sets.accumulated(self.jumps)
+        return (self.weight * score)[self.event].sum() - event_weight @ np.log(self.totals[:, 0])
 
-    coefficients = np.zeros(x.shape[1])
-    objective, ratios, totals = evaluate(coefficients)
-    for _ in range(_MAX_ITERATIONS):
-        expected = ratios[:, 0] * risk_sets.baseline_hazards(totals)
-        gradient = (weight * event - expected) @ x - ridge * coefficients
-        means = risk_sets.sums(ratios * x) / totals[:, None]
-        means *= np.sqrt(risk_sets.event_weight)[:, None]
-        weighted = np.sqrt(expected)[:, None] * x
-        information = weighted.T @ weighted - means.T @ means + np.diag(ridge + 1e-9)
-        step = np.linalg.solve(information, gradient)
-        if gradient @ step < _CONVERGED:
-            return coefficients + step
-        floor = objective - 1e-9 * abs(objective)
-        objective, ratios, totals = evaluate(coefficients + step)
-        while objective < floor:
-            step /= 2
-            objective, ratios, totals = evaluate(coefficients + step)
-        coefficients = coefficients + step
-    raise Unsupported("Cox's model does not converge on these patients. Give a larger penalty.")
+    def gradient(self) -> np.ndarray:
+        return (self.weight * self.event - self.expected[:, 0]) @ self.x
+
+    def information(self) -> tuple[np.ndarray, np.ndarray]:
+        """Also the mean of x over each event's risk set."""
+        means = self.risk_sets.sums(self.ratios * self.x) / self.totals
+        of_rows = np.sqrt(self.expected) * self.x
+        of_sets = np.sqrt(self.risk_sets.event_weight)[:, None] * means
+        return of_rows.T @ of_rows - of_sets.T @ of_sets, means
+
+    def scatter(self, patient: np.ndarray) -> np.ndarray:
+        """From the score residuals of Lin and Wei (1989), with Efron's method for ties."""
+        _, means = self.information()
+        observed = (self.weight * self.event)[:, None] * (self.x - self.risk_sets.at_events(means))
+        expected = self.expected * self.x - self.ratios * self.risk_sets.accumulated(
+            self.jumps * means
+        )
+        membership = sparse.csr_matrix((np.ones(len(patient)), (patient, np.arange(len(patient)))))
+        of_patients = membership @ (observed - expected)
+        return of_patients.T @ of_patients
 
 
 class Cox(Proportional):
@@ -138,15 +144,76 @@ class Cox(Proportional):
         if penalty is None:
             # A standard normal prior on the effect of one standard deviation, or of half a flag.
             is_flag = ((x == 0) | (x == 1)).all(axis=0)
-            ridge = np.where(is_flag, 0.25 / spread**2, 1)
-            if sample.event.sum() < _EVENTS_A_COEFFICIENT * used.sum():
+            ridge = np.where(is_flag, newton.FLAG_PRECISION / spread**2, 1)
+            if sample.event.sum() < newton.EVENTS_A_COEFFICIENT * used.sum():
                 warnings.warn(_TOO_MANY, stacklevel=2)
         else:
             ridge = np.full(len(spread), penalty * sample.weight.sum())
-        standardised = (x - centre[used]) / spread
-        coefficients = np.zeros(len(used))
-        coefficients[used] = _newton(sample._replace(x=standardised), ridge) / spread
-        return {"coefficients": coefficients, "centre": centre}
+        weights = {"centre": centre, "used": used, "spread": spread}
+        weights["means"] = np.average(sample.x[sample.event], 0, sample.weight[sample.event])
+        return _solved(weights, sample, newton.ridge_prior(ridge))
+
+    def _refitted(self, design: Design) -> Weights:
+        refitted, everyone = dict(self.weights_), np.ones(len(design.patients), bool)
+        for cause in np.flatnonzero(design.happened[design.first_rows].any(axis=0)):
+            if "precision" in (old := self._weights_of(cause)):
+                prior = old | {"coefficients": old["coefficients"][old["used"]] * old["spread"]}
+                new = _solved(old, self._sample(design, everyone, cause, later=False), prior)
+                # The baseline stays that of the earlier patients, whose events had these means.
+                moved = (new["coefficients"] - old["coefficients"]) @ (old["means"] - old["centre"])
+                new["baseline"] = old["baseline"] * [[1], [np.exp(-moved)]]
+                refitted |= prefixed(new, cause)
+        return refitted
+
+    def _errors(self, design: Design, reference: np.ndarray) -> np.ndarray | None:
+        x, errors = self._features(design, design.scored), []
+        for weights in filter(None, map(self._weights_of, range(2))):
+            if "precision" not in weights:  # as in a model of format 2
+                return None
+            contrasts = (x - x[reference])[:, weights["used"]] / weights["spread"]
+            errors.append(newton.errors(weights, contrasts))
+        return np.column_stack(errors)
+
+    def _written_hazards(self, columns: Columns) -> WrittenHazards:
+        script, medians = columns.script, self.weights_["medians"]
+        values = [script.call("fill", *pair) for pair in zip(columns.values, medians, strict=True)]
+        causes = list(filter(None, map(self._weights_of, range(2))))
+        ratios = []
+        for weights in causes:
+            ends = np.cumsum([_AGE_AND_SEX, len(values), len(self.codes_)])
+            _, of_values, of_levels, of_missing = np.split(weights["coefficients"], ends)
+            score = total(
+                [
+                    -(weights["centre"] @ weights["coefficients"]),
+                    *weighted(of_values, values),
+                    *columns.of_levels(of_levels),
+                    *weighted(of_missing, columns.missing()),
+                ]
+            )
+            score = script.let("score", score, "The log hazard ratio against the mean patient.")
+            ratios.append(
+                script.let("ratio", script.call("exp", script.call("clip", score, -99.0, 50.0)))
+            )
+
+        def between(start: float, end: float) -> list[Term]:
+            reached = [self._baseline(weights, np.array([start, end])) for weights in causes]
+            return [
+                (by_end - (by_start if start else 0)) * ratio
+                for (by_start, by_end), ratio in zip(reached, ratios, strict=True)
+            ]
+
+        return WrittenHazards(between, self.weights_["steps"])
 
     def _score(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         return (x - weights["centre"]) @ weights["coefficients"]
+
+
+def _solved(weights: Weights, sample: Sample, prior: Weights) -> Weights:
+    """The ``weights`` with those of `newton.fit` on the ``used`` features, once standardised."""
+    used, spread = weights["used"], weights["spread"]
+    standardised = (sample.x[:, used] - weights["centre"][used]) / spread
+    likelihood = _PartialLikelihood(sample._replace(x=standardised))
+    fitted = newton.fit(likelihood, prior, newton.clusters(sample.patient, sample.weight))
+    coefficients = np.zeros(len(used))
+    coefficients[used] = fitted["coefficients"] / spread
+    return weights | fitted | {"coefficients": coefficients}

@@ -7,21 +7,27 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
+from ehrprep.cohorts.design import Design
 from ehrprep.errors import DataError, Unsupported
 from ehrprep.question import Question, horizons
 from ehrstudy.estimator import Estimator
 from ehrstudy.estimator.arrays import table_of
+from ehrstudy.export.columns import Columns
+from ehrstudy.export.script import Term
 from ehrstudy.metrics import concordant_pairs
 from ehrstudy.privacy.sums import Sums
+from ehrstudy.survival.equation import WrittenHazards
 
 Horizons = Sequence[float | str] | float | str | None
 _CURVE_POINTS = 101
+_NEVER = 1e-12  # the cumulative hazard of a cause that did not happen in training
 
 
 class SurvivalEstimator(Estimator):
     """``y`` is a structured array of event and time, as in scikit-survival."""
 
     horizons: Horizons
+    measure = "Hazard ratio"
 
     def predict(self, X: Any) -> np.ndarray:
         """The risk by the main horizon."""
@@ -56,9 +62,30 @@ class SurvivalEstimator(Estimator):
         assert time is not None
         return concordant_pairs(time, event, self.predict(X)).concordance
 
+    def equation(self, columns: Columns) -> list[Term]:
+        hazards = self._written_hazards(columns)
+        return [hazards.cumulative_incidence(columns.script, it) for it in self.horizons_.values()]
+
+    def _written_hazards(self, columns: Columns) -> WrittenHazards:
+        """The hazards in terms of a table's ``columns``."""
+        raise self._no_equation()
+
+    def _hazards_by(self, design: Design, times: np.ndarray) -> np.ndarray:
+        """The cumulative hazards of the event and of competing ones: (scored rows, 2, times)."""
+        risks = self._risks(design, {str(time): time for time in times}, competing=False)
+        return np.stack([-np.log1p(-risks.clip(max=1 - 1e-12)), 0 * risks], axis=1)
+
+    def _scores(self, design: Design) -> dict[str, np.ndarray]:
+        horizon = next(iter(self.horizons_.values()))
+        event, competing = self._hazards_by(design, np.array([horizon]))[..., 0].T
+        scores = {"event": np.log(np.maximum(event, 1e-300))}
+        if competing.max() > _NEVER and (self.question_.competing or not self.columns_):
+            scores["competing"] = np.log(np.maximum(competing, 1e-300))
+        return scores
+
     def _at_own_horizons(self, cohort: Cohort) -> Cohort:
         if cohort.truth.duration is None:
-            raise Unsupported(f"{self.name} needs a time to an event. For a label, use lr.")
+            raise Unsupported(f"{self.name} needs a time to an event. For a label, use Classifier.")
         if self.horizons is None:
             return cohort
         return cohort.asking(Question(horizons=self.horizons).horizons)

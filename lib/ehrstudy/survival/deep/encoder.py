@@ -18,7 +18,7 @@ from ehrstudy.survival.deep.likelihoods import CodeTerms
 from ehrstudy.training import Layers, Weights, as_tensors, glorot, optimisers
 from ehrstudy.training.layers import Tensors
 
-_LARGEST_INPUT = 4.0  # typical spreads: one absurd value must not decide a risk
+LARGEST_INPUT = 4.0  # typical spreads: one absurd value must not decide a risk
 _AGE_GAIN = 3.0  # against a measurement's gain of 1: age is usually the strongest risk factor
 _SEX_GAIN = 2.0  # a flag that half the rows have then has a variance of 1
 _CODE_GAIN = 2.0  # likewise
@@ -39,7 +39,7 @@ def features(x: Batch) -> tf.Tensor:
 
     The blocks hold the values, whether each was measured, and log(1 + the years since then).
     """
-    values = tf.clip_by_value(x.values, -_LARGEST_INPUT, _LARGEST_INPUT)
+    values = tf.clip_by_value(x.values, -LARGEST_INPUT, LARGEST_INPUT)
     return tf.concat([x.male, values, x.observed, tf.math.log1p(x.staleness)], -1)
 
 

@@ -1,28 +1,31 @@
 """Deep Survival Analysis as an estimator, with or without privacy."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ehrprep.cohorts.design import Design
-from ehrprep.errors import DataError, Unsupported
 from ehrstudy.estimator import Needs
+from ehrstudy.estimator.profiles import FIRST_VARIABLE
+from ehrstudy.export.columns import Columns
+from ehrstudy.export.script import total, weighted
 from ehrstudy.privacy.sums import Sums
-from ehrstudy.survival import contributions
 from ehrstudy.survival.config import DEFAULT, PRIVATE, Config
 from ehrstudy.survival.covariates import Covariates
-from ehrstudy.survival.deep.fitting import SAMPLE, ExactFit
-from ehrstudy.survival.deep.piecewise_risk import PREDICTIVES, HazardKind
-from ehrstudy.survival.deep.predictive import Predictive
+from ehrstudy.survival.deep.encoder import LARGEST_INPUT
+from ehrstudy.survival.deep.fitting import ExactFit
+from ehrstudy.survival.deep.predictive import LatentPredictive
 from ehrstudy.survival.deep.private_fitting import PrivateFit
-from ehrstudy.survival.estimator import Horizons, SurvivalEstimator
+from ehrstudy.survival.deep.risks import PREDICTIVES, HazardKind, RecalibratedRisk
+from ehrstudy.survival.equation import WrittenHazards
+from ehrstudy.survival.estimator import Horizons
+from ehrstudy.survival.posterior import PosteriorEstimator
+from ehrstudy.survival.sampling import SAMPLE
 from ehrstudy.training import Weights
 
 
-class DeepSurvival(SurvivalEstimator):
+class DeepSurvival(PosteriorEstimator):
     """A deep exponential family of the covariates, and a model of the time to the event.
 
     By default the risks come from a penalised spline regression, to which the deep exponential
@@ -91,62 +94,9 @@ class DeepSurvival(SurvivalEstimator):
         self.config_, self.hazard_, self.history_ = fit.config, fit.hazard, fit.history
         return fit.weights
 
-    def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
-        return self._predictive(design).risk(list(times.values()), competing)
-
-    def infer(self, X: Any) -> Predictive:
+    def infer(self, X: Any) -> LatentPredictive:
         """The posterior predictive distribution of each row, given its covariates alone."""
         return self._predictive(self.encode(self.cohort(X)))
-
-    def risk_interval(
-        self, X: Any, horizon: Any = None, level: float = 0.95, competing: bool = True
-    ) -> pd.DataFrame:
-        """Each ``risk``, with the ``low`` and ``high`` that the weights' uncertainty allows.
-
-        Args:
-            X: A cohort, or a table with the model's columns in any order.
-            horizon: Another than the model's main one.
-            level: The share of true risks that such intervals should cover.
-            competing: If false, the risk as it would be without competing events.
-
-        Raises:
-            Unsupported: If the model has no posterior over its weights, as a private one has not.
-        """
-        if not 0 < level < 1:
-            raise DataError(f"The level of an interval lies between 0 and 1, unlike {level}.")
-        predictive, time, labels = self._at_one_horizon(X, horizon)
-        if self.hazard_ != "spline":
-            raise Unsupported("Only the default model, without privacy, has such an interval.")
-        risk = predictive.risk([time], competing)[:, 0]
-        low, high = predictive.risk_interval(time, level, competing)
-        columns = {"risk": risk, "low": np.minimum(risk, low), "high": np.maximum(risk, high)}
-        return pd.DataFrame(columns, labels)
-
-    def contributions(self, X: Any, horizon: Any = None, competing: bool = True) -> pd.DataFrame:
-        """Why each risk is what it is: the ``typical`` patient's risk, and what each input adds.
-
-        A row sums to its risk. The typical patient has the training patients' mean values and
-        commonest levels, and whatever most of them had on record. This explains the model, and does
-        not say what changing an input would do to a patient.
-
-        Args:
-            X: A cohort, or a table with the model's columns in any order.
-            horizon: Another than the model's main one.
-            competing: If false, the risk as it would be without competing events.
-        """
-        predictive, time, labels = self._at_one_horizon(X, horizon)
-        explained = self.encoder_.explained(self.population_)
-        number = pd.Index(explained.inputs).get_indexer
-        age, male, elapsed = (number([name]) for name in explained.of_timing)
-        values, codes = number(self.variables_), number(explained.of_codes)
-        numbers = contributions.InputNumbers(age, male, elapsed, values, codes)
-
-        def risk(covariates: Covariates) -> np.ndarray:
-            return replace(predictive, covariates=covariates).risk(time, competing)[:, 0]
-
-        typical = self._typical(explained.typical_codes)
-        parts = contributions.by_input(risk, predictive.covariates, typical, numbers)
-        return pd.DataFrame(parts, labels, ["typical", *explained.inputs])
 
     def impute(self, X: Any) -> pd.DataFrame:
         """The model's numeric variables in their own units, with its best guess where missing.
@@ -175,29 +125,33 @@ class DeepSurvival(SurvivalEstimator):
         swapped = {1: 2, 2: 1} if "swapped" in self.weights_ else {}
         return loadings.rename(columns=swapped).sort_index(axis=1)
 
-    def _predictive(self, design: Design) -> Predictive:
+    def _predictive(self, design: Design) -> LatentPredictive:
         covariates = Covariates.of(design, design.scored, self.config_)
         return PREDICTIVES[self.hazard_](self.config_, self.weights_, covariates)
 
-    def _at_one_horizon(self, X: Any, horizon: Any) -> tuple[Predictive, float, pd.Index | None]:
-        """The rows' predictive distribution, the one time that is asked for, and their labels."""
-        cohort, design = self._to_predict(X)
-        time, *others = self.times(horizon, cohort).values()
-        if horizon is not None and others:
-            raise DataError("Give one horizon at a time.")
-        return self._predictive(design), time, cohort.row_labels
-
-    def _typical(self, codes: np.ndarray) -> Covariates:
-        """One row with these codes, and the mean of each variable that most patients had."""
-        population = self.population_
-        is_usual = np.array(population.share[: len(self.variables_)]) > 0.5
-        values = np.where(is_usual, self.encoder_.scaled(np.array(population.mean)), np.nan)
-        male, age = self.weights_.get("input_centre", np.array([0.5, 0], np.float32))[:2, None]
-        return Covariates(
-            age=age,
-            male=male,
-            elapsed=np.zeros(1, np.float32),
-            values=values[None].astype(np.float32),
-            staleness=np.zeros((1, 0), np.float32),
-            codes=sparse.csr_matrix(codes[None], dtype=np.float32),
-        )
+    def _written_hazards(self, columns: Columns) -> WrittenHazards:
+        """A private fit is linear, so its coefficients are its scores at a few unit vectors."""
+        if self.hazard_ != "recalibrated":
+            raise self._no_equation()
+        script, width = columns.script, len(self.variables_)
+        units = np.eye(width + len(self.codes_), dtype=np.float32)
+        rows = np.vstack([0 * units[0], np.where(units[:width], np.nan, 0), units])
+        design = self.encoder_.design_of(np.pad(rows, [(0, 0), (FIRST_VARIABLE, 0)]))
+        predictive = self._predictive(design)
+        assert isinstance(predictive, RecalibratedRisk)
+        logs = []
+        for cause in range(2 if self.question_.competing else 1):
+            at_zero, *others = predictive.scores()[:, cause]
+            of_missing, of_values, of_levels = np.split(others - at_zero, [width, 2 * width])
+            score = total(
+                [
+                    at_zero,
+                    *weighted(of_values, columns.filled(LARGEST_INPUT)),
+                    *weighted(of_missing, columns.missing()),
+                    *columns.of_levels(of_levels),
+                ]
+            )
+            score = script.let("score", script.call("clip", score, -30.0, 30.0))
+            logs.append([score + baseline for baseline in self.weights_["last.base"][cause]])
+        edges, clock = self.weights_["last.edges"], self.weights_["clock"]
+        return WrittenHazards.piecewise(script, logs, edges, clock)

@@ -13,24 +13,21 @@ from threadpoolctl import threadpool_limits
 from ehrprep import splits
 from ehrprep.cohorts.design import Design
 from ehrstudy.privacy.sums import Sums
-from ehrstudy.survival import calibration
+from ehrstudy.survival import calibration, sampling
 from ehrstudy.survival.clock import Clock
 from ehrstudy.survival.config import Config
 from ehrstudy.survival.covariates import Covariates
-from ehrstudy.survival.deep import encoder, generative, sampling
+from ehrstudy.survival.deep import encoder, generative
 from ehrstudy.survival.deep.bound import Bound, settings
-from ehrstudy.survival.deep.piecewise_risk import PREDICTIVES, HazardKind, SplineRisk
+from ehrstudy.survival.deep.risks import PREDICTIVES, HazardKind, NetworkSplineRisk
 from ehrstudy.survival.deep.weibull_risk import WeibullRisk
-from ehrstudy.survival.spline import imputation
+from ehrstudy.survival.sampling import SAMPLE, Endings
+from ehrstudy.survival.spline import features, imputation
 from ehrstudy.survival.spline import model as spline
-from ehrstudy.survival.spline.model import Endings
 from ehrstudy.survival.weights import prefixed
 from ehrstudy.training import Poisson, Rows, Schedule, Weights, train
 
-SAMPLE = 10_000  # patients behind a statistic that needs no more
-_POOL = 250_000  # rows from which the batches are drawn, at most
 _LEAST_STEPS = 100  # however small the cohort, or the weights would hardly leave their start
-_SPLINE_ROWS = 60_000  # for the spline regression, at most
 _IMPUTATION_ROWS = 4000  # for learning to impute
 _HIDDEN_SHARE = 1 / 3  # of those rows' values: they are the targets, and the rest the inputs
 
@@ -124,7 +121,8 @@ class ExactFit(NetworkFit):
         if self.early_stopping:
             held = splits.validating(design.patients)
         patients, training_rows = (~held).sum(), np.flatnonzero(~held[design.patient])
-        rows, chance, endings = self._pool(training_rows, patients, rng)
+        rows, endings = sampling.pool(design, training_rows, self._endings(), self.config, rng)
+        chance = endings.weight / patients
         covariates = self._covariates(rows)
         if self.config.encoder is not None:
             drawn = covariates.at(rng.choice(len(rows), min(2 * len(rows), SAMPLE), p=chance))
@@ -144,28 +142,13 @@ class ExactFit(NetworkFit):
         elif self.config.recalibrate:
             self._calibrate_later_visits(~held)
 
-    def _pool(
-        self, training_rows: np.ndarray, patients: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, Endings]:
-        """A sample of the ``training_rows``, with each one's share of the draws and its ending."""
-        design, config = self.design, self.config
-        (time, width), happened = self._times(), design.happened
-        events, competing = happened.sum(axis=0)
-        if config.evidence and competing > events:
+    def _endings(self) -> Endings:
+        """How every row ended."""
+        events, competing = self.design.happened.sum(axis=0)
+        if swapped := bool(self.config.evidence and competing > events):
             # Two fits that swap the event and the competing one are then one model.
-            self.weights["swapped"], happened = np.array(True), happened[:, ::-1]
-        information = sampling.information(happened[training_rows]) if config.evidence else 1.0
-        # A patient's months are much alike once each holds all her history.
-        most = min(max(4 * patients, _POOL // 8), _POOL) if config.history else _POOL
-        kept, chance = sampling.thinned(
-            sampling.chances(design, training_rows, config), most, rng, information
-        )
-        rows, chance = training_rows[kept], chance / chance.sum()
-        # Patients are numbered at random, since the number decides their ensemble member.
-        person = pd.factorize(design.patients.patient_id)[0]
-        person = rng.permutation(person.max() + 1)[person][design.patient[rows]]
-        endings = Endings(time[rows], happened[rows], patients * chance, person, width[rows])
-        return rows, chance, endings
+            self.weights["swapped"] = np.array(True)
+        return Endings.of(self.design, *self._times(), swapped)
 
     def _times(self) -> tuple[np.ndarray, np.ndarray]:
         """Set the model's time scale. Returns each row's time on it, and the width of its step.
@@ -178,19 +161,13 @@ class ExactFit(NetworkFit):
         duration, no_width = design.duration, np.zeros_like(design.duration)
         if design.has_history and not self.config.clock:
             return duration, no_width
-        ended, weight = design.happened[first_rows].any(axis=1), design.row_weights
         if not self.config.clock:  # plain time, in a unit that the cohort sets
+            ended, weight = design.happened[first_rows].any(axis=1), design.row_weights
             rate = (weight[first_rows] * ended).sum() / (weight * duration).sum()
             self.weights["clock"] = np.outer([1, rate * self._unit], [0, 1e9 / rate])
             return rate * duration * self._unit, no_width
-        knots, time, width = Clock.of(duration[first_rows], ended, ended, weight[first_rows])
-        # Past the last event, the clock keeps the pace of its last quarter.
-        late, longest = knots[:, 3 * (knots.shape[1] - 1) // 4], duration.max()
-        far = 1e3 * (knots[1, -1] - late[1]) / max(1 - late[0] / longest, 1e-3)
-        knots = np.column_stack([knots, knots[:, -1] + [1e3 * longest, far]])
+        knots, time, width = Clock.of_design(design)
         self.weights["clock"] = knots * [[1], [self._unit]]
-        if design.rows > len(first_rows):
-            time, width = np.interp(duration, *knots), no_width
         return time * self._unit, width * self._unit
 
     def _shorten(self, patients: int) -> None:
@@ -216,22 +193,22 @@ class ExactFit(NetworkFit):
 
     def _fit_spline(self, pool: Covariates, endings: Endings, rng: np.random.Generator) -> None:
         """Learn to impute from the network's latents, and then solve the spline regression."""
-        network, categories = SplineRisk(self.config, self.weights, pool), self.design.categories
-        most = min(max(2 * round(endings.weight.sum()), _SPLINE_ROWS // 6), _SPLINE_ROWS)
-        information = sampling.information(endings.happened)
-        kept, weight = sampling.thinned(endings.weight, most, rng, information)
-        endings = Endings(*(part[kept] for part in endings))._replace(weight=weight)
+        network = NetworkSplineRisk(self.config, self.weights, pool)
+        categories = self.design.categories
+        kept, endings = sampling.for_spline(endings, rng)
         covariates = pool.at(kept)
         category_of_code = np.repeat(np.arange(len(categories or ())), categories or 0)
 
-        whole = covariates.at(rng.choice(len(kept), _IMPUTATION_ROWS, p=weight / weight.sum()))
+        chance = endings.weight / endings.weight.sum()
+        whole = covariates.at(rng.choice(len(kept), _IMPUTATION_ROWS, p=chance))
         hidden = whole.hiding(_HIDDEN_SHARE, rng, codes=bool(categories))
         _, latents = network.scores_and_latents(hidden)
         is_often_missing = imputation.often_missing(covariates)
         imputer = imputation.learn(whole, hidden, latents, category_of_code, is_often_missing)
-        input_of_code = category_of_code if categories else np.arange(covariates.codes.shape[1])
-        regression = spline.fit(network.encoded(covariates, imputer), endings, input_of_code, rng)
-        self.weights |= prefixed(imputer, "gaps") | prefixed(regression, "last")
+        self.weights |= prefixed(imputer, "gaps")
+        rows = network.encoded(covariates)
+        basis = features.learn(covariates, rows.guesses, categories, self.design.prefixes)
+        self.weights |= prefixed(spline.fit(basis, rows, endings, rng), "last")
         self.hazard = "spline"
 
 

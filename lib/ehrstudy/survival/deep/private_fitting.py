@@ -14,9 +14,9 @@ from ehrstudy.survival.config import private_rule
 from ehrstudy.survival.covariates import Covariates
 from ehrstudy.survival.deep import encoder
 from ehrstudy.survival.deep.fitting import NetworkFit
-from ehrstudy.survival.deep.piecewise_risk import RecalibratedRisk
+from ehrstudy.survival.deep.risks import RecalibratedRisk
 from ehrstudy.survival.hazards import Hazards, last_interval
-from ehrstudy.survival.spline.model import Endings
+from ehrstudy.survival.sampling import Endings
 from ehrstudy.training import Poisson
 
 _DOUBLINGS = 2.0 ** np.arange(-6, 7)  # of the main horizon

@@ -8,7 +8,7 @@ from scipy.special import logsumexp, ndtri, roots_sh_legendre
 
 from ehrstudy.survival.deep import generative
 from ehrstudy.survival.deep.likelihoods import quadrature
-from ehrstudy.survival.deep.predictive import Predictive
+from ehrstudy.survival.deep.predictive import LatentPredictive
 
 if TYPE_CHECKING:
     from ehrstudy.survival.deep.distributions import Weibull
@@ -17,7 +17,7 @@ _NODES, _MASSES = quadrature(11)  # over the latents
 _QUANTILES, _QUANTILE_MASSES = roots_sh_legendre(5)  # over the time of the event
 
 
-class WeibullRisk(Predictive):
+class WeibullRisk(LatentPredictive):
     """Each cause has a Weibull, whose scale depends on one normal sum of the latents."""
 
     def risk(self, horizons: ArrayLike, competing: bool = True) -> np.ndarray:

@@ -1,0 +1,178 @@
+"""A model as a clinician reads it: the ratio of each input against a reference, in its own unit."""
+
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ehrprep.cohorts.values import MISSING
+from ehrstudy.estimator.profiles import Varied
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_Z = special.ndtri(0.975)
+_MOST_PANELS = 12
+_MOST_LEVELS_DRAWN = 8
+_TERMS = ["term", "coefficient", "ratio", "low", "high", "input", "value", "reference", "outcome"]
+
+
+class Contrasts(NamedTuple):
+    """Each profile's ``log_ratio`` against its reference, shape (profiles, outcomes).
+
+    The first outcome is the event. The standard ``error`` is None if the model gives none.
+    """
+
+    outcomes: list[str]
+    log_ratio: np.ndarray
+    error: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """What each input does to a typical patient's hazard or odds. `Estimator.summary` makes one.
+
+    It displays as its `table` and `plot`.
+
+    Attributes:
+        measure: "Hazard ratio" or "Odds ratio".
+        table: A row for each ``term``, with its ``coefficient``, the ``ratio`` that is its
+            exponential, and the ``low`` and ``high`` ends of a 95% interval for that. The ratio is
+            of one ``input`` at a ``value`` against its ``reference``, or else for one unit more.
+            ``outcome`` tells the event from a competing one. ``share`` is of the training patients
+            who had a level or a code.
+        curves: The same for the event at each ``number`` of the inputs whose effect is no line.
+        notes: Sentences on how to read it.
+    """
+
+    measure: str
+    table: pd.DataFrame
+    curves: pd.DataFrame
+    notes: list[str]
+
+    @classmethod
+    def of(cls, measure: str, inputs: list[Varied], contrasts: Contrasts, notes: list[str]) -> Self:
+        """From the contrasts of the profiles that `profiles.stack` makes of the ``inputs``."""
+        described = pd.DataFrame(
+            [row for varied in inputs for row in _described(varied)],
+            columns=["term", "input", "value", "reference", "number", "is_term", "share", "units"],
+        )
+        units, tables = described.units.astype(float).fillna(1), []
+        for position, outcome in enumerate(contrasts.outcomes):
+            log_ratio, error = contrasts.log_ratio[1:, position] / units, np.nan
+            if contrasts.error is not None:
+                error = contrasts.error[1:, position] / units
+            with np.errstate(over="ignore"):
+                rows = described.assign(
+                    coefficient=log_ratio,
+                    ratio=np.exp(log_ratio),
+                    low=np.exp(log_ratio - _Z * error),
+                    high=np.exp(log_ratio + _Z * error),
+                    outcome=outcome,
+                )
+            tables.append(rows.assign(term=f"{outcome}: " + rows.term) if position else rows)
+        terms = pd.concat(tables)
+        terms = terms.loc[terms.is_term.astype(bool), [*_TERMS, "share"]].reset_index(drop=True)
+        points = tables[0].dropna(subset="number")
+        points = points[points.groupby("input").number.transform("size") > 2]
+        order = np.lexsort([points.number, pd.factorize(points.input)[0]])
+        curves = points.iloc[order][["input", "number", "ratio", "low", "high"]]
+        return cls(measure, terms, curves.reset_index(drop=True), notes)
+
+    def plot(self) -> "Figure":
+        """A panel for each of the dozen strongest inputs: its curve, or its terms as dots."""
+        from matplotlib.ticker import NullFormatter
+
+        from ehrstudy import plots
+
+        terms = self.table[self.table.outcome == next(iter(self.table.outcome), None)]
+        # A slope's size depends on its unit, so inputs are ranked by their z statistic if they can.
+        strength = terms.coefficient.abs() / np.log(terms.high / terms.low).fillna(1)
+        names = strength.groupby(terms.input, sort=False).max().nlargest(_MOST_PANELS).index
+        figure, grid = plots.panels(3, max(-(-len(names) // 3), 1), height=1.9, squeeze=False)
+        for axes in grid.flat[len(names) :]:
+            axes.set_visible(False)
+        for name, axes in zip(names, grid.flat, strict=False):
+            if len(points := self.curves[self.curves.input == name]):
+                axes.fill_between(points.number, points.low, points.high, alpha=0.25, linewidth=0)
+                axes.plot(points.number, points.ratio)
+                axes.axhline(1, color=plots.GREY, linewidth=0.8)
+                axes.set(yscale="log", ylabel=self.measure)
+                ratios, ends = axes.yaxis, axes.get_ylim()
+            else:
+                dots = terms[terms.input == name]
+                dots = dots.loc[dots.share.fillna(1).nlargest(_MOST_LEVELS_DRAWN).index]
+                places = -np.arange(len(dots))
+                axes.hlines(places, dots.low, dots.high)
+                axes.plot(dots.ratio, places, "o", markersize=3.5)
+                axes.axvline(1, color=plots.GREY, linewidth=0.8)
+                axes.set_yticks(places, dots.value.map(lambda text: _drawn(text, 14)))
+                against = dots.reference.iloc[0]
+                axes.set(xscale="log", ylim=(places[-1] - 0.6, 0.6))
+                axes.set_xlabel(f"Against {_drawn(against, 18)}" if against else self.measure)
+                ratios, ends = axes.xaxis, axes.get_xlim()
+            ticks = _ticks(*ends)
+            ratios.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+            ratios.set_minor_formatter(NullFormatter())
+            axes.set_title(_drawn(name, 26))
+        return figure
+
+    def shown(self) -> pd.DataFrame:
+        """The `table` as a paper would print it."""
+        ratios = [
+            f"{row.ratio:#.4g}" + (f" ({row.low:#.4g} to {row.high:#.4g})" if row.low >= 0 else "")
+            for row in self.table.itertuples()
+        ]
+        compared = np.where(
+            self.table.reference == "",
+            self.table.value,
+            self.table.value + " against " + self.table.reference,
+        )
+        names = self.table.input
+        if self.table.outcome.nunique() > 1:
+            names = self.table.outcome + ": " + names
+        columns = {"Comparison": compared, self.measure: ratios}
+        return pd.DataFrame(columns, pd.Index(names, name="Input"))
+
+    def __repr__(self) -> str:
+        return "\n".join([self.shown().to_string(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        from ehrstudy import plots
+
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        picture = ""
+        if len(self.curves):
+            picture = plots.as_html(self.plot(), "The effects of the strongest inputs")
+        return self.shown().to_html() + notes + picture
+
+
+def _described(varied: Varied) -> list[tuple]:
+    """A row for an input's reference, and for each of its other settings."""
+    name, reference = varied.name, varied.reference
+    listed = [each for each in varied.others if each.is_term and each.label != MISSING]
+    rows = [("", name, reference.label, "", reference.number, False, reference.share, 1)]
+    for each in varied.others:
+        is_only = len(listed) == 1 and each is listed[0]
+        term = name if is_only else f"{name}={each.label}"
+        against = reference.label if np.isnan(each.units) else ""
+        rows.append((term, name, each.label, against, each.number, *each[3:]))
+    return rows
+
+
+def _ticks(low: float, high: float) -> np.ndarray:
+    """1, and a round ratio toward each end of a logarithmic axis."""
+    ends = np.array([low, high]) ** 0.75
+    digits = 1 - int(np.floor(np.log10(max(np.ptp(ends), 1e-9))))
+    ticks = np.unique(
+        [1, *(float(f"{end:.2g}") if digits < 2 else round(end, digits) for end in ends)]
+    )
+    return ticks[(ticks == 1) | (np.abs(np.log(ticks)) > np.log(high / low) / 6)]
+
+
+def _drawn(text: str, most: int) -> str:
+    """A label that fits a panel, and that Matplotlib will not read as a formula."""
+    return (text if len(text) <= most else f"{text[: most - 1]}…").replace("$", r"\$")

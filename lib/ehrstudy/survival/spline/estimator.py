@@ -1,0 +1,77 @@
+"""The spline regression of the hazards as an estimator of its own."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ehrprep.cohorts.design import Design
+from ehrstudy.estimator import Needs
+from ehrstudy.export.columns import Columns
+from ehrstudy.privacy.sums import Sums
+from ehrstudy.survival import sampling
+from ehrstudy.survival.clock import Clock
+from ehrstudy.survival.config import DEFAULT
+from ehrstudy.survival.covariates import Covariates
+from ehrstudy.survival.equation import WrittenHazards
+from ehrstudy.survival.estimator import Horizons
+from ehrstudy.survival.posterior import PosteriorEstimator
+from ehrstudy.survival.spline import equation, features
+from ehrstudy.survival.spline import model as spline
+from ehrstudy.survival.spline.risk import LOG_HAZARD_LIMITS, SplineRisk
+from ehrstudy.survival.weights import Weights, part, prefixed
+
+
+class SplineHazard(PosteriorEstimator):
+    """A penalised spline regression of the hazard, and of that of competing events.
+
+    Each input has a smooth effect. The strongest inputs also interact, and their effects may change
+    over time. The data set every penalty, so there is nothing to tune. A missing value takes the
+    training mean, and has an effect of its own if it was common in training. This is the last layer
+    of `DeepSurvival` without the network, and it needs no TensorFlow. For a label, use
+    ``Classifier("spline")``.
+
+    Args:
+        horizons: Others than the cohort's own.
+        seed: Of the draws behind the intervals, and of the rows that a large cohort is thinned to.
+    """
+
+    name = "spline"
+
+    def __init__(self, horizons: Horizons = None, seed: int = 0) -> None:
+        self.horizons, self.seed = horizons, seed
+
+    def needs(self) -> Needs:
+        return Needs(sample=sampling.SAMPLE)
+
+    def _fit(self, design: Design, sums: Sums) -> Weights:
+        rng, (events, competing) = np.random.default_rng(self.seed), design.happened.sum(axis=0)
+        knots, time, width = Clock.of_design(design)
+        endings = sampling.Endings.of(design, time, width, swapped=competing > events)
+        rows, endings = sampling.pool(design, np.arange(design.rows), endings, DEFAULT, rng)
+        kept, endings = sampling.for_spline(endings, rng)
+        covariates = Covariates.of(design, rows[kept], DEFAULT)
+        typical = covariates.mean_values(endings.weight)
+        encoded = spline.Encoded.plain(covariates, typical)
+        basis = features.learn(covariates, encoded.guesses, design.categories, design.prefixes)
+        with threadpool_limits(1):  # on a busy machine, many small products starve each other
+            regression = spline.fit(basis, encoded, endings, rng)
+        return prefixed(regression, "last") | {
+            "clock": knots,
+            "swapped": np.array(competing > events),
+            "typical": typical,
+            "input_centre": np.array([covariates.male.mean(), covariates.age.mean()]),
+        }
+
+    def _predictive(self, design: Design) -> SplineRisk:
+        return SplineRisk(DEFAULT, self.weights_, Covariates.of(design, design.scored, DEFAULT))
+
+    def _written_hazards(self, columns: Columns) -> WrittenHazards:
+        script, regression = columns.script, part(self.weights_, "last")
+        x = equation.Additive.of(columns, regression, self.weights_["typical"])
+        logs = [equation.predicted(part(regression, 0), x)]
+        if rarer := part(regression, 1):
+            commoner = script.let("other_cause", x.times(regression["0.mix"][:, 0]))
+            logs.append(equation.predicted(rarer, x._replace(further=[commoner])))
+        logs = [[script.call("clip", log, *LOG_HAZARD_LIMITS) for log in row] for row in logs]
+        if self.weights_["swapped"]:
+            logs.reverse()
+        return WrittenHazards.piecewise(script, logs, regression["edges"], self.weights_["clock"])
