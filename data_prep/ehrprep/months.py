@@ -12,6 +12,7 @@ from ehrprep.catalogue import vocabulary
 from ehrprep.catalogue.vocabulary import CHD
 from ehrprep.cohorts.binning import EVENT_MONTH, bin_by_month
 from ehrprep.cohorts.features import feature_tables
+from ehrprep.cohorts.input_names import input_names
 from ehrprep.cohorts.monthly import Months
 from ehrprep.errors import DataError
 from ehrprep.follow_up import (
@@ -234,4 +235,5 @@ def _assemble(
         recorded=entries[1],
         variables=tables[0],
         codes=tables[1],
+        input_names=input_names(records.concept_names, tables[0].name, tables[1].name),
     )

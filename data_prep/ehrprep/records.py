@@ -107,7 +107,9 @@ class Records:
         admissions: Stays in hospital: ``patient``, ``start``, ``end`` (NaN if not yet), and
             ``died`` (during it). None if the source has none.
         ancestors: OMOP's hierarchy, as each ``ancestor`` of each ``descendant`` concept in use.
-        concept_names: What the codes in use mean, by ``OMOP:concept_id`` and ``SYSTEM:code``.
+        concept_names: What the data's dictionaries say that the codes in use mean, by
+            ``SYSTEM:code`` in upper case without dots. Among the systems are ``OMOP`` for concept
+            numbers, ``ITEM`` for local item numbers, and ``ICD9PROC`` and ``ICD10PCS``.
         known_until: For each patient, the time after which events are hidden; see `as_of`.
         care: "icu" or "visits": whether mortality is that of an ICU stay, or within 36 months of
             a visit. By default it is "icu" where there is a table of stays.

@@ -12,6 +12,7 @@ from ehrprep import arrays, catalogue, question, splits
 from ehrprep.catalogue import vocabulary
 from ehrprep.cohorts.cohort import require_follow_up
 from ehrprep.cohorts.features import feature_tables
+from ehrprep.cohorts.input_names import input_names
 from ehrprep.cohorts.monthly import Entries, Months
 from ehrprep.cohorts.outcomes import Truth
 from ehrprep.errors import Unsupported
@@ -140,6 +141,7 @@ def at_times(
         recorded=_entries(records, rows, starts, lookback, coded[1]),
         variables=variables,
         codes=coded[0],
+        input_names=input_names(records.concept_names, variables.name, coded[0].name),
         has_history=False,
         records=records,
         time=time,

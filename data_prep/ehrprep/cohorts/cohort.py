@@ -4,7 +4,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -51,6 +51,7 @@ class Cohort(ABC):
         source: The file or folder that it was read from, which names its default ledger.
         released: Set by a private fit that has found inputs outside the catalogue, which then
             count as declared: the centre and spread of each such variable.
+        input_names: What the data's dictionaries call its variables and codes, by a model's name.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Cohort(ABC):
     chosen: np.ndarray | None = None  # a mask of the rows to score, instead of the usual ones
     source: Path | None = None
     released: Scales | None = None
+    input_names: dict[str, str] = field(default_factory=dict)
     limits_horizons: ClassVar[bool] = False  # whether no horizon may pass its longest follow-up
 
     @staticmethod

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ehrprep import arrays, catalogue
 from ehrprep.catalogue import vocabulary
+from ehrprep.cohorts.input_names import input_names
 from ehrprep.cohorts.visits import (
     AGE_SPREAD,
     CLASSES,
@@ -201,6 +202,7 @@ def _from_stays(
         static=np.hstack(static, dtype=np.float32),
         static_names=(*OF_STAYS, *codes),
         codes=len(codes),
+        input_names=input_names(records.concept_names, variables, codes),
         question=Question(preset=task),
         population=_population(records.protocol),
         protocol=records.protocol,

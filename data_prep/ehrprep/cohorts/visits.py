@@ -106,4 +106,5 @@ def _visits(
         population=months.population,
         local=local,
         released=months.released,
+        input_names={name: text for name, text in months.input_names.items() if name in local},
     )

@@ -224,7 +224,7 @@ class Windows(Cohort):
             for own, more in ((self.variables, variables), (self.static_names[self.coded], codes))
         ]
         new = self.others.rebuild((inputs[0], inputs[1]))
-        changed = ("variables", "hours", "static_names", "codes", "local")
+        changed = ("variables", "hours", "static_names", "codes", "local", "input_names")
         return replace(
             self,
             **{name: getattr(new, name) for name in changed},

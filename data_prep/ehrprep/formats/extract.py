@@ -19,6 +19,8 @@ from ehrprep.sources.options import Options
 
 MAX_PATIENTS = 10_000_000
 VASOPRESSOR = "vasopressor"
+# The events' codes without a unit or an answer, from the table that `standardise` leaves behind.
+CODES_IN_USE = r"""SELECT tidy_code(regexp_replace(code::TEXT, '( \[|=).*', '')) FROM spellings"""
 
 MACROS = f"""{demographics.MACROS}
 CREATE MACRO year_of(days) AS year(DATE '1970-01-01' + floor(days)::INTEGER);
@@ -60,7 +62,7 @@ class Extract:
         stays: ``start``, ``end``, ``unit``, and ``died`` (NULL if only the date of death tells).
         interventions: ``start`` and ``end`` of vasopressor infusions.
         ancestors: ``ancestor`` and ``descendant`` concepts; this query has no patients.
-        concept_names: ``code`` and ``name``, likewise.
+        concept_names: ``SYSTEM:code`` and its name, likewise. It may use `CODES_IN_USE`.
         typed: whether people may have typed the codes, as `standardise` takes it.
         headings: the user's names for columns of ``patients``.
     """
@@ -158,9 +160,7 @@ def assemble(folder: Folder, extract: Extract, target: Path) -> Records:
         observed=histories.observed,
         admissions=histories.admissions,
         ancestors=db.execute(extract.ancestors).df() if extract.ancestors else None,
-        concept_names=dict(
-            db.execute(extract.concept_names).fetchall() if extract.concept_names else ()
-        ),
+        concept_names=_concept_names(folder, extract.concept_names),
         care=folder.options.care or extract.care or "visits",
         discarded=discarded,
         conflicts=histories.conflicts | impossible,
@@ -169,6 +169,18 @@ def assemble(folder: Folder, extract: Extract, target: Path) -> Records:
         lost=folder.findings.lost,
         notes=tuple(folder.findings.notes),
     )
+
+
+def _concept_names(folder: Folder, query: str | None) -> dict[str, str]:
+    """The query's names, each on one line. Of several for one code, the first in order stays."""
+    if query is None:
+        return {}
+    names = folder.db.execute(
+        rf"""SELECT code, min(trim(regexp_replace(name, '[\s[:cntrl:]]+', ' ', 'g')))
+        FROM ({query}) AS entries(code, name)
+        WHERE code IS NOT NULL AND trim(name) <> '' GROUP BY code ORDER BY code"""
+    )
+    return dict(names.fetchall())
 
 
 def _histories(folder: Folder, extract: Extract) -> Histories:

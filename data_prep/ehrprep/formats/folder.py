@@ -11,7 +11,7 @@ import ehrprep
 from ehrprep.files import cells, misnamed, paths, table_formats
 from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.files.scratch import scratch_folder, stored
-from ehrprep.formats import meds, mimic3, mimic4, omop, plain
+from ehrprep.formats import meds, mimic3, mimic4, mimic_dictionaries, omop, plain
 from ehrprep.formats.extract import MACROS, Extract, Folder, assemble
 from ehrprep.problems import Problem, Unreadable
 from ehrprep.records import Records, database
@@ -22,16 +22,20 @@ RECORDS_FILE = "records.pickle"
 
 
 class Format(NamedTuple):
-    """A format's reader, and the names of the tables that it may read."""
+    """A format's reader, and the names of the tables that it may read.
+
+    Its ``dictionaries`` only give codes their names, so no fault of theirs stops the reading.
+    """
 
     read: Callable[[Folder], Extract]
     tables: tuple[str, ...]
+    dictionaries: tuple[str, ...] = ()
 
 
 FORMATS = {
     "plain": Format(plain.read, plain.TABLES),
-    "mimic3": Format(mimic3.read, mimic3.TABLES),
-    "mimic4": Format(mimic4.read, mimic4.TABLES),
+    "mimic3": Format(mimic3.read, mimic3.TABLES, mimic_dictionaries.TABLES),
+    "mimic4": Format(mimic4.read, mimic4.TABLES, mimic_dictionaries.TABLES),
     "omop": Format(omop.read, omop.TABLES),
     "meds": Format(meds.read, meds.TABLES),
 }
@@ -107,7 +111,8 @@ def read(folder: Path, work: Path, options: Options | None = None) -> Records:
     # A misnamed file is a problem, so nothing is ever stored under that key.
     entry = stored(work, "refused" if misnamed_files else _signature(folder, chosen, options), make)
     records = pickle.loads((entry / RECORDS_FILE).read_bytes())
-    unread = [path.relative_to(folder).as_posix() for path in paths.unread(folder, chosen.tables)]
+    tables = (*chosen.tables, *chosen.dictionaries)
+    unread = [path.relative_to(folder).as_posix() for path in paths.unread(folder, tables)]
     unused = (*(name for name in unread if name != options.true_years), *records.unused)
     events = (entry / EVENTS_FILE).absolute()
     return replace(records, events=events, unused=unused, source=folder.resolve())
@@ -118,7 +123,7 @@ def _signature(folder: Path, chosen: Format, options: Options) -> str:
     inputs = [folder / "metadata" / "dataset.json"]
     if options.true_years:
         inputs.append(folder / Path(options.true_years).expanduser())
-    for table in chosen.tables:
+    for table in (*chosen.tables, *chosen.dictionaries):
         inputs += [part for copy in paths.copies(folder, table) for part in paths.parts(copy)]
     digest = hashlib.sha256(repr(options).encode())
     for path in filter(Path.exists, inputs):

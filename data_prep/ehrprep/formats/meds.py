@@ -85,6 +85,7 @@ def read(folder: Folder) -> Extract:
             if(round(86400 * (time - floor(time))) >= 86399, floor(time), time) AS time
             FROM {_ROWS} WHERE role = 'MEDS_DEATH'""",
         admissions="FROM admissions",
+        concept_names=meds_metadata.concept_names(folder),
         care="icu" if provenance.items else None,
     )
 

@@ -48,6 +48,7 @@ _TABLES = {
     "procedure_occurrence": "procedure",
 }
 _PROCEDURES = r"CPT4?|HCPCS|ICD-?9PROC|ICD-?10PCS|OPCS4?"
+_PROCEDURE_SYSTEMS = {"ICD9": "ICD9PROC", "ICD10": "ICD10PCS", "START": "ITEM"}
 _UNUSED_TABLES = r"(device|visit|note|specimen|observation_period)\w*|\w+_era"
 _ICD = r"ICD-?(9|10)(CM|GM|CN)?"
 _DRUGS = r"RXNORM.*|NDC"
@@ -84,6 +85,27 @@ def _concept(code: str) -> tuple[str, str]:
     """The vocabulary, in upper case, and the code within it."""
     head, *rest = _pieces(code)
     return head.upper(), rest[0] if rest else ""
+
+
+def dictionary_keys(code: str) -> list[tuple[str, str]]:
+    """Each system and code under which `Records.concept_names` holds a code's description."""
+    head, *rest = _pieces(code)
+    head, keys = head.upper().removeprefix("MIMIC_IV_"), [("", code)]
+    if not rest:
+        return keys
+    if head in _RESULTS:
+        is_staged = rest[0] in ("RESULT", "SPECIMEN_COLLECTED") and len(rest) > 1
+        keys.append(("ITEM", rest[1 if is_staged else 0].removeprefix("LOINC/")))
+    elif head == "DIAGNOSIS":
+        keys.append(("".join(rest[:-1]), rest[-1]))
+    elif head == "PROCEDURE":
+        system = "".join(rest[:-1])
+        keys.append((_PROCEDURE_SYSTEMS.get(system, system), rest[-1]))
+    else:
+        keys.append((head, rest[0]))
+        if "//" in code and re.fullmatch(r"\d{5,}", rest[0]) and rest[1:] in ([], ["start"]):
+            keys.append(("OMOP", rest[0]))
+    return keys
 
 
 @dataclass(frozen=True)

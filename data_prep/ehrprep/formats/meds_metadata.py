@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ehrprep.formats.extract import Folder
-from ehrprep.formats.meds_codes import CodeMetadata
+from ehrprep.formats.meds_codes import CodeMetadata, dictionary_keys
 from ehrprep.problems import Problem
 from ehrprep.records import YEAR
 
@@ -66,6 +66,37 @@ def descriptions(folder: Folder) -> dict[str, CodeMetadata]:
         cause = "the file is damaged, or its columns are not of MEDS's types; copy it again"
         folder.findings.problems.append(Problem(cause, folder.label(path)))
     return by_code
+
+
+def concept_names(folder: Folder) -> str | None:
+    """The query for `Extract.concept_names`, from the descriptions in ``metadata/codes.parquet``.
+
+    It needs the table ``codes``. A file that cannot be read gives no names, and stops nothing.
+    """
+    text = pa.schema({"code": pa.string(), "description": pa.string()})
+    try:
+        with pq.ParquetFile(folder.path / "metadata" / "codes.parquet") as file:
+            metadata = file.read(text.names).select(text.names).cast(text)
+        metadata.validate(full=True)
+    except (pa.ArrowException, OSError, KeyError):
+        return None
+    folder.db.register("described_codes", metadata)
+    # The file may be a whole vocabulary, so only codes that hold a name in use are taken apart.
+    described = folder.db.execute(
+        """SELECT DISTINCT code, description FROM (
+            SELECT *, unnest([code] || split(code, '/')) AS piece FROM described_codes
+            WHERE description <> ''
+        ) WHERE upper(replace(trim(piece), '.', ''))
+            IN (SELECT upper(replace(name, '.', '')) FROM codes)"""
+    ).fetchall()
+    entries = [
+        {"system": system, "code": key, "description": description}
+        for code, description in described
+        for system, key in dictionary_keys(code)
+    ]
+    schema = text.append(pa.field("system", pa.string()))
+    folder.db.register("dictionary", pa.Table.from_pylist(entries, schema))
+    return "SELECT alias_of(system, code), description FROM dictionary"
 
 
 def _relevant(folder: Folder, metadata: pa.Table) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ehrprep.files.columns import EVENT_TIME, LABEL, NUMBER, TEXT, TIME, WHOLE, Column
 from ehrprep.files.tables import LoadedTable
-from ehrprep.formats import blood_gases
+from ehrprep.formats import blood_gases, mimic_dictionaries
 from ehrprep.formats.extract import VASOPRESSOR, Extract, Folder, check_patients, codes_for
 
 VOCABULARIES = ("mimic",)
@@ -86,6 +86,7 @@ def extract(folder: Folder, patients: str, events: list[str], interventions: str
         stays=_STAYS if folder.has("icustays") else None,
         interventions=interventions,
         deaths=_DEATHS,
+        concept_names=mimic_dictionaries.concept_names(folder),
         admissions="""SELECT subject_id AS patient_id, admittime AS start, dischtime AS "end",
             deathtime IS NOT NULL OR hospital_expire_flag = 1 AS died FROM admissions""",
         care="icu" if folder.has("icustays") else "visits",

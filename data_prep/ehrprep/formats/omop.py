@@ -11,6 +11,7 @@ from ehrprep.files.columns import LABEL, NUMBER, TEXT, TIME, WHOLE, Column
 from ehrprep.formats import mimic, omop_concepts
 from ehrprep.formats.date_only_times import day_end, known_by, with_known_times
 from ehrprep.formats.extract import (
+    CODES_IN_USE,
     VASOPRESSOR,
     Extract,
     Folder,
@@ -188,9 +189,10 @@ _DEATHS = f"""SELECT person_id AS patient_id, death_date AS time, false AS impli
 _ANCESTORS = """SELECT DISTINCT ancestor_concept_id::BIGINT AS ancestor,
     descendant_concept_id::BIGINT AS descendant FROM concept_ancestor
     SEMI JOIN used ON concept_id = descendant_concept_id ORDER BY ALL"""
-_CONCEPT_NAMES = """SELECT unnest(['OMOP:' || concept_id::BIGINT,
+# A code finds its concept even if no row gives the number, so no one row decides on its name.
+_CONCEPT_NAMES = f"""SELECT unnest(['OMOP:' || concept_id::BIGINT,
     alias_of(vocabulary_id, concept_code)]), concept_name
-    FROM concept SEMI JOIN used USING (concept_id) WHERE concept_name IS NOT NULL"""
+    FROM concept WHERE concept_id IN (FROM used) OR tidy_code(concept_code) IN ({CODES_IN_USE})"""
 
 
 def read(folder: Folder) -> Extract:
