@@ -14,6 +14,7 @@ from ehrprep.errors import DataError, suggest
 OF_TABLES = ("time", "event", "label", "id", "ignore", "schema", "censored", "entry", "weight")
 ENCOUNTERS = {"admission", "discharge", "icu_admission"}
 WORDS = {"death", "index_date", *ENCOUNTERS}
+_STATUS = ("outcome", "competing")
 _DAYS = {"h": 1 / 24, "d": 1.0, "y": 365.25}
 
 warnings.filterwarnings("ignore", 'Field name "schema"')  # pydantic's own use of it is deprecated
@@ -175,6 +176,13 @@ class Question(BaseModel):
     def given(self) -> dict[str, Any]:
         """The fields of a question that are not at their defaults."""
         return self.model_dump(include=set(Question.model_fields), exclude_defaults=True)
+
+    def over(self, base: "Question") -> "Question":
+        """This question, with whatever it leaves unsaid taken from ``base``."""
+        inherited, given = base.given(), self.given()
+        if any(given.get(name, inherited.get(name)) != inherited.get(name) for name in _STATUS):
+            inherited.pop("censored", None)  # the status is coded otherwise here
+        return Question(**inherited | given)
 
     @classmethod
     def of(cls, **values: Any) -> Self:

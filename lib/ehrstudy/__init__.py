@@ -24,6 +24,7 @@ _HOMES = {
     "cross_validate": "ehrstudy.evaluation",
     "Evaluation": "ehrstudy.evaluation",
     "PrivateEvaluation": "ehrstudy.evaluation.private",
+    "pool": "ehrstudy.pooling",
     "Budget": "ehrstudy.privacy.budget",
     "load": "ehrstudy.saved",
 }

@@ -2,13 +2,18 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, optimize, sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, optimize, sparse, special
+from sklearn.linear_model import LogisticRegression
 
+from ehrstudy.survival import sampling
 from ehrstudy.survival.covariates import Covariates
-from ehrstudy.survival.deep import sampling
+from ehrstudy.survival.spline import features, solver
 from ehrstudy.survival.spline import model as spline
-from ehrstudy.survival.spline import solver
-from ehrstudy.survival.spline.solver import PersonTime, Prior
+from ehrstudy.survival.spline.likelihoods import Logistic, PersonTime, PiecewiseExponential
+from ehrstudy.survival.spline.matrix import Matrix
+from ehrstudy.survival.spline.solver import Prior
 
 EDGES, LOG_TIME = np.array([0, 0.3, 0.8]), np.array([-1.0, 0.2, 1.0])
 
@@ -25,7 +30,7 @@ def test_the_mode_and_its_covariance_are_those_of_the_full_posterior():
     x = rng.normal(size=(400, 3))
     person_time = followed(x @ [0.7, -0.4, 0], rng)
     prior = Prior(np.array([0, 0, 1, 2]), np.array([0, 0, 1]), np.array([0.3, 0.3, 0.1]))
-    solution = solver.solve(x, x[:, :1], person_time, prior)
+    solution = solver.solve(PiecewiseExponential(person_time).use(Matrix.of(x), x[:, :1]), prior)
     # Every interval of every row is a Poisson count, and each interval has a baseline weight.
     design = np.vstack(
         [np.c_[x, c * x[:, 0], np.tile(np.eye(3)[k], (400, 1))] for k, c in enumerate(LOG_TIME)]
@@ -39,18 +44,46 @@ def test_the_mode_and_its_covariance_are_those_of_the_full_posterior():
         return expected(w).sum() - person_time.events.T.ravel() @ design @ w + penalty @ w**2 / 2
 
     best = optimize.minimize(loss, np.zeros(7), tol=1e-10).x
-    np.testing.assert_allclose(np.r_[solution.weights, np.log(solution.baseline)], best, atol=1e-4)
+    np.testing.assert_allclose(np.r_[solution.weights, solution.log_baseline], best, atol=1e-4)
     covariance = np.linalg.inv(design.T * expected(best) @ design + np.diag(penalty / 4))
-    np.testing.assert_allclose(solution.covariance, covariance[:4, :4], rtol=0.02, atol=1e-5)
+    np.testing.assert_allclose(solution.covariance(), covariance[:4, :4], rtol=0.02, atol=1e-5)
     drawn = np.cov(solution.draws(40_000, rng).T)
     np.testing.assert_allclose(drawn, covariance, atol=0.04 * covariance.max())
+
+
+def test_the_mode_for_labels_is_that_of_penalised_logistic_regression():
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=(500, 3)), rng.uniform(0.5, 2, 500)
+    label = rng.random(500) < special.expit(x @ [1, -0.5, 0] - 1)
+    prior = Prior(np.array([0, 0, 1]), np.array([0, 1]), np.array([0.3, 0.1]))
+    solution = solver.solve(Logistic(label, weight).use(Matrix.of(x), x[:, :0]), prior)
+    root = np.sqrt(solution.variances[prior.group])  # so that one ridge serves all the weights
+    oracle = LogisticRegression(tol=1e-10).fit(x * root, label, weight)
+    np.testing.assert_allclose(solution.weights, oracle.coef_[0] * root, atol=1e-4)
+    np.testing.assert_allclose(solution.log_baseline, oracle.intercept_, atol=1e-4)
+
+
+@given(st.integers(0, 1000), st.floats(0, 0.2))
+@settings(max_examples=20)
+def test_a_matrix_with_sparse_columns_multiplies_as_a_dense_one(seed, density):
+    rng = np.random.default_rng(seed)
+    whole = rng.normal(size=(200, 9)) * (rng.random((200, 9)) < rng.choice([density, 0.01, 1], 9))
+    matrix = Matrix.of_sparse(sparse.csr_matrix(whole))
+    matrix, whole = matrix.centred(matrix.means()), whole - whole.mean(axis=0)
+    weights, values, further = rng.normal(size=(9, 2)), rng.random((200, 3)), whole[:, :2] ** 2
+    both = np.hstack([whole, further])
+    np.testing.assert_allclose(matrix @ weights, whole @ weights, atol=1e-5)
+    np.testing.assert_allclose(matrix.sums(values), whole.T @ values, atol=1e-4)
+    gram = both.T * values[:, 0] @ both
+    np.testing.assert_allclose(matrix.gram(values[:, 0], further), gram, atol=1e-4)
 
 
 def test_the_data_set_the_penalties():
     rng = np.random.default_rng(1)
     x, truth = rng.normal(size=(3000, 80)), np.r_[rng.normal(0, 0.15, 40), np.zeros(40)]
     prior = Prior(np.repeat([0, 1], 40), np.array([0, 1]), np.array([0.05, 0.05]))
-    solution = solver.solve(x, x[:, :0], followed(x @ truth, rng), prior)
+    likelihood = PiecewiseExponential(followed(x @ truth, rng))
+    solution = solver.solve(likelihood.use(Matrix.of(x), x[:, :0]), prior)
     real, none = np.sqrt(solution.variances)
     assert real == pytest.approx(truth[:40].std(), rel=0.15)
     assert none < 0.025
@@ -78,8 +111,11 @@ def regression_on_scores(scores, time, rng):
 
     rows = len(time)
     happened = np.tile([True, False], (rows, 1))
-    endings = spline.Endings(time, happened, np.ones(rows), np.arange(rows), np.zeros(rows))
-    regression = spline.fit(encoded(scores), endings, np.zeros(0, int), rng)
+    endings = sampling.Endings(time, happened, np.ones(rows), np.arange(rows), np.zeros(rows))
+    training = encoded(scores)
+    regression = spline.fit(
+        features.learn(training.covariates, training.guesses), training, endings, rng
+    )
     return lambda scores, draws=False: spline.log_hazards(regression, encoded(scores), draws)
 
 

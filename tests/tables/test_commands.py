@@ -208,7 +208,12 @@ def test_ordinary_columns_are_not_refused(table, command, tmp_path):
     table.assign(**more).to_csv(tmp_path / "more.csv", index=False)
     found = json.loads(command("check", tmp_path / "more.csv", *ASKED, "--json"))["predictors"]
     kinds = {row["predictor"]: row["kind"] for row in found}
-    assert [kinds[name] for name in more] == ["number"] * 4 + ["2 levels"] * 2
+    assert [kinds[name] for name in more] == [
+        "number",
+        "15 levels",
+        *["number"] * 2,
+        *["2 levels"] * 2,
+    ]
 
 
 def test_a_model_is_never_overwritten(fitted, command):

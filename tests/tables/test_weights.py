@@ -71,7 +71,7 @@ def test_weighted_cox_equals_lifelines(table):
 
 def test_weighted_logistic_regression_equals_scikit_learn(table):
     x, weight = table[["x", "z"]], table.w / table.w.mean()
-    model = Classifier().fit(x, table.event, sample_weight=1000 * weight)
+    model = Classifier("lr").fit(x, table.event, sample_weight=1000 * weight)
     design = model.design(x)[:, :-1].astype(float)
     oracle = LogisticRegression(C=1 / (model.ridge * len(x)), tol=1e-8, max_iter=2000)
     expected = oracle.fit(design, table.event, sample_weight=weight).predict_proba(design)

@@ -22,6 +22,8 @@ from ehrstudy.classifiers.recipes import Recipe, default_recipe
 from ehrstudy.classifiers.summaries import summarise
 from ehrstudy.estimator import Estimator, Needs
 from ehrstudy.estimator.arrays import table_of
+from ehrstudy.estimator.correction import Correction
+from ehrstudy.estimator.recalibration import Residuals
 from ehrstudy.export.columns import Columns
 from ehrstudy.export.script import Term, as_term
 from ehrstudy.privacy import local
@@ -108,6 +110,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def design(self, X: Any) -> np.ndarray:
         """For logistic regression of two classes, the matrix that `coefficients` multiply."""
+        self._require_logistic()
         design = self.encode(self.cohort(X))
         if self._is_plain_logistic():
             features = logistic.features(design, np.arange(design.rows)).toarray()
@@ -118,6 +121,7 @@ class Classifier(ClassifierMixin, Estimator):
     @property
     def coefficients(self) -> np.ndarray:
         """For logistic regression of two classes, all the weights, with the intercept last."""
+        self._require_logistic()
         names = ["coefficients"] if self._is_plain_logistic() else ["output", "static"]
         parts = [self.weights_.get(name, ()) for name in (*names, "intercept")]
         return np.concatenate(list(map(np.ravel, parts)), dtype=np.float64)
@@ -150,6 +154,8 @@ class Classifier(ClassifierMixin, Estimator):
             raise self._no_equation()
         script = columns.script
         logit = script.let("log_odds", logit)
+        if correction := self.correction_:
+            logit = logit + correction.equation(columns, 0, logit) + correction.shifts[0, 0]
         odds_against = script.call("exp", -1 * script.call("clip", logit, -99.0, 99.0))
         return [script.let("risk", as_term(1) / (odds_against + 1))]
 
@@ -219,8 +225,27 @@ class Classifier(ClassifierMixin, Estimator):
         return trees.as_arrays(model.fit(trees.coarse(x, model.max_bins), labels.label, weight))
 
     def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
+        return _chances(self._logits(design))
+
+    def _corrected(
+        self, design: Design, times: dict[str, float], competing: bool, correction: Correction
+    ) -> np.ndarray:
         logits = self._logits(design)
-        return special.expit(logits) if logits.shape[1] == 1 else special.softmax(logits, axis=1)
+        change = correction.of_rows(_log_odds(logits), self._inputs_of(design))
+        return _chances(logits + change + correction.shifts[:, 0])
+
+    def _residuals(self, design: Design, ends: np.ndarray, sums: Sums) -> Residuals:
+        labels = design.truth.by(next(iter(self.horizons_.values()), None))
+        patient = design.person if sums.private else design.patient
+        weight = _at_own_scale(loss_weights(labels, patient, sums, design.weights), design)
+        logits, weight = self._logits(design), weight[design.scored, None]
+        observed = np.eye(len(self.labels_))[labels.label[design.scored], -logits.shape[1] :]
+
+        def residuals(change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            risk = _chances(logits + change[..., 0])
+            return (weight * (observed - risk))[..., None], (weight * risk * (1 - risk))[..., None]
+
+        return residuals
 
     def _logits(self, design: Design) -> np.ndarray:
         """Of the scored rows: one column for two classes, and otherwise one for each."""
@@ -233,13 +258,9 @@ class Classifier(ClassifierMixin, Estimator):
         return trees.total(self.weights_, _tree_features(design.hours())[design.scored])[:, None]
 
     def _scores(self, design: Design) -> dict[str, np.ndarray]:
-        logits = self._logits(design)
-        if logits.shape[1] == 1:
-            return {"event": logits[:, 0]}
-        return {
-            str(label): own - special.logsumexp(np.delete(logits, position, axis=1), axis=1)
-            for position, (label, own) in enumerate(zip(self.labels_, logits.T, strict=True))
-        }
+        log_odds = _log_odds(self._logits(design)).T
+        names = map(str, self.labels_) if len(log_odds) > 1 else ["event"]
+        return dict(zip(names, log_odds, strict=True))
 
     def _errors(self, design: Design, reference: np.ndarray) -> np.ndarray | None:
         if self._is_plain_logistic():
@@ -254,9 +275,13 @@ class Classifier(ClassifierMixin, Estimator):
         weight = _at_own_scale(loss_weights(labels, design.patient, Sums(), design.weights), design)
         if self._is_plain_logistic():
             return logistic.fit(design, labels.label, weight, earlier=self.weights_)
-        if self.name == "spline":
+        if self.name == "spline" and "0.information" in self.weights_:
             return spline.refit(self.weights_, design, labels.label, weight, self.seed)
         return self.weights_
+
+    def _require_logistic(self) -> None:
+        if self.name != "lr":  # an AttributeError, since scikit-learn looks at every property
+            raise AttributeError(f'Only Classifier("lr") has this. For {self.name}, see summary().')
 
     def _is_plain_logistic(self) -> bool:
         return self.name == "lr" and self.recipe_ is None
@@ -283,6 +308,17 @@ class Classifier(ClassifierMixin, Estimator):
             return table_of(X, {"label": classes.as_column(y)}, sums.private, **asked)
         label, names = classes.labelled(y, sums)
         return replace(table_of(X, {"label": label}, sums.private, **asked), classes=names)
+
+
+def _chances(logits: np.ndarray) -> np.ndarray:
+    return special.expit(logits) if logits.shape[1] == 1 else special.softmax(logits, axis=1)
+
+
+def _log_odds(logits: np.ndarray) -> np.ndarray:
+    """Of each class against the rest."""
+    if logits.shape[1] == 1:
+        return logits
+    return special.logit(_chances(logits).clip(1e-12, 1 - 1e-12))
 
 
 def _at_own_scale(weight: np.ndarray, design: Design) -> np.ndarray:

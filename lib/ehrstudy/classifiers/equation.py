@@ -12,7 +12,7 @@ from ehrstudy.survival.weights import Weights, part
 
 def of_spline(weights: Weights, columns: Columns) -> Term:
     """As `spline.logits`."""
-    x = equation.Additive.of(columns, weights, weights["typical"])
+    x = equation.Additive.of(columns, part(weights, "basis"), weights["basis.typical"])
     return equation.predicted(part(weights, 0), x)[0]
 
 

@@ -31,7 +31,7 @@ def fit(design: Design, label: np.ndarray, weight: np.ndarray, seed: int) -> Wei
     x, blocks, no_scores = _features(weights, covariates)
     with threadpool_limits(1):  # on a busy machine, many small products starve each other
         arrays = regression.fit(x, blocks, likelihood, no_scores, np.arange(len(x)), rng)
-    return weights | prefixed(arrays, 0)
+    return prefixed(weights, "basis") | prefixed(arrays, 0)
 
 
 def refit(
@@ -40,7 +40,7 @@ def refit(
     """The arrays, given these further patients too."""
     rng = np.random.default_rng(seed)
     covariates, likelihood = _sample(design, label, weight, rng)
-    x, blocks, no_scores = _features(weights, covariates)
+    x, blocks, no_scores = _features(part(weights, "basis"), covariates)
     arrays = regression.refit(part(weights, 0), x, blocks, likelihood, no_scores, rng)
     return weights | prefixed(arrays, 0)
 
@@ -49,7 +49,9 @@ def logits(weights: Weights, design: Design, draws: bool = False) -> np.ndarray:
     """Of the scored rows: shape (1, rows), or with ``draws`` from the posterior (draws, rows)."""
     covariates, pieces = _covariates(design, design.scored), []
     for begin in range(0, max(len(design.scored), 1), _PREDICTED_ROWS):
-        x, _, no_scores = _features(weights, covariates.at(slice(begin, begin + _PREDICTED_ROWS)))
+        x, _, no_scores = _features(
+            part(weights, "basis"), covariates.at(slice(begin, begin + _PREDICTED_ROWS))
+        )
         pieces.append(regression.predict(part(weights, 0), x, no_scores, draws)[..., 0])
     return np.hstack(pieces, dtype=float)
 

@@ -2,7 +2,7 @@
 
 import click
 
-from ehrstudy.cli import check, evaluate, export, fit, predict, run
+from ehrstudy.cli import check, evaluate, export, fit, pool, predict, run, update
 from ehrstudy.startup import quicken
 
 
@@ -18,4 +18,6 @@ app.add_command(fit.fit)
 app.add_command(predict.predict)
 app.add_command(evaluate.evaluate)
 app.add_command(export.export)
+app.add_command(update.update)
+app.add_command(pool.pool)
 app.add_command(run.run)

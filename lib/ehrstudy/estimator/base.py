@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ehrprep import question
 from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
-from ehrprep.cohorts.design import Design
+from ehrprep.cohorts.design import Design, Inputs
 from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.reading import Reading
 from ehrprep.errors import DataError, Unsupported, suggest
@@ -23,17 +23,20 @@ from ehrprep.files.given import is_table
 from ehrprep.question import Question
 from ehrprep.records import Records
 from ehrprep.task import Task
-from ehrstudy.estimator import profiles, storage
+from ehrstudy.estimator import storage, updating
 from ehrstudy.estimator.arrays import named_frame
+from ehrstudy.estimator.correction import Correction
 from ehrstudy.estimator.encoder import Encoder, Needs
 from ehrstudy.estimator.overlap import Sketch
 from ehrstudy.estimator.population import Population
+from ehrstudy.estimator.recalibration import Residuals
 from ehrstudy.estimator.record_encoders import HourEncoder, VisitEncoder
-from ehrstudy.estimator.summary import Contrasts, Summary
+from ehrstudy.estimator.summary import Summary, summarise
 from ehrstudy.estimator.table_encoder import TableEncoder
 from ehrstudy.export.columns import Columns
 from ehrstudy.export.script import Term
 from ehrstudy.privacy import Ledger, Statement, budget
+from ehrstudy.privacy.steps import Step
 from ehrstudy.privacy.sums import Sums
 
 
@@ -42,6 +45,25 @@ def new_encoder(needs: Needs, of_table: bool) -> Encoder:
     if of_table:
         return TableEncoder(needs)
     return VisitEncoder(needs) if needs.reads == "rows" else HourEncoder(needs)
+
+
+@contextlib.contextmanager
+def _summing(
+    data: Any, plan: budget.Plan | None, seed: int | None, ledger: Any = None
+) -> Iterator[Sums]:
+    """The sums of one fit or update. Private ones go in the ledger, unless the data are public."""
+    if isinstance(ledger, str | Path):
+        raise DataError("To name a ledger's file, fit inside `with Budget(FILE):`.")
+    if plan is None:
+        yield Sums()
+        return
+    is_public = getattr(data, "public", False) is True
+    ledger = ledger or Ledger(is_public, seed, plan.delta)
+    entry: Any = contextlib.nullcontext([]) if is_public else None
+    with entry or budget.Budget.current(data).entry(plan) as ledgers:
+        ledgers.append(ledger)
+        # A fit at a set noise multiplier has no target, so its sums take their shares of 1.
+        yield Sums(None, ledger, 1.0 if plan.epsilon is None else plan.epsilon)
 
 
 class Estimator(BaseEstimator, ABC):
@@ -55,6 +77,7 @@ class Estimator(BaseEstimator, ABC):
         population_: Whom it was fitted to, and what they had.
         weights_: Its arrays.
         statement_: Its privacy guarantee, or None.
+        steps_: If it has been updated, the first fit and each update. Otherwise it is empty.
         sketch_: What it keeps to tell its training patients from others. A private model has none.
     """
 
@@ -68,6 +91,7 @@ class Estimator(BaseEstimator, ABC):
     population_: Population
     weights_: dict[str, np.ndarray]
     statement_: Statement | None
+    steps_: tuple[Step, ...]
     sketch_: Sketch | None
 
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
@@ -82,7 +106,8 @@ class Estimator(BaseEstimator, ABC):
         )
         for name in sorted(options.keys() - set(allowed)):
             raise DataError(f"fit has no option {name}. {suggest(name, allowed)}")
-        with self._sums(X, options.pop("ledger", None)) as sums:
+        plan, self.steps_ = budget.Plan.of(self) if self.private else None, ()
+        with _summing(X, plan, self.get_params().get("seed"), options.pop("ledger", None)) as sums:
             cohort = self._at_own_horizons(self._training_cohort(X, y, options, sums))
             self.encoder_ = new_encoder(self.needs(), isinstance(cohort, Table))
             cohort, design = self.encoder_.fit_transform(cohort, sums)
@@ -93,6 +118,37 @@ class Estimator(BaseEstimator, ABC):
         self.statement_ = sums.statement()
         self.sketch_ = None if self.private else Sketch.of(cohort, self.encoder_)
         return self
+
+    def update(
+        self,
+        data: Any,
+        epsilon: float | None = None,
+        delta: float | None = None,
+        seed: int = 0,
+        **question: Any,
+    ) -> Self:
+        """A new model that has also learned from another site's patients. This one is unchanged.
+
+        The new model is calibrated for that site. Where the model allows it, its coefficients move
+        too, with this model as their prior.
+
+        Args:
+            data: A cohort; or a table or records, of which the model's own question is asked.
+            epsilon, delta: A guarantee for these patients, which is entered in their budget.
+            seed: Of a private update's noise, on open data only.
+            question: Where the data name the outcome differently. For a file, also the reader's
+                ``options``.
+
+        Raises:
+            DataError: If the data lack a column, have too few events, or seem to have another
+                outcome or other units. No one patient decides an error of a private update.
+        """
+        check_is_fitted(self, "weights_")
+        options = question.pop("options", None)
+        asked = Question.of(**question).over(self.question_)
+        plan = None if epsilon is None else budget.Plan(f"update of {self.name}", epsilon, delta)
+        with _summing(data, plan, seed) as sums:
+            return updating.updated(self, data, asked, sums, options=options)
 
     def predict_risk(self, X: Any, horizons: Any = None, competing: bool = True) -> pd.DataFrame:
         """The chance of the event: a row for each prediction, and a column for each horizon.
@@ -105,7 +161,7 @@ class Estimator(BaseEstimator, ABC):
         cohort, design = self._to_predict(X)
         times = self.times(horizons, cohort)
         names = [name if name[-1].isalpha() else pd.to_numeric(name) for name in times]
-        risks = self._risks(design, times, competing)
+        risks = self._predicted(design, times, competing)
         return pd.DataFrame(risks, cohort.row_labels, names or self.outputs())
 
     def save(self, folder: str | Path) -> None:
@@ -120,13 +176,7 @@ class Estimator(BaseEstimator, ABC):
         changing an input would do to a patient.
         """
         check_is_fitted(self, "weights_")
-        typical, inputs = self.encoder_.varied(self.population_)
-        stacked, reference = profiles.stack(typical, inputs)
-        design = self.encoder_.design_of(stacked)
-        scores = self._scores(design)
-        log_ratios = np.column_stack([score - score[reference] for score in scores.values()])
-        contrasts = Contrasts(list(scores), log_ratios, self._errors(design, reference))
-        return Summary.of(self.measure, inputs, contrasts, self._notes_on(contrasts))
+        return summarise(self)
 
     def export(self, path: str | Path) -> None:
         """Write a table's model into a new file, in a form that needs no Python.
@@ -143,7 +193,7 @@ class Estimator(BaseEstimator, ABC):
         files.write(self, path)
 
     def equation(self, columns: Columns) -> list[Term]:
-        """The risk by each of the model's horizons, or its one risk, in terms of the ``columns``."""
+        """The risk by each of the horizons, or the one risk, in terms of the ``columns``."""
         raise self._no_equation()
 
     def _no_equation(self) -> Unsupported:
@@ -163,7 +213,11 @@ class Estimator(BaseEstimator, ABC):
         unit = f" in the unit of {asked.time}" if asked.unit_column else ""
         if asked.entry:
             unit += f" from {asked.entry}"
-        return f"The model's outcome is {outcome}{by}{unit}, among {population}."
+        sentence = f"The model's outcome is {outcome}{by}{unit}, among {population}."
+        if updates := len(self.steps_[1:]):
+            times = "once" if updates == 1 else f"{updates} times"
+            sentence += f" It was updated {times}, and is calibrated for the last site."
+        return sentence
 
     def cohort(self, X: Any, question: Question | None = None, **options: Any) -> Cohort:
         """``X`` as a cohort with the model's inputs. A table has outcomes given a ``question``.
@@ -183,7 +237,7 @@ class Estimator(BaseEstimator, ABC):
 
     def risks(self, cohort: Cohort, times: dict[str, float], competing: bool) -> np.ndarray:
         """`predict_risk` of a cohort as an array, with no warnings."""
-        return self._risks(self.encode(cohort), times, competing)
+        return self._predicted(self.encode(cohort), times, competing)
 
     def check(self, cohort: Cohort) -> list[str]:
         """Remarks on how new patients differ from the model's; a `DataError` if too much."""
@@ -218,6 +272,11 @@ class Estimator(BaseEstimator, ABC):
     def statement(self) -> Statement | None:
         """The fit's privacy guarantee. It covers nothing that was fitted or chosen outside it."""
         return self.statement_
+
+    @property
+    def correction_(self) -> Correction | None:
+        """What updates have added to the model's scores, if there were any."""
+        return Correction.of(self.weights_)
 
     @property
     def reading_(self) -> Reading | None:
@@ -271,6 +330,31 @@ class Estimator(BaseEstimator, ABC):
     def _of_arrays(self, X: Any, y: Any, sums: Sums, **asked: Any) -> Table:
         """scikit-learn's ``X`` and ``y`` as a table."""
 
+    def _predicted(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
+        """`_risks`, after any updates."""
+        if correction := self.correction_:
+            return self._corrected(design, times, competing, correction)
+        return self._risks(design, times, competing)
+
+    def _corrected(
+        self, design: Design, times: dict[str, float], competing: bool, correction: Correction
+    ) -> np.ndarray:
+        """`_risks`, with a ``correction`` of the `_scores`."""
+        raise NotImplementedError
+
+    def _interval_ends(self) -> np.ndarray:
+        """Those of the intervals of follow-up that an update corrects one by one."""
+        return np.ones(1)
+
+    def _residuals(self, design: Design, ends: np.ndarray, sums: Sums) -> Residuals:
+        """Those of the scored rows, for a correction whose intervals have these ``ends``."""
+        raise Unsupported(f"The model {self.name} cannot be updated.")
+
+    def _inputs_of(self, design: Design) -> Inputs | None:
+        """Those of the scored rows, if the model's correction reads them."""
+        correction = self.correction_
+        return design.inputs(design.scored) if correction and correction.reads_inputs else None
+
     def _scores(self, design: Design) -> dict[str, np.ndarray]:
         """By outcome, the scored rows' log odds, or their log cumulative hazards."""
         risks = self._risks(design, self.horizons_, competing=False)
@@ -284,31 +368,6 @@ class Estimator(BaseEstimator, ABC):
         """The weights, given these further patients too, if the model can take them in."""
         return self.weights_
 
-    def _notes_on(self, contrasts: Contrasts) -> list[str]:
-        notes = []
-        if not self.encoder_.needs.linear or getattr(self, "recipe_", None):
-            notes.append(
-                "Each ratio is for a patient who is typical in every other input, and may differ "
-                "for other patients."
-            )
-            if self.measure == "Hazard ratio":
-                horizon = next(iter(self.horizons_))
-                notes.append(f"A hazard ratio is that of the cumulative hazards by {horizon}.")
-        if "competing" in contrasts.outcomes:
-            notes.append("The hazards are cause-specific.")
-        if self.statement_:
-            notes.append(
-                "The model is private. Its ratios follow from its weights alone, and are shrunk "
-                "toward 1 with noise added, so they have no intervals."
-            )
-        elif contrasts.error is None:
-            notes.append("This model does not estimate the uncertainty of its ratios.")
-        elif any(name.endswith("scatter") for name in self.weights_):
-            notes.append("The 95% intervals are robust, and clustered by patient.")
-        else:
-            notes.append("The intervals are 95% ones.")
-        return notes
-
     def _of_records(
         self, records: Records, task: Task, options: dict[str, Any], sums: Sums
     ) -> Cohort:
@@ -318,22 +377,6 @@ class Estimator(BaseEstimator, ABC):
     def _at_own_horizons(self, cohort: Cohort) -> Cohort:
         """The cohort at the horizons that the model was made with, if any."""
         return cohort
-
-    @contextlib.contextmanager
-    def _sums(self, data: Any, ledger: Any) -> Iterator[Sums]:
-        """The sums of one fit. Private ones go in the ledger, unless the data are public."""
-        if isinstance(ledger, str | Path):
-            raise DataError("To name a ledger's file, fit inside `with Budget(FILE):`.")
-        if not self.private:
-            yield Sums()
-            return
-        plan, is_public = budget.Plan.of(self), not budget.spends(self, data)
-        ledger = ledger or Ledger(is_public, self.get_params()["seed"], plan.delta)
-        entry: Any = contextlib.nullcontext([]) if is_public else None
-        with entry or budget.Budget.current(data).entry(plan) as ledgers:
-            ledgers.append(ledger)
-            # A fit at a set noise multiplier has no target, so its sums take their shares of 1.
-            yield Sums(None, ledger, 1.0 if plan.epsilon is None else plan.epsilon)
 
     def _training_cohort(self, X: Any, y: Any, options: dict[str, Any], sums: Sums) -> Cohort:
         """Whatever `fit` was given, as a cohort. The question is taken out of ``options``."""

@@ -37,6 +37,11 @@ class Sketch:
         buckets = np.clip(len(cohort.patients) // _ROWS_A_BUCKET, 4, _MOST_BUCKETS)
         return cls(_signed_counts(hashes, buckets), named)
 
+    def adding(self, cohort: Cohort, encoder: Encoder) -> "Sketch":
+        """With the rows of a further cohort."""
+        hashes = _distinct_hashes(encoder.identities(cohort, self.named))
+        return Sketch(self.sums + _signed_counts(hashes, len(self.sums)), self.named)
+
     def overlaps(self, cohort: Cohort, encoder: Encoder) -> bool:
         """Whether a cohort clearly has many of the same rows."""
         hashes = _distinct_hashes(encoder.identities(cohort, self.named))

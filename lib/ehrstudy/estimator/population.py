@@ -60,7 +60,7 @@ class Population:
         )
         # Start-stop rows enter at all times, and new patients at one, so its mean is never checked.
         entry = cohort.question.entry if cohort.question.id else None
-        is_entry = [entry and plain(name) == plain(entry) for name in design.variables]
+        is_entry = [plain(name) == plain(entry) if entry else False for name in design.variables]
         unchecked = np.where(is_entry, np.inf, 0)
         if not sums.private:
             (mean, spread), counts = known.scale(), known.counts()
@@ -139,6 +139,24 @@ class Population:
             if listed
             else []
         )
+
+    def require_like(self, other: "Population", variables: tuple[str, ...]) -> None:
+        """Refuse an ``other`` population in which a variable clearly has a very different mean."""
+        mean, width = np.array(self.mean), len(variables)
+        error = np.hypot(self.error, other.error)
+        distance = (np.abs(other.mean - mean) - _CLEAR * error) / np.maximum(
+            self.spread, _LEAST_SPREAD
+        )
+        comparable = np.multiply(self.share[:width], other.share[:width]) > 0
+        if other.winsorised:  # about zero, so a mean that lies further out is lost
+            comparable &= np.abs(mean) < _LARGEST_VALUE / 2
+        names = np.array(variables, object)
+        if listed := _listed(names[comparable & _can_be_miscoded(names) & (distance > _FAR)]):
+            raise DataError(
+                f"Values of {listed} lie far from those of the model's patients. Convert them to "
+                "the model's unit. If the unit is the same, these patients are too unlike the "
+                "model's, and need a model of their own."
+            )
 
     def too_little(self, known: Known) -> np.ndarray:
         """Who has none of the measurements, where next to no training patient lacked them all."""

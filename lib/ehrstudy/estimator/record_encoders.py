@@ -54,7 +54,7 @@ class RecordEncoder(Encoder):
 
     def _keep(self, known: Known, cohort: Cohort) -> None:
         self.variables, self.codes = known.names[: known.width], known.names[known.width :]
-        described = getattr(cohort, "input_names", {})
+        described = cohort.input_names
         self.descriptions = {name: described[name] for name in known.names if name in described}
 
     def varied(self, population: Population) -> tuple[np.ndarray, list[Varied]]:

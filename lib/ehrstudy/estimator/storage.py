@@ -8,6 +8,7 @@ import io
 import json
 import tempfile
 from dataclasses import asdict, is_dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -18,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from ehrprep import catalogue
 from ehrstudy.errors import StudyError
 from ehrstudy.estimator.encoder import Encoder
-from ehrstudy.privacy.statement import page
+from ehrstudy.privacy.steps import page
 
 FORMAT_VERSION = 3
 KINDS = {
@@ -36,6 +37,7 @@ MODEL_FIELDS = {
     "horizons": "horizons_",
     "population": "population_",
     "statement": "statement_",
+    "steps": "steps_",
     "config": "config_",
     "hazard": "hazard_",
     "history": "history_",
@@ -71,7 +73,7 @@ def save(model: Any, folder: str | Path) -> None:
         raise StudyError(f"{cls.__name__} is not one of ehrstudy's models, and cannot be saved.")
     fields = {key: getattr(model, MODEL_FIELDS[key]) for key in model_types(cls)}
     fields |= {key: getattr(model.encoder_, key) for key in ENCODER_FIELDS}
-    arrays, statement = _archive(model), page(model.statement, model)
+    arrays, statement = _archive(model), page(model)
     document = {
         "format_version": FORMAT_VERSION,
         "kind": kind,
@@ -139,6 +141,8 @@ def _portable(value: Any) -> Any:
         return {key: _portable(item) for key, item in value.items()}
     if isinstance(value, tuple | list | range | np.ndarray):
         return [_portable(item) for item in value]
+    if isinstance(value, date):
+        return value.isoformat()
     if isinstance(value, np.generic):
         value = value.item()
     return str(value) if isinstance(value, float) and not np.isfinite(value) else value

@@ -2,13 +2,14 @@
 
 import html
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from ehrprep.cohorts.values import MISSING
+from ehrstudy.estimator import profiles
 from ehrstudy.estimator.profiles import Varied
 
 if TYPE_CHECKING:
@@ -54,7 +55,9 @@ class Summary:
     notes: list[str]
 
     @classmethod
-    def of(cls, measure: str, inputs: list[Varied], contrasts: Contrasts, notes: list[str]) -> Self:
+    def _of(
+        cls, measure: str, inputs: list[Varied], contrasts: Contrasts, notes: list[str]
+    ) -> Self:
         """From the contrasts of the profiles that `profiles.stack` makes of the ``inputs``."""
         described = pd.DataFrame(
             [row for varied in inputs for row in _described(varied)],
@@ -148,6 +151,47 @@ class Summary:
         if len(self.curves):
             picture = plots.as_html(self.plot(), "The effects of the strongest inputs")
         return self.shown().to_html() + notes + picture
+
+
+def summarise(model: Any) -> Summary:
+    """The summary of a fitted `Estimator`."""
+    typical, inputs = model.encoder_.varied(model.population_)
+    stacked, reference = profiles.stack(typical, inputs)
+    design = model.encoder_.design_of(stacked)
+    scores = model._scores(design)
+    logs, errors = np.column_stack(list(scores.values())), model._errors(design, reference)
+    if correction := model.correction_:
+        logs = logs + correction.of_rows(logs, model._inputs_of(design))
+        if errors is not None:
+            errors = None if correction.reads_inputs else errors * (1 + correction.slopes)
+    contrasts = Contrasts(list(scores), logs - logs[reference], errors)
+    return Summary._of(model.measure, inputs, contrasts, _notes(model, contrasts))
+
+
+def _notes(model: Any, contrasts: Contrasts) -> list[str]:
+    notes = []
+    if not model.encoder_.needs.linear or getattr(model, "recipe_", None):
+        notes.append(
+            "Each ratio is for a patient who is typical in every other input, and may differ "
+            "for other patients."
+        )
+        if model.measure == "Hazard ratio":
+            horizon = next(iter(model.horizons_))
+            notes.append(f"A hazard ratio is that of the cumulative hazards by {horizon}.")
+    if "competing" in contrasts.outcomes:
+        notes.append("The hazards are cause-specific.")
+    if model.statement_:
+        notes.append(
+            "The model is private. Its ratios follow from its weights alone, and are shrunk "
+            "toward 1 with noise added, so they have no intervals."
+        )
+    elif contrasts.error is None:
+        notes.append("This model does not estimate the uncertainty of its ratios.")
+    elif any(name.endswith("scatter") for name in model.weights_):
+        notes.append("The 95% intervals are robust, and clustered by patient.")
+    else:
+        notes.append("The intervals are 95% ones.")
+    return notes
 
 
 def _described(varied: Varied) -> list[tuple]:

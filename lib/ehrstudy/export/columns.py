@@ -25,6 +25,7 @@ class Columns:
 
     Attributes:
         values: Each variable, scaled. It may be a missing value.
+        levels: How many all the categories have together.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Columns:
         self.script = script
         self.values = [_scaled(script, it, linear) for it in columns if it.name in variables]
         self._categories = [(_level(script, it), len(it.levels)) for it in columns if it.levels]
+        self.levels = sum(count for _, count in self._categories)
 
     def filled(self, limit: float = np.inf) -> list[Term]:
         """The ``values`` within a ``limit``, with zero in place of a missing one."""
@@ -60,8 +62,7 @@ def _scaled(script: Script, column: Predictor, linear: bool) -> Term:
     if column.range:
         x = script.let("x", call("within", x, *np.clip(column.range, -LARGEST, LARGEST)))
     if column.missing_codes:
-        for code in column.missing_codes:
-            x = call("unless", x, code)
+        x = call("unless", x, Term(script.listed(column.missing_codes)))
         x = script.let("x", x, "These codes stand for a missing value.")
     if linear:
         return script.let("z", call("clip", (x - column.centre) / column.spread, -1e6, 1e6))

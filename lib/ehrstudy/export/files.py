@@ -64,6 +64,10 @@ def about(model: Any) -> list[str]:
         guarantee = "The model has no privacy guarantee, since its noise came from a known seed."
     counted = "patients" if model.private else "rows"
     fitted = f"It is ehrstudy's model {model.name}, fitted to about {size:,.0f} {counted}."
+    if updates := model.steps_[1:]:
+        fitted += (
+            f" It was then updated with about {sum(it.patients for it in updates):,} more patients."
+        )
     statements = model.reading_.statements if model.reading_ else ()
     return [model.about(), " ".join([fitted, *statements]), guarantee]
 

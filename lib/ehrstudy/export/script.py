@@ -117,8 +117,8 @@ class Script(ABC):
         """One of these, or else a function of one number such as ``exp``.
 
         ``clip(x, low, high)``; ``within(x, low, high)``, which is otherwise missing;
-        ``unless(x, code)``, likewise; ``fill(x, default)``; ``missing(x)``, which is 0 or 1;
-        ``power(x, y)``; and ``start(text, length)``.
+        ``unless(x, listed codes)``, likewise; ``fill(x, default)``; ``missing(x)``, which is 0 or
+        1; ``power(x, y)``; and ``start(text, length)``.
         """
         terms = [Term(str(it)) if type(it) is int else as_term(it) for it in arguments]
         template = self.templates.get(operation) or self.templates["any"].replace("?", operation)

@@ -16,6 +16,7 @@ from ehrstudy.export.script import Script, Step, Term, as_term, total
 
 _DIGITS = "0123456789"
 _MOST_COLUMNS = 1600  # in one SELECT of PostgreSQL
+_MOST_NESTED = 12  # calls, since the parser of SQLite has a small stack
 _CRC = """\
 {name}_bits (word, rest, crc, bits) AS (
   SELECT DISTINCT {word}, {word}, CAST(4294967295 AS BIGINT), 0 FROM {source}
@@ -52,7 +53,7 @@ class Sql(Script):
         "log": "ln({0})",
         "clip": "CASE WHEN {0} < {1} THEN {1} WHEN {0} > {2} THEN {2} ELSE {0} END",
         "within": "CASE WHEN {0} BETWEEN {1} AND {2} THEN {0} END",
-        "unless": "NULLIF({0}, {1})",
+        "unless": "CASE WHEN {0} NOT IN ({1}) THEN {0} END",
         "fill": "COALESCE({0}, {1})",
         "missing": "CASE WHEN {0} IS NULL THEN 1 ELSE 0 END",
         "power": "power({0}, {1})",
@@ -72,10 +73,12 @@ class Sql(Script):
 
     def _cell(self, column: str, folding: dict[str, str]) -> Term:
         name = column.replace('"', '""')
-        text = f"COALESCE(CAST(patients.\"{name}\" AS TEXT), '')"
-        for character, plain in folding.items():
-            text = f"REPLACE({text}, {quoted(character)}, {quoted(plain)})"
-        return self.let("cell", Term(f"LOWER(TRIM({text}))"))
+        cell = Term(f"COALESCE(CAST(patients.\"{name}\" AS TEXT), '')")
+        for count, (character, plain) in enumerate(folding.items(), 1):
+            cell = self.spelled(f"REPLACE({cell.text}, {quoted(character)}, {quoted(plain)})", cell)
+            if count % _MOST_NESTED == 0:
+                cell = self.let("cell", cell)
+        return self._step("cell", "LOWER(TRIM({0}))", cell)
 
     def number(self, column: str, unit: str) -> Term:
         cell = self._cell(column, {})

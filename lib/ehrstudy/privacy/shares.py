@@ -66,6 +66,11 @@ SURVIVAL_CENTRE = 0.03
 SURVIVAL_RECALIBRATION = 0.1
 LATER_VISITS = 0.1
 
+# An update. These are shares of what its checks have left
+UPDATE_ROUNDS = (0.07, 0.08, 0.2)  # of recalibration: one before the coefficients, and two after
+UPDATE_CENTRE = 0.05
+UPDATE_COEFFICIENTS = 0.6
+
 # An evaluation, whose table of counts gets what is left
 EVALUATION_SEVERAL_ROWS = 0.01
 EVALUATION_ROWS = 0.1  # this and the next only if many patients have several rows

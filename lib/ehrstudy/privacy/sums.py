@@ -61,6 +61,12 @@ class Sums:
         kept = [self.noise(share) for share in later]
         return self.ledger.noise_for_training(self.epsilon, rate, steps, kept)
 
+    def share_left(self) -> float:
+        """The share of the budget that nothing has taken yet, less a little for rounding."""
+        if self.ledger is None:
+            return 0.0
+        return 0.995 * (self.noise() / self.noise_for_training(rate=1.0, steps=1)) ** 2
+
     def total(self, name: str, records: Any, clip: float, share: float) -> tuple[np.ndarray, float]:
         """The sum of one row a patient, and the standard deviation of the noise in each entry.
 

@@ -35,7 +35,7 @@ def upgrade(document: Document, arrays: Arrays) -> None:
 def _from_format_2(document: Document, arrays: Arrays) -> None:
     """Format 2 tells the kind of hazard only by its arrays, and scales a table twice."""
     model = document["model"]
-    model["population"] = model.pop("scope")
+    model["population"], model["steps"] = model.pop("scope"), []
     model["population"]["description"] = model["population"].pop("population")
     model["population"]["winsorised"] = model["statement"] is not None
     if model["columns"]:

@@ -163,7 +163,7 @@ class Cox(Proportional):
                 moved = (new["coefficients"] - old["coefficients"]) @ (old["means"] - old["centre"])
                 new["baseline"] = old["baseline"] * [[1], [np.exp(-moved)]]
                 refitted |= prefixed(new, cause)
-        return refitted
+        return refitted if "0.precision" in refitted else self.weights_
 
     def _errors(self, design: Design, reference: np.ndarray) -> np.ndarray | None:
         x, errors = self._features(design, design.scored), []

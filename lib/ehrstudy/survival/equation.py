@@ -1,10 +1,13 @@
 """Cause-specific hazards as an equation, and the risks that they give, as in `Hazards`."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from ehrstudy.estimator.correction import Correction
+from ehrstudy.export.columns import Columns
 from ehrstudy.export.script import Script, Term, as_term, total, weighted
 from ehrstudy.survival.clock import LEAST_TIME
 from ehrstudy.survival.hazards import time_in_intervals
@@ -37,6 +40,26 @@ class WrittenHazards(NamedTuple):
 
         return cls(between, np.interp(edges[1:], *clock[::-1]))
 
+    def corrected(
+        self, columns: Columns, correction: Correction, horizon: float
+    ) -> "WrittenHazards":
+        """After the ``correction`` of a model whose main horizon this is."""
+        script, ratios = columns.script, []
+        for cause, hazard in enumerate(self.between(0, horizon)[: len(correction.pivot)]):
+            change = correction.equation(columns, cause, script.call("log", hazard + 1e-300))
+            ratios.append(script.let("ratio", script.call("exp", change)))
+
+        def between(start: float, end: float) -> list[Term]:
+            within = correction.ends[(correction.ends > start) & (correction.ends < end)]
+            pieces = [self.between(*piece) for piece in pairwise([start, *within, end])]
+            factors = np.exp(correction.shifts_until(np.append(within, end)))
+            return [
+                ratio * total(weighted(factors[cause], [piece[cause] for piece in pieces]))
+                for cause, ratio in enumerate(ratios)
+            ]
+
+        return WrittenHazards(between, correction.ends)
+
     def cumulative_incidence(self, script: Script, horizon: float) -> Term:
         """The chance that the event comes first, by the ``horizon``."""
 
@@ -50,7 +73,7 @@ class WrittenHazards(NamedTuple):
             0, np.unique(self.breaks[(self.breaks > 0) & (self.breaks < horizon)]), horizon
         ]
         parts, before, so_far = [], as_term(1), []
-        for start, end in zip(times[:-1], times[1:], strict=True):
+        for start, end in pairwise(times):
             event, other = (script.let("over_step", hazard) for hazard in self.between(start, end))
             so_far += [event, other]
             after = script.let("survival", survival(total(so_far)))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ehrprep.cohorts.design import Design
+from ehrprep.cohorts.design import Design, Inputs
 from ehrprep.errors import DataError, Unsupported
 from ehrstudy.survival import contributions, sampling
 from ehrstudy.survival.clock import Clock
@@ -18,6 +18,8 @@ from ehrstudy.survival.predictive import Predictive
 from ehrstudy.survival.spline import model as spline
 from ehrstudy.survival.spline.risk import SplineRisk
 from ehrstudy.survival.weights import Weights, part, prefixed
+
+_SURE = 1 - 1e-12  # a risk whose cumulative hazard is still finite
 
 
 class PosteriorEstimator(SurvivalEstimator):
@@ -45,7 +47,7 @@ class PosteriorEstimator(SurvivalEstimator):
 
     def _refitted(self, design: Design) -> Weights:
         predictive, rng = self._predictive(design), np.random.default_rng(self.seed)
-        if not isinstance(predictive, SplineRisk):
+        if not isinstance(predictive, SplineRisk) or "last.0.information" not in self.weights_:
             return self.weights_
         _, time, width = Clock.given(self.weights_["clock"], design)
         endings = sampling.Endings.of(design, time, width, swapped=bool(predictive.cause))
@@ -78,6 +80,10 @@ class PosteriorEstimator(SurvivalEstimator):
             raise Unsupported("Only dsa without privacy, and spline, have such an interval.")
         risk = predictive.risk([time], competing)[:, 0]
         low, high = predictive.risk_interval(time, level, competing)
+        if self.correction_:  # the interval keeps its width in the log cumulative hazard
+            updated = self._risk_of(predictive, time, competing)
+            ratio = np.log1p(-updated.clip(max=_SURE)) / np.log1p(-risk.clip(1 - _SURE, _SURE))
+            risk, low, high = updated, 1 - (1 - low) ** ratio, 1 - (1 - high) ** ratio
         columns = {"risk": risk, "low": np.minimum(risk, low), "high": np.maximum(risk, high)}
         return pd.DataFrame(columns, labels)
 
@@ -101,11 +107,19 @@ class PosteriorEstimator(SurvivalEstimator):
         numbers = contributions.InputNumbers(age, male, elapsed, values, codes)
 
         def risk(covariates: Covariates) -> np.ndarray:
-            return replace(predictive, covariates=covariates).risk(time, competing)[:, 0]
+            return self._risk_of(replace(predictive, covariates=covariates), time, competing)
 
         typical = self._typical(explained.typical_codes)
         parts = contributions.by_input(risk, predictive.covariates, typical, numbers)
         return pd.DataFrame(parts, labels, ["typical", *explained.inputs])
+
+    def _risk_of(self, predictive: Predictive, time: float, competing: bool) -> np.ndarray:
+        """The risk by one time, after any updates."""
+        if self.correction_ is None:
+            return predictive.risk(time, competing)[:, 0]
+        rows = predictive.covariates
+        inputs = Inputs(rows.values, rows.staleness, rows.codes)
+        return self._corrected_from(predictive.hazards_by, inputs, [time], competing)[:, 0]
 
     def _at_one_horizon(self, X: Any, horizon: Any) -> tuple[Predictive, float, pd.Index | None]:
         """The rows' predictive distribution, the one time that is asked for, and their labels."""

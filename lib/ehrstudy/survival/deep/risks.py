@@ -65,7 +65,7 @@ class RecalibratedRisk(PiecewiseRisk, LatentPredictive):
     """
 
     def scores(self) -> np.ndarray:
-        """Each cause's log hazard over its baseline, shape (rows, 2). It is linear in the inputs."""
+        """Each cause's log hazard over its baseline, (rows, 2). It is linear in the inputs."""
         return self.q.mean[:, 0, : len(ANCHORS)] @ ANCHORS
 
     def expected(self, function: OfHazards, draws: bool = False) -> Iterator[np.ndarray]:

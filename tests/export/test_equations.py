@@ -1,0 +1,192 @@
+"""Each export gives the risks of `predict`, in the program that it was written for."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from playwright.sync_api import sync_playwright
+
+from ehrprep.cohorts.predictors import is_unnamed
+from ehrstudy import Boosting, Classifier, DataError, load
+from ehrstudy.cli import app
+from tests.export.conftest import ALONE, LABEL, MODELS, ODD_LEVEL, ODD_NAME, simulated
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+every_model = pytest.mark.parametrize("name", MODELS)
+POSTGRESQL = "EHRSTUDY_TEST_POSTGRESQL"  # the connection string of a scratch database
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+
+
+def exported(model, path):
+    model.export(path)
+    return path.read_text("utf-8")
+
+
+def assert_same_risks(risks, model, patients):
+    expected = model.predict_risk(patients)
+    assert expected.to_numpy().std() > 0.02
+    names = [f"risk_{name}" for name in model.horizons_] or ["risk"]
+    np.testing.assert_allclose(risks[names].astype(float), expected, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(risks.risk.astype(float), expected.iloc[:, 0], atol=1e-5, rtol=0)
+
+
+def in_sqlite(query, patients):
+    with sqlite3.connect(":memory:") as database:
+        patients.to_sql("patients", database, index=False)
+        return pd.read_sql(query, database)
+
+
+def test_the_models_have_every_kind_of_column(fitted):
+    exact, private = (
+        {it.name: it for it in fitted(name).columns_} for name in ("lr", "private lr")
+    )
+    assert exact["diag"].diagnoses and private["diag"].diagnoses
+    assert exact["ward_id"].numbered and exact["ejection"].unit == "%"
+    assert 999 in exact["age"].missing_codes
+    assert any(map(is_unnamed, private["clinic"].levels))
+
+
+@every_model
+def test_sql_gives_the_same_risks(name, fitted, patients, tmp_path):
+    model = fitted(name)
+    query = exported(model, tmp_path / "model.sql")
+    assert_same_risks(in_sqlite(query, patients), model, patients)
+    as_imported = patients.astype(object).where(patients.notna(), "").astype(str)
+    assert_same_risks(in_sqlite(query, as_imported), model, patients)
+    database = duckdb.connect()
+    database.register("patients", patients)
+    assert_same_risks(database.execute(query).df(), model, patients)
+
+
+def test_sql_gives_no_risk_for_a_row_that_it_cannot_read(fitted, patients, tmp_path):
+    query = exported(fitted("private lr"), tmp_path / "model.sql")
+    table = patients[10:13].assign(age=["60", "60,5", "60"], clinic=["a", "a", "诊所"])
+    assert in_sqlite(query, table).risk.isna().tolist() == [False, True, True]
+    with pytest.raises(Exception, match=r"no such column: patients\.age"):
+        in_sqlite(query, patients.drop(columns="age"))
+
+
+@every_model
+def test_the_calculator_gives_the_same_risks(name, fitted, patients, browser, tmp_path):
+    model, page = fitted(name), browser.new_page()
+    model.export(tmp_path / "model.html")
+    page.goto((tmp_path / "model.html").as_uri())
+    rows = patients.astype(object).where(patients.notna(), None).to_dict("records")
+    risks = page.evaluate("(rows) => rows.map(predictRisk)", rows)
+    assert_same_risks(pd.DataFrame(risks), model, patients)
+    page.close()
+
+
+def test_the_calculator_works_by_hand_on_a_phone(fitted, browser, tmp_path):
+    model, requests = fitted("cox, competing"), []
+    model.export(tmp_path / "model.html")
+    page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "model.html").as_uri())
+    assert page.inner_text("#risk") == "–"
+
+    typed = {"age": "71", "ejection": "35", "diag": "428.0"}
+    for name, cell in typed.items():
+        page.fill(f"[name={name}]", cell)
+    page.select_option("[name=sex]", "male")
+    page.locator("select").last.select_option(ODD_LEVEL)
+    row = dict.fromkeys(model.feature_names_in_) | typed | {"sex": "male", ODD_NAME: ODD_LEVEL}
+    risk = model.predict_risk(pd.DataFrame([row])).iloc[0, 0]
+    assert float(page.get_attribute("#risk", "data-risk")) == pytest.approx(risk, abs=1e-5)
+    assert page.inner_text("#risk") == f"{risk:.1%}"
+
+    text = page.inner_text("body")
+    for words in ("research tool", "no privacy guarantee", "ejection (%)", "range is 20 to 69"):
+        assert words in text
+    assert "outside the training range" not in text
+    page.fill("[name=age]", "150")
+    assert "outside the training range" in page.inner_text("#flag-1")
+    page.fill("[name=age]", "7,1")
+    assert page.inner_text("#risk") == "–"
+    assert page.locator("#planted").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert len(requests) == 1
+
+
+@every_model
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_r_gives_the_same_risks(name, fitted, patients, tmp_path):
+    fitted(name).export(tmp_path / "model.R")
+    patients.to_csv(tmp_path / "patients.csv", index=False)
+    code = """source("model.R"); patients <- read.csv("patients.csv", encoding = "UTF-8")
+    write.csv(predict_risk(patients), "risks.csv")"""
+    environment = os.environ | {"LC_ALL": "C.UTF-8"}
+    subprocess.run(["Rscript", "-e", code], cwd=tmp_path, env=environment, check=True)
+    assert_same_risks(pd.read_csv(tmp_path / "risks.csv"), fitted(name), patients)
+
+
+@every_model
+@pytest.mark.skipif(POSTGRESQL not in os.environ, reason=f"{POSTGRESQL} names no database")
+def test_postgresql_gives_the_same_risks(name, fitted, patients, tmp_path):
+    fitted(name).export(tmp_path / "model.sql")
+    patients.to_csv(tmp_path / "patients.csv", index=False)
+    table = pd.io.sql.get_schema(patients, "patients").replace(" REAL", " DOUBLE PRECISION")
+    steps = ["-c", table.replace("TABLE", "TEMPORARY TABLE", 1)]
+    steps += ["-c", r"\copy patients from patients.csv csv header", "-f", "model.sql"]
+    command = ["psql", os.environ[POSTGRESQL], "--quiet", "--csv", "-o", "risks.csv", *steps]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert_same_risks(pd.read_csv(tmp_path / "risks.csv"), fitted(name), patients)
+
+
+def test_the_terms_are_a_table_that_a_spreadsheet_does_not_run(fitted, tmp_path):
+    fitted("cox").export(tmp_path / "terms.csv")
+    terms = pd.read_csv(tmp_path / "terms.csv", index_col="term")
+    assert list(terms.columns[:4]) == ["coefficient", "ratio", "low", "high"]
+    assert terms.index.is_unique
+    assert {"age", "smoker", "sex", "marker (ng/mL)=(missing)"} <= set(terms.index)
+    assert not terms.select_dtypes(object).stack().str.match("[=+@]").any()
+    assert "status = relapse by 400" in terms.about.iloc[0]
+    assert "no privacy guarantee" in terms.about.iloc[0]
+
+
+def test_only_a_private_model_is_exported_for_all_to_read(tmp_path):
+    table, runner = simulated(3000, 0), CliRunner()
+    for name, epsilon in ("exact", None), ("private", 2):
+        Classifier("lr", epsilon).fit(table, **LABEL).save(tmp_path / name)
+        done = runner.invoke(app, ["export", f"{tmp_path / name}", "--out", f"{tmp_path / name}.R"])
+        assert done.exit_code == 0, done.output
+    assert not (tmp_path / "exact.R").stat().st_mode & 0o077
+    assert (tmp_path / "private.R").stat().st_mode & 0o044
+    assert "-differentially private" in (tmp_path / "private.R").read_text()
+    assert (
+        f"{load(tmp_path / 'private').population_.size:,.0f}"
+        in (tmp_path / "private.R").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [("a.txt", "with .csv, .sql"), ("model/a.sql", "outside the model"), ("kept.csv", "exists")],
+)
+def test_a_bad_file_is_refused_and_nothing_is_lost(out, cause, fitted, tmp_path):
+    fitted("cox").save(tmp_path / "model")
+    (tmp_path / "kept.csv").write_text("mine")
+    done = CliRunner().invoke(app, ["export", f"{tmp_path}/model", "--out", f"{tmp_path}/{out}"])
+    assert done.exit_code == 1 and cause in done.output
+    assert (tmp_path / "kept.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "sql"])
+def test_a_model_that_is_no_equation_names_the_nearest(suffix, tmp_path):
+    model = Boosting().fit(simulated(300, 0)[["age", "days", "status", "relapsed"]], **ALONE)
+    with pytest.raises(DataError, match="--model spline"):
+        model.export(tmp_path / f"model.{suffix}")
+    assert not list(tmp_path.iterdir())
