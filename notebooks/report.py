@@ -25,6 +25,7 @@
 data = None
 saved_model = None
 groups = []
+thresholds = []
 resamples = 1000
 seed = 0
 
@@ -39,6 +40,7 @@ from pathlib import Path
 
 from ehrprep.sources import breast
 from ehrstudy import Cox, evaluate, load
+from ehrstudy.report.parts import Prose
 from ehrstudy.report.validation import make_report
 from ehrstudy.study.display import show_parts
 
@@ -46,12 +48,12 @@ if p.saved_model:
     model = load(p.saved_model)
     model_statement = Path(p.saved_model, "privacy.md").read_text("utf-8")
     cohort = model.cohort(study.data(), p.question(model.question_), options=p.source_options())
-    by, horizons = p.groups, p.horizons or None
+    by, horizons, at = p.groups, p.horizons or None, p.thresholds
 else:
     model, model_statement = Cox().fit(breast.cohort("rotterdam")), None
     cohort = breast.cohort("german")
-    by, horizons = ["menopause"], None
-evaluation = evaluate(model, cohort, by, horizons, p.resamples, p.seed).to_share()
+    by, horizons, at = ["menopause"], None, p.thresholds or [0.4]
+evaluation = evaluate(model, cohort, by, horizons, p.resamples, p.seed, thresholds=at).to_share()
 report = make_report(evaluation, model_statement)
 
 study.note(evaluation.reading.lines() if evaluation.reading else ())
@@ -60,6 +62,12 @@ rows = study.report(evaluation.table)
 
 # %% tags=["nbval-check-output"]
 show_parts(report.opening)
+
+# %% [markdown]
+# ## The answer
+
+# %%
+show_parts(report.sections["The answer"])
 
 # %% [markdown]
 # ## The model and the patients
@@ -86,6 +94,18 @@ show_parts(report.sections["Discrimination"])
 show_parts(report.sections["Accuracy and calibration"])
 
 # %% [markdown]
+# ## Decisions
+
+# %%
+show_parts(report.sections["Decisions"])
+
+# %% [markdown]
+# ## Groups
+
+# %%
+show_parts(report.sections.get("Groups", [Prose("No groups were named.")]))
+
+# %% [markdown]
 # ## What drives the risks
 
 # %%
@@ -96,4 +116,10 @@ show_parts(report.sections["What drives the risks"])
 
 # %% tags=["nbval-check-output"]
 show_parts(report.sections["The model's privacy"])
+
+# %% [markdown]
+# ## Reporting checklist
+
+# %%
+show_parts(report.sections["Reporting checklist"])
 study.close()

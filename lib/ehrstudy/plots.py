@@ -12,8 +12,6 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
-import seaborn as sns
-import seaborn.objects as so
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.lines import AxLine
@@ -84,17 +82,27 @@ METRICS = {
 }
 
 WIDTH = 7.2  # inches: the book's text column
-STYLE: dict[str, Any] = {
-    **sns.axes_style("ticks", {"axes.grid": True, "grid.color": "#E8E8E8"}),
-    **sns.plotting_context("paper"),
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlelocation": "left",
-    "font.sans-serif": ["DejaVu Sans"],  # it comes with matplotlib, so every machine draws alike
-    "image.cmap": "cividis",
-    "legend.frameon": False,
-    "savefig.dpi": 130,
-}
+FONT = "DejaVu Sans"  # it comes with matplotlib, so every machine draws alike
+SVG_MARK = b"<!-- A figure of an ehrstudy report. -->"
+
+
+def _use_style() -> dict[str, Any]:
+    """Set the book's style, and return it. seaborn is imported late, since a report needs none."""
+    import seaborn as sns
+
+    style = {
+        **sns.axes_style("ticks", {"axes.grid": True, "grid.color": "#E8E8E8"}),
+        **sns.plotting_context("paper"),
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.titlelocation": "left",
+        "font.sans-serif": [FONT],
+        "image.cmap": "cividis",
+        "legend.frameon": False,
+        "savefig.dpi": 130,
+    }
+    sns.set_theme(palette=PALETTE, rc=style)
+    return style
 
 
 def spelled(column: str, value: Any) -> Any:
@@ -115,7 +123,7 @@ def panels(
     columns: int = 1, rows: int = 1, height: float = 3.2, **options: Any
 ) -> tuple[Figure, Any]:
     """A figure of the book's width, ``height`` inches a row, and its axes as from ``subplots``."""
-    sns.set_theme(palette=PALETTE, rc=STYLE)
+    _use_style()
     figure = Figure(figsize=(WIDTH, height * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, **options)
 
@@ -123,7 +131,7 @@ def panels(
 def as_png(figure: Figure) -> bytes | None:
     """The figure as a PNG; or None if its font lacks some of its characters, such as Chinese."""
     drawn = _saved(figure, "png")
-    font = font_manager.get_font(font_manager.findfont(STYLE["font.sans-serif"][0]))
+    font = font_manager.get_font(font_manager.findfont(FONT))
     characters = set("".join(text.get_text() for text in figure.findobj(Text))) - {"\n"}
     has_all = all(font.get_char_index(ord(character)) for character in characters)
     return drawn if has_all else None
@@ -143,10 +151,20 @@ def as_html(figure: Figure, alt: str) -> str:
             if axes.get_xscale() == "linear":
                 axes.set_xlim(_rounded_limits(axes.get_xlim()))
             axes.set_ylim(_rounded_limits(axes.get_ylim()))
-        with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ehrstudy"}):
-            drawn = _saved(figure, "svg", metadata={"Date": None})
-        # XML allows no control characters but white space.
-        kind, content = "svg+xml", re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]", b"", drawn)
+        kind, content = "svg+xml", as_svg(figure)
+    return image_element(content, kind, alt)
+
+
+def as_svg(figure: Figure) -> bytes:
+    """The figure as SVG, with its text as text. Its coordinates are exact."""
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ehrstudy"}):
+        drawn = _saved(figure, "svg", metadata={"Date": None})
+    # XML allows no control characters but white space.
+    return re.sub(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]", b"", drawn) + SVG_MARK + b"\n"
+
+
+def image_element(content: bytes, kind: str, alt: str) -> str:
+    """An ``img`` element that holds a picture of a ``kind``: ``png`` or ``svg+xml``."""
     source = f"data:image/{kind};base64,{b64encode(content).decode()}"
     return f'<img alt="{html.escape(alt)}" src="{source}">'
 
@@ -181,9 +199,11 @@ def intervals(
     down the side; numbers run along the bottom, and their dots are joined. ``colours`` is by the
     values of ``hue``, and ``log`` makes the bottom axis logarithmic.
     """
+    import seaborn.objects as so
+
     if rows.empty:
         return panels(height=height, squeeze=False)
-    sns.set_theme(palette=PALETTE, rc=STYLE)
+    style = _use_style()
     numeric_labels = pd.api.types.is_numeric_dtype(rows[label])
     label_axis, value_axis = ("x", "y") if numeric_labels else ("y", "x")
     rows = rows.reset_index(drop=True)
@@ -208,7 +228,7 @@ def intervals(
     if log:
         plot = plot.scale(x=so.Continuous(trans="log").tick(LogLocator(2)).label(like="{x:g}"))
     figure = Figure(figsize=(WIDTH, height * row_names.nunique()), layout="constrained")
-    plot.theme(STYLE).on(figure).plot()
+    plot.theme(style).on(figure).plot()
     panel_names = product(row_names.unique(), column_names.unique())
     for axes, names in zip(figure.axes, panel_names, strict=True):
         parts = dict(zip((row, col), names, strict=True))

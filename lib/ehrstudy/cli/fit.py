@@ -1,12 +1,15 @@
 """``ehrstudy fit``: fit one model, and save it."""
 
+import warnings
 from pathlib import Path
+from typing import Any
 
 import click
 
 import ehrstudy
+from ehrprep.errors import DataError
 from ehrprep.question import Question
-from ehrstudy.cli.options import PATH, in_ledger, with_parameters
+from ehrstudy.cli.options import PATH, hiding_unexpected_errors, in_ledger, with_parameters
 from ehrstudy.errors import StudyError
 from ehrstudy.parameters import Parameters
 from ehrstudy.writing import claimed
@@ -30,8 +33,14 @@ _ALSO_FOR_LABELS = ("spline", "boosting")
     help="By default dsa for a time to an event. For a label in a table it is spline, or with "
     "--epsilon lr.",
 )
+@click.option(
+    "--report",
+    type=PATH,
+    metavar="DIR",
+    help="Also cross-validate the model, and write its report into this folder.",
+)
 @with_parameters(*Question.model_fields, "epsilon", "ledger", "budget", "seed")
-def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
+def fit(data: Path, out: Path, name: str | None, report: Path | None, params: Parameters) -> None:
     """Fit one model to every patient in the table or folder DATA. With --epsilon it is private."""
     from ehrprep.formats.reading import read
     from ehrstudy.estimator.storage import require_new
@@ -40,6 +49,9 @@ def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
 
     if require_new(out).resolve().is_relative_to(data.resolve()):
         raise StudyError("Save the model outside the data.")
+    if report:
+        report = report.expanduser()
+        _require_report_is_possible(report, data, out, params)
     question = params.question()
     labelled = question.label or question.label_file or question.preset
     if not data.exists():
@@ -76,3 +88,37 @@ def fit(data: Path, out: Path, name: str | None, params: Parameters) -> None:
         epsilon = model.statement.epsilon
         guarantee = f"Epsilon is {epsilon:.3g}, for {unit(model.question_)}; see privacy.md."
     click.echo(f"{model.about()}\n{guarantee}\nModel: {out}")
+    if report:
+        _write_report(model, records if data.is_dir() else data, report, params)
+
+
+def _require_report_is_possible(report: Path, data: Path, out: Path, params: Parameters) -> None:
+    """Refuse a report that could not be made or kept, before anything is fitted."""
+    from ehrstudy.evaluation.internal import PRIVATE_REFUSAL
+    from ehrstudy.report import page
+
+    if "epsilon" in params.model_fields_set:
+        raise StudyError(PRIVATE_REFUSAL)
+    if params.compare:
+        raise StudyError("fit --report makes no comparison. Use ehrstudy evaluate --compare.")
+    page.require_room(report, [path.expanduser().resolve() for path in (data, out)], "--report")
+
+
+def _write_report(model: Any, source: Any, report: Path, params: Parameters) -> None:
+    """Cross-validate a model that is already saved on the ``source`` that it was fitted to."""
+    from ehrstudy.evaluation import validate_internally
+    from ehrstudy.report import page
+    from ehrstudy.report.validation import make_report
+
+    click.echo("Cross-validating", err=True)
+    settings = params.model_dump(include={"groups", "resamples", "seed", "thresholds"})
+    try:
+        with claimed(report, replaced=False), hiding_unexpected_errors(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the fit has given the same warnings
+            cohort = model.cohort(source, model.question_, options=params.source_options())
+            evaluation = validate_internally(model, cohort, **settings)
+            made = make_report(evaluation, min_count=params.min_count)
+            page.write(made, report)
+    except (DataError, StudyError) as error:
+        raise StudyError(f"The model is saved, but it has no report. {error}") from None
+    click.echo(page.summary(made, report))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from ehrprep import catalogue
@@ -22,13 +23,31 @@ def table(
     """A row for each number, level or code.
 
     ``patients`` counts those who have it, and ``lacking`` those with a row that does not. ``share``
-    is of the ``rows``. ``mean`` is in the input's own unit, and ``shift`` is the difference of
-    means in the training patients' standard deviations. ``differing`` counts the patients who
-    differ from a number's most common value; ``differing in training`` is a lower bound.
+    is of the ``rows``. ``mean`` and ``sd`` are in the input's own unit, and ``shift`` is the
+    difference of means in the training patients' standard deviations. ``differing`` counts the
+    patients who differ from a number's most common value; in training it is a lower bound.
     ``effect`` is the mean absolute change in the main risk when the input is permuted among the
     rows. Levels share their column's. Shares, means and effects use any sampling weights, and
     ``unweighted share`` is for the rules on small counts.
     """
+    summary = described(model, cohort)
+    trained = in_training(model)[["share", "mean", "sd", "differing"]]
+    summary = summary.join(trained.add_suffix(" in training"))
+    if not model.columns_:
+        summary = summary.reindex(["age", "male", *summary.index])
+    names = _inputs(model, summary.index)
+    commonest = summary.patients.fillna(np.inf).groupby(names).sum().nlargest(_MOST_EFFECTS)
+
+    def risks(rows: Cohort) -> np.ndarray:
+        return model.risks(rows, main_horizon(horizons), competing)
+
+    as_read = model.encoder_.as_read(cohort, next(iter(model.horizons_.values()), None))
+    effects = importance.effects(risks, as_read, list(commonest.index))
+    return summary.assign(input=names, effect=names.map(effects))
+
+
+def described(model: Estimator, cohort: Cohort) -> pd.DataFrame:
+    """The columns of `table` that describe a cohort, without those of training and the effects."""
     inputs = model.encode(cohort).known()
     patient = cohort.patient[cohort.scored]
     if len(patient) != len(inputs.values):  # only each patient's first window is described
@@ -40,55 +59,79 @@ def table(
     having = np.append(weight @ np.isfinite(inputs.values), inputs.codes.T @ weight)
     summary["share"] = having / weight.sum()
     summary["unweighted share"] = inputs.counts() / len(patient)
-    summary["share in training"] = model.population_.share
     summary = summary.join(_numbers(model, cohort, inputs, patient, weight))
-    summary.loc[summary.patients == 0, ["mean", "shift"]] = np.nan
-    if not model.columns_:
-        summary = summary.reindex(["age", "male", *summary.index])
+    summary.loc[summary.patients == 0, ["mean", "sd", "shift"]] = np.nan
+    return summary.assign(input=_inputs(model, summary.index))
 
+
+def in_training(model: Estimator) -> pd.DataFrame:
+    """`described` for the training rows, from what the model keeps. It reads no other patient."""
+    population = model.population_
+    names = pd.Index([*model.variables_, *model.codes_], name="predictor", dtype=object)
+    share = pd.Series(population.share, names, float)
+    having = (share * population.size).round()
+    summary = pd.DataFrame({"share": share, "unweighted share": share, "patients": having})
+    summary = summary.assign(lacking=round(population.size) - having, rows=population.size)
+    numbers = pd.DataFrame(index=names[: len(model.variables_)])
+    if model.columns_:
+        columns = [column for column in model.columns_ if column.name in numbers.index]
+        numbers["mean"] = [column.centre for column in columns]
+        numbers["sd"] = [column.spread for column in columns]
+    else:
+        numbers["mean"], numbers["sd"] = _unscaled(model, population.mean, population.spread)
+    numbers["differing"] = _differing_in_training(model, numbers["mean"])
+    return summary.join(numbers).assign(input=_inputs(model, names))
+
+
+def _inputs(model: Estimator, names: pd.Index) -> pd.Index:
+    """The input that each name belongs to: a level's column, and otherwise the name itself."""
     column_of_level = {
         f"{column.name}={level}": column.name
         for column in model.columns_
         for level in column.levels or ()
     }
-    names = summary.index.map(lambda name: column_of_level.get(name, name))
-    commonest = summary.patients.fillna(np.inf).groupby(names).sum().nlargest(_MOST_EFFECTS)
-
-    def risks(rows: Cohort) -> np.ndarray:
-        return model.risks(rows, main_horizon(horizons), competing)
-
-    as_read = model.encoder_.as_read(cohort, next(iter(model.horizons_.values()), None))
-    effects = importance.effects(risks, as_read, list(commonest.index))
-    return summary.assign(input=names, effect=names.map(effects))
+    return names.map(lambda name: column_of_level.get(name, name))
 
 
 def _numbers(
     model: Estimator, cohort: Cohort, inputs: Known, patient: np.ndarray, weight: np.ndarray
 ) -> pd.DataFrame:
-    """The columns of `table` that only a numeric input has."""
+    """The columns of `described` that only a numeric input has."""
     population, width = model.population_, inputs.values.shape[1]
-    mean = np.array([_mean(cells, weight) for cells in inputs.values.T])
+    values = list(inputs.values.T)
+    mean, spread = _moments(values, weight)
     shift = (mean - population.mean) / population.spread
     numbers = pd.DataFrame({"shift": shift}, inputs.names[:width])
     if isinstance(cohort, Table):
         columns = [column for column in model.columns_ if column.name in numbers.index]
         values = [column.numbers(cohort.column(column.name))[cohort.scored] for column in columns]
-        means_here = [_mean(cells, weight) for cells in values]
-        means = np.array([means_here, [column.centre for column in columns]])
+        numbers["mean"], numbers["sd"] = _moments(values, weight)
     else:
-        values = list(inputs.values.T)
-        scaling = catalogue.Scaling.of(numbers.index, icu=cohort.protocol is not None)
-        means = scaling.unscale(np.array([mean, population.mean]))
-    numbers["mean"], numbers["mean in training"] = means
+        numbers["mean"], numbers["sd"] = _unscaled(model, mean, spread)
     numbers["differing"] = [_differing(cells, patient) for cells in values]
-    numbers["differing in training"] = _differing_in_training(model, numbers["mean in training"])
     return numbers
 
 
-def _mean(values: np.ndarray, weight: np.ndarray) -> float:
-    """The weighted mean of the values that are not missing, or NaN if all are."""
-    present = np.isfinite(values)
-    return np.average(values[present], weights=weight[present]) if present.any() else np.nan
+def _unscaled(
+    model: Estimator, mean: ArrayLike, spread: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scaled variables of records in their own units. On a log scale the spread is approximate."""
+    is_icu = model.population_.protocol is not None
+    scaling = catalogue.Scaling.of(pd.Index(model.variables_), icu=is_icu)
+    centre, below, above = scaling.unscale(mean + np.outer([0, -1, 1], spread))
+    return centre, (above - below) / 2
+
+
+def _moments(columns: list[np.ndarray], weight: np.ndarray) -> np.ndarray:
+    """The weighted means and standard deviations of the values present, shape (2, columns)."""
+    moments = np.full((2, len(columns)), np.nan)
+    for position, values in enumerate(columns):
+        present = np.isfinite(values)
+        if present.any():
+            mean = np.average(values[present], weights=weight[present])
+            variance = np.average((values[present] - mean) ** 2, weights=weight[present])
+            moments[:, position] = mean, np.sqrt(variance)
+    return moments
 
 
 def _patients(inputs: Known, patient: np.ndarray) -> pd.DataFrame:

@@ -46,6 +46,9 @@ class PrivateEvaluation(BaseEvaluation):
         horizons: By name, with the main one first. A label has none.
         table: Every metric by group and horizon. Its counts are of rows, and have noise added.
         remarks: What a reader should know of how it was made.
+        counts: Each group's table at the main horizon, or each class's, with noise added.
+        competing: Whether competing events counted as such.
+        thresholds: Risks at which the user would act.
         reading: What was understood of the table, if the patients came from one.
     """
 
@@ -58,7 +61,9 @@ class PrivateEvaluation(BaseEvaluation):
     table: pd.DataFrame
     remarks: Sequence[str]
     _scores: dict[tuple[str, str], Estimate]
-    _curves: pd.DataFrame
+    counts: dict[str, NoisyCounts]
+    competing: bool
+    thresholds: tuple[float, ...]
     reading: Reading | None = None
 
     def score(self, metric: str, horizon: Any = None, group: str = "all") -> Estimate:
@@ -71,7 +76,7 @@ class PrivateEvaluation(BaseEvaluation):
 
     def curves(self) -> pd.DataFrame:
         """As `Evaluation.curves`, over the bands of risk that were counted."""
-        return self._curves
+        return pd.concat([table.curve().assign(group=name) for name, table in self.counts.items()])
 
     @classmethod
     def of(
@@ -84,6 +89,7 @@ class PrivateEvaluation(BaseEvaluation):
         resamples: int,
         seed: int,
         competing: bool,
+        thresholds: tuple[float, ...] = (),
     ) -> Self:
         """Enter the ``plan`` in the current budget, and then read the ``data``."""
         public = getattr(data, "public", False) is True
@@ -105,6 +111,7 @@ class PrivateEvaluation(BaseEvaluation):
             sums = Sums(len(cohort.patients), ledger, plan.epsilon or 0)
             cohort, reading = _checked(model, cohort, times, sums)
             scored, rows, targets = _targets(model, cohort, times, competing)
+            targets[0] = targets[0]._replace(thresholds=thresholds)
             groupings = private_counts.groupings(
                 groups, cohort, scored, rows.first_rows, model.columns_, sums
             )
@@ -119,7 +126,7 @@ class PrivateEvaluation(BaseEvaluation):
             "epsilon": model.statement.epsilon if model.statement else math.inf,
         }
         tables = _large_groups(tables)
-        table, scores, curves = _summary(tables, times, classes, labels)
+        table, scores, main_tables = _summary(tables, times, classes, labels)
         remarks = _remarks_on_censoring(tables, list(times))
         if row_limit > 1:
             remarks.append(
@@ -133,7 +140,9 @@ class PrivateEvaluation(BaseEvaluation):
             table=table,
             remarks=remarks,
             _scores=scores,
-            _curves=curves,
+            counts=main_tables,
+            competing=competing,
+            thresholds=thresholds,
             reading=reading,
         )
 
@@ -241,12 +250,12 @@ def _summary(
     times: dict[str, float],
     classes: Sequence[str],
     labels: dict[str, Any],
-) -> tuple[pd.DataFrame, dict[tuple[str, str], Estimate], pd.DataFrame]:
-    """The rows of results.csv, their estimates by group and metric, and the curves.
+) -> tuple[pd.DataFrame, dict[tuple[str, str], Estimate], dict[str, NoisyCounts]]:
+    """The rows of results.csv, their estimates by group and metric, and the main tables.
 
     ``tables`` are by group and by the position of their target. Every row gets the ``labels``.
     """
-    scores, rows, curves = {}, [], []
+    scores, rows, main_tables = {}, [], {}
 
     def record(group: str, name: str, estimate: Estimate, **counts: int) -> None:
         scores[group, name] = estimate
@@ -263,7 +272,7 @@ def _summary(
                     record(group, metric, mean, patients=patients)
             name = classes[position]
             if group == "all":
-                curves.append(table.curve().assign(group=name))
+                main_tables[name] = table
             class_group = name if group == "all" else f"{group}: {name}"
             for metric in BY_HORIZON:
                 record(class_group, metric, table.score(metric), **counts)
@@ -272,7 +281,7 @@ def _summary(
                 record(group, metric, table.score(metric), **counts)
         else:
             if position == 0:
-                curves.append(table.curve().assign(group=group))
+                main_tables[group] = table
             for metric in BY_HORIZON:
                 record(group, named_at(metric, times, position), table.score(metric), **counts)
-    return pd.DataFrame(rows), scores, pd.concat(curves)
+    return pd.DataFrame(rows), scores, main_tables

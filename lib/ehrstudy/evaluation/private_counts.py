@@ -44,12 +44,14 @@ class Target(NamedTuple):
         risk, event: Shape (rows,).
         horizon: None for a label, and infinite for concordance over all follow-up.
         share: Its share of the precision (one over the noise's variance), beside the others'.
+        thresholds: Risks at which a band must end. They are the user's, and depend on no patient.
     """
 
     risk: np.ndarray
     event: np.ndarray
     horizon: float | None
     share: float
+    thresholds: Sequence[float] = ()
 
 
 class ScoredRows(NamedTuple):
@@ -293,6 +295,7 @@ class _GridPlanner:
         bands = 2 * int(np.clip(round(0.9 * signal ** (1 / 3)), 2, 25))
         cuts = np.interp(np.arange(1, bands) / bands * mass[-1], mass, risks)
         edges = np.unique([0, *(special.expit(special.logit(cuts).round(3))), 1])
+        edges = np.union1d(edges, self.targets[number].thresholds)
         band = edges[1:-1].searchsorted(risks, "right")
         middles = (edges[1:] + edges[:-1]) / 2
         means = pd.Series(risks).groupby(band).mean().reindex(range(len(middles)))

@@ -44,6 +44,7 @@ def evaluate(
     competing: bool = True,
     epsilon: float | None = None,
     delta: float | None = None,
+    thresholds: Sequence[float] = (),
 ) -> Any:
     """Score a fitted model. Nothing is refitted.
 
@@ -55,6 +56,7 @@ def evaluate(
         resamples, seed: Of the bootstrap over patients. Past 50,000 rows it draws at most 200.
         competing: If false, competing events count as censored, in the risks and in the outcomes.
         epsilon, delta: A guarantee for these patients, which is entered in their budget.
+        thresholds: Risks at which a report gives sensitivity, specificity and predictive values.
 
     Returns:
         An `Evaluation`, or given ``epsilon`` a `PrivateEvaluation`.
@@ -68,10 +70,11 @@ def evaluate(
             not followed to the main horizon. No one patient decides an error of a private one.
     """
     groups = (groups,) if isinstance(groups, str) else tuple(dict.fromkeys(groups))
+    thresholds = checked_thresholds(thresholds)
     if epsilon is not None:
         plan = Plan("evaluation", epsilon, delta)
         return PrivateEvaluation.of(
-            model, cohort, plan, groups, horizons, resamples, seed, competing
+            model, cohort, plan, groups, horizons, resamples, seed, competing, thresholds
         )
     cohort = model.cohort(cohort, getattr(model, "question_", None))
     times = model.times(horizons, cohort)
@@ -94,7 +97,14 @@ def evaluate(
         warnings.warn(remark, stacklevel=2)
     if model.has_seen(cohort):
         warnings.warn(_SEEN, stacklevel=2)
-    return replace(evaluation, remarks=remarks, reading=reading)
+    return replace(evaluation, remarks=remarks, reading=reading, thresholds=thresholds)
+
+
+def checked_thresholds(thresholds: Sequence[float]) -> tuple[float, ...]:
+    """The distinct ``thresholds`` in order, or an error if one is not a risk."""
+    if not all(0 < threshold < 1 for threshold in thresholds):
+        raise DataError("A threshold is a risk between 0 and 1, such as 0.2 for 20%.")
+    return tuple(sorted({float(f"{threshold:.6g}") for threshold in thresholds}))
 
 
 def _require_outcome(model: Estimator, table: Table, times: dict[str, float]) -> None:

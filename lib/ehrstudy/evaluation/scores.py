@@ -65,6 +65,8 @@ class Evaluation(BaseEvaluation):
         follow_up: How censoring depends on the cohort's predictors.
         remarks: How the patients differ from the model's, and whom the scores leave out.
         reading: What was understood of the table, if the patients came from one.
+        thresholds: Risks at which the user would act.
+        refits: If the risks are from `validate_internally`, its number of folds.
     """
 
     privacy: ClassVar[str] = "This report is not differentially private"
@@ -82,6 +84,8 @@ class Evaluation(BaseEvaluation):
     event_class: int | None = None  # of several classes, the one that is scored against the rest
     smallest_group: int = 0  # in patients; `to_share` sets it
     reading: Reading | None = None
+    thresholds: tuple[float, ...] = ()
+    refits: int = 0
 
     @classmethod
     def of(
@@ -111,7 +115,7 @@ class Evaluation(BaseEvaluation):
         evaluation = cls(
             cohort, fits, horizons, rows, risks, bootstrap, follow_up, competing, groups, remarks
         )
-        return evaluation._among(np.isfinite(risks).all(axis=(0, 2)))
+        return evaluation.among(np.isfinite(risks).all(axis=(0, 2)))
 
     @property
     def model(self) -> Estimator:
@@ -171,7 +175,7 @@ class Evaluation(BaseEvaluation):
 
     def where(self, patients: np.ndarray) -> Self:
         """The same, for the patients in a mask."""
-        return self._among(np.asarray(patients)[self.bootstrap.patient])
+        return self.among(np.asarray(patients)[self.bootstrap.patient])
 
     def reaching(self, horizon: Any = None) -> Self:
         """The same, for the rows that could have been followed to a horizon.
@@ -181,7 +185,7 @@ class Evaluation(BaseEvaluation):
         if self.truth.duration is None:
             return self
         reachable = self._censoring(horizon).reachable
-        return self if reachable.all() else self._among(reachable)
+        return self if reachable.all() else self.among(reachable)
 
     def fold(self, name: Hashable) -> Self:
         """The same, for one split."""
@@ -205,17 +209,17 @@ class Evaluation(BaseEvaluation):
         evaluation = self.of(cohort, self.fits, self.horizons, None, resamples, seed, competing)
         return evaluation.where(self.tested)
 
-    def to_share(self) -> Self:
-        """The same, but with no group of under 11 patients, even by subtraction.
+    def to_share(self, min_count: int = MIN_EVENTS) -> Self:
+        """The same, but with no group of under ``min_count`` patients, even by subtraction.
 
-        A column's rare levels are left out. Where they have under 11 patients together, their
+        A column's rare levels are left out. Where they have too few patients together, their
         scores would follow from the others', so they share a group with the next smallest level,
         and its name says so. If that group would be everyone, the column has none.
         """
-        shared = replace(self, smallest_group=0 if self.cohort.public else MIN_EVENTS)
+        shared = replace(self, smallest_group=0 if self.cohort.public else min_count)
         withheld = [
             f"There are no scores by {name}, because they would single out fewer than "
-            f"{MIN_EVENTS} patients."
+            f"{min_count} patients."
             for name in self.groups
             if not shared._levels(name)
         ]
@@ -229,7 +233,19 @@ class Evaluation(BaseEvaluation):
         yield "all", self
         for name in self.groups:
             for label, rows in self._levels(name).items():
-                yield f"{name}={label}", self._among(rows)
+                yield f"{name}={label}", self.among(rows)
+
+    @cached_property
+    def parts(self) -> dict[str, Self]:
+        """The evaluation of each group, and of each class within it, by its name in the `table`."""
+        parts = {}
+        for group, part in self.by_group():
+            parts |= part._with_classes(group)
+        return parts
+
+    def _with_classes(self, group: str) -> dict[str, Self]:
+        prefix = "" if group == "all" else f"{group}: "
+        return {group: self} | {prefix + name: part for name, part in self._classes().items()}
 
     def _levels(self, name: str) -> dict[str, np.ndarray]:
         """A mask of the rows for each of a column's groups that may be shown, by its label."""
@@ -254,6 +270,16 @@ class Evaluation(BaseEvaluation):
         """
         if metric not in METRICS:
             raise DataError(f"There is no metric {metric}. {suggest(metric, METRICS)}")
+        key = metric, self._position(horizon)
+        if key not in self._known_scores:
+            self._known_scores[key] = self._over_classes(metric, horizon)
+        return self._known_scores[key]
+
+    @cached_property
+    def _known_scores(self) -> dict[tuple[str, int], Estimate]:
+        return {}
+
+    def _over_classes(self, metric: str, horizon: Any) -> Estimate:
         if classes := self._classes():
             return average(one_class.score(metric) for one_class in classes.values())
         scored = self.reaching(horizon) if METRICS[metric].by_horizon else self
@@ -322,10 +348,7 @@ class Evaluation(BaseEvaluation):
 
     def rows(self, metrics: Iterable[str], **columns: Any) -> list[dict[str, Any]]:
         """Several scores as rows; of more than two classes, each has its own as well."""
-        group = columns.pop("group", "all")
-        parts = {group: self}
-        for name, one_class in self._classes().items():
-            parts[name if group == "all" else f"{group}: {name}"] = one_class
+        parts = self._with_classes(columns.pop("group", "all"))
         return [
             part.row(metric, group=name, **columns)
             for metric in metrics
@@ -354,7 +377,9 @@ class Evaluation(BaseEvaluation):
         metrics = [name for name in METRICS if has_times or not METRICS[name].needs_times]
         by_horizon = [name for name in metrics if METRICS[name].by_horizon]
         rows = []
-        for group, part in self.by_group():
+        for group, part in self.parts.items():
+            if part.event_class != self.event_class:
+                continue  # a class is among the rows of its group
             rows += part.rows(metrics, group=group)
             for horizon in list(self.horizons)[1:]:
                 rows += [part.row(name, horizon=horizon, group=group) for name in by_horizon]
@@ -394,7 +419,7 @@ class Evaluation(BaseEvaluation):
     def _censoring(self, horizon: Any) -> Censoring:
         return self.follow_up.censoring(self._time(horizon), self.rows_scored)
 
-    def _among(self, kept: np.ndarray) -> Self:
+    def among(self, kept: np.ndarray) -> Self:
         """The same, for a mask of the rows scored."""
         return replace(self, rows_scored=self.rows_scored[kept], risks=self.risks[:, kept])
 

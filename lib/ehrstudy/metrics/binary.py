@@ -15,6 +15,7 @@ from ehrstudy.metrics.outcomes import (
     optional_numbers,
     probabilities,
 )
+from ehrstudy.metrics.risk_table import RiskTable
 from ehrstudy.metrics.survival import Survival
 
 _SMALLEST_RISK = 1e-12  # a risk of exactly 0 or 1 has no logit
@@ -150,6 +151,27 @@ class Binary(Outcomes):
         observed = part.observed().value
         share = np.average(treated[self._rows], weights=self.bootstrap.sampling_weight)
         return share * (observed - (1 - observed) * threshold / (1 - threshold))
+
+    def risk_table(self, risk: np.ndarray, edges: np.ndarray) -> RiskTable:
+        """The outcomes in bands of one seed's ``risk``, between ``edges`` that run from 0 to 1."""
+        (risk,), bands = self._seeds(probabilities(risk)), len(edges) - 1
+        band, weight = edges[1:-1].searchsorted(risk, "right"), self.bootstrap.sampling_weight
+        sums = self.bootstrap.sums(2 * band + self.event, 2 * bands, self.weight)
+        rows = np.bincount(band, weight, bands)
+        mean_risk = np.bincount(band, weight * risk, bands) / np.where(rows > 0, rows, 1)
+        cases, controls = sums[:, 1::2], sums[:, ::2]
+        return RiskTable(edges, rows, mean_risk[None], cases, controls, self.bootstrap.resampling)
+
+    def cumulative_incidence(self, times: np.ndarray) -> list[Estimate]:
+        """The observed risk by each of the increasing ``times``, which are in horizons.
+
+        The values are Kaplan-Meier's or Aalen-Johansen's. The weights stay fixed in the resamples.
+        """
+        step = np.where(self.event, np.searchsorted(times, self.followed), len(times))
+        so_far = self.bootstrap.sums(step, len(times) + 1, self.weight).cumsum(axis=1)
+        with np.errstate(invalid="ignore"):
+            risks = so_far[:, :-1] / so_far[:, -1:]
+        return [Estimate.of(values, self.bootstrap.resampling) for values in risks.T]
 
     def flag(self, risk: ArrayLike, specificity: float = 0.8) -> np.ndarray:
         """Flag rows above the lowest threshold that gives these patients that ``specificity``.

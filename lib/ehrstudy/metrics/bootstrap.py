@@ -6,7 +6,7 @@ as a sparse matrix from patients to bins, and one product then scores a whole bl
 
 import copy
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -86,19 +86,26 @@ class Bootstrap:
 
     def estimate(self, statistic: Statistic) -> Estimate:
         """Evaluate ``statistic`` on the patients as they are, and on every resample."""
-        blocks = [np.ones((self.size, 1)), *_draw(self.size, self.resamples, self.seed)]
-        width = max(_BLOCK // max(len(self.patient), 1), 8)  # fewer where patients have many rows
-        blocks = [
-            block[:, start : start + width]
-            for block in blocks
-            for start in range(0, block.shape[1], width)
-        ]
         with np.errstate(divide="ignore", invalid="ignore"):
-            values = np.concatenate([statistic(block.astype(np.float32)) for block in blocks])
-        if not np.isfinite(values[0]):
-            return Estimate.not_estimable("undefined on these patients")
-        resampling = (self._cohort, self.resamples, self.seed)
-        return Estimate(float(values[0]), values[1:].astype(np.float64), resampling)
+            values = np.concatenate([statistic(block) for block in self._blocks()])
+        return Estimate.of(values, self.resampling)
+
+    def sums(self, bins: ArrayLike, size: int, values: ArrayLike = 1) -> np.ndarray:
+        """Row ``values`` summed by bin, shape (1 + resamples, size). The sample comes first."""
+        tally = self.tally(bins, size, values)
+        return np.hstack([tally @ block for block in self._blocks()]).T.astype(np.float64)
+
+    @property
+    def resampling(self) -> Hashable:
+        """What estimates must have in common to be paired."""
+        return self._cohort, self.resamples, self.seed
+
+    def _blocks(self) -> Iterator[np.ndarray]:
+        """Patient weights (patients, some resamples): first the sample, then the resamples."""
+        width = max(_BLOCK // max(len(self.patient), 1), 8)  # fewer where patients have many rows
+        for block in (np.ones((self.size, 1)), *_draw(self.size, self.resamples, self.seed)):
+            for start in range(0, block.shape[1], width):
+                yield block[:, start : start + width].astype(np.float32)
 
     def ratio(self, numerator: ArrayLike, denominator: ArrayLike) -> Estimate:
         """The sum of one row value over the sum of another."""

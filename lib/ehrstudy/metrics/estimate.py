@@ -27,6 +27,13 @@ class Estimate:
         """A missing estimate that says why it is missing."""
         return cls(math.nan, reason=reason)
 
+    @classmethod
+    def of(cls, values: np.ndarray, resampling: Hashable) -> "Estimate":
+        """From the statistic in the sample, followed by that in each resample."""
+        if not np.isfinite(values[0]):
+            return cls.not_estimable("undefined on these patients")
+        return cls(float(values[0]), values[1:].astype(np.float64), resampling)
+
     @property
     def low(self) -> float:
         """Lower end of the 95% percentile interval; NaN without resamples."""

@@ -19,6 +19,7 @@ from scipy import ndimage, special
 from ehrstudy.metrics.estimate import Estimate
 from ehrstudy.metrics.outcomes import MIN_EVENTS
 from ehrstudy.metrics.registry import METRICS
+from ehrstudy.metrics.risk_table import RiskTable
 
 # A row adds 1 to its count, and this times its place in its band (from -1/2 to 1/2) to a sum.
 PLACE_WEIGHT = 0.8
@@ -272,9 +273,21 @@ class NoisyCounts:
         clear[self.reaches.argmax()] = True  # the first band anchors the decision curve
         return table[clear & (not self.obstacle())]
 
+    def risk_table(self) -> RiskTable:
+        """The outcomes in each band, in every draw."""
+        resampling = ("private", len(self.rows))
+        edges, (cases, controls) = self.grid.edges, self._cases_and_controls
+        return RiskTable(edges, self.rows[0], self._risk, cases, controls, resampling)
+
     @cached_property
     def _cases_and_controls(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rows with and without the event, each of shape (draws, bands).
+        """The rows with and without the event, each of shape (draws, bands)."""
+        cases = self.cases_by_step.sum(axis=-1)
+        return cases, self.rows - cases
+
+    @cached_property
+    def cases_by_step(self) -> np.ndarray:
+        """The rows that have the event, had none been censored, shape (draws, bands, steps).
 
         This is augmented inverse probability of censoring weighting, within each band:
 
@@ -297,8 +310,7 @@ class NoisyCounts:
         hazard = smoothed.censoring_hazard
         excess_censored = (counts.censored - hazard * counts.at_risk)[..., :-1]
         weight = (1 + self._middle_errors * (hazard[..., :-1] + hazard[..., 1:]) / 2) / uncensored
-        cases = (weight * (counts.events + event_chance * excess_censored)).sum(axis=-1)
-        return cases, self.rows - cases
+        return weight * (counts.events + event_chance * excess_censored)
 
     @cached_property
     def _kernel(self) -> np.ndarray:

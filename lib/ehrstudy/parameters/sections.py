@@ -30,6 +30,23 @@ class CommonSection(Section):
     )
     saved_model: str | None = Field(None, description="The model that the report is about.")
     groups: list[str] = Field([], description="Columns by which to report your own question.")
+    thresholds: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
+        [],
+        max_length=10,
+        description="Risks at which you would act, such as 0.2. A report gives the sensitivity, "
+        "specificity and predictive values at each.",
+    )
+    compare: list[Annotated[str, Field(min_length=1)]] = Field(
+        [],
+        description="Columns that hold an existing score, or folders of saved models, which a "
+        "report compares with the model.",
+    )
+    min_count: int = Field(
+        11,
+        ge=0,
+        description="The smallest count that evaluate and fit --report show. With 0, counts are "
+        "exact. A run always keeps to 11.",
+    )
     ledger: str | None = Field(
         None,
         min_length=1,

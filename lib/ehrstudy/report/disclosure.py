@@ -3,10 +3,13 @@
 A count under 11 is withheld. Every other count is rounded to a multiple of 20, so the difference
 of two shown counts is 0 or at least 20 and gives no small count away. A statistic is withheld when
 it rests on fewer than 11 patients, events or patients without the event.
+
+A validation report may set another ``smallest`` count than 11.
 """
 
 import re
 from collections.abc import Collection, Hashable, Iterable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,9 +17,7 @@ import pandas as pd
 from ehrstudy.report import results
 
 SMALLEST = 11
-STEP = 20
 SMALL = f"fewer than {SMALLEST}"
-NOTE = f"Counts are rounded to {STEP}; what rests on {SMALL} patients or events is withheld."
 
 _SHARE_OF_EVENTS = "sensitivity|flagged"  # metrics whose value times the events is a count
 _COUNTED = r"(?:\w+ )?(?:patient|event|death|stay|row|window|month|record|person|people)s?\b"
@@ -25,72 +26,41 @@ _SMALL_COUNT = re.compile(
 )
 
 
-def rounded(count: float) -> float:
-    """A count as it may be shown, or NaN if it may not."""
-    return float(STEP * np.floor(count / STEP + 0.5)) if count >= SMALLEST else np.nan
+def step(smallest: int) -> int:
+    """What counts are rounded to: the first of 5, 10, 20, 30 and so on that is not too small."""
+    return 5 if smallest <= 5 else 10 * -(-smallest // 10)
 
 
-def count_in_words(count: float) -> str:
+def note(smallest: int) -> str:
+    """The sentence that says how a table is protected."""
+    return (
+        f"Counts are rounded to {step(smallest)}; what rests on fewer than {smallest} patients or "
+        "events is withheld."
+    )
+
+
+STEP, NOTE = step(SMALLEST), note(SMALLEST)
+
+
+def rounded(count: float, smallest: int = SMALLEST) -> float:
+    """A count as it may be shown, or NaN if it may not. If ``smallest`` is 0, it is exact."""
+    if not smallest:
+        return float(count)
+    unit = step(smallest)
+    return float(unit * max(np.floor(count / unit + 0.5), 1)) if count >= smallest else np.nan
+
+
+def count_in_words(count: float, smallest: int = SMALLEST) -> str:
     """A count as it may be shown in prose: "about 40", or "fewer than 11"."""
-    shown = rounded(count)
-    return SMALL if np.isnan(shown) else f"about {shown:,.0f}"
+    if not smallest:
+        return f"{count:,.0f}"
+    shown = rounded(count, smallest)
+    return f"fewer than {smallest}" if np.isnan(shown) else f"about {shown:,.0f}"
 
 
 def share(part: float, whole: float) -> float:
     """``part / whole`` to the nearest percent, or NaN if the part or the rest is small."""
     return round(part / whole, 2) if min(part, whole - part) >= SMALLEST else np.nan
-
-
-def predictors(inputs: pd.DataFrame, training_rows: float, public: bool) -> pd.DataFrame:
-    """The shares, means and shifts of `Evaluation.predictors`, as they may be shown.
-
-    An input that fewer than 11 patients have is left out. A mean is withheld, and the shift with
-    it, where fewer than 11 differ from the most common value, since it would give their values
-    away.
-    """
-    least = 0 if public else SMALLEST
-    inputs = inputs.dropna(subset="patients")
-    listed = inputs.patients >= least
-    shown = inputs[["share", "share in training", "shift", "mean", "mean in training"]].copy()
-    rows_in_training = (inputs["share in training"] * training_rows).round()
-    sides = {
-        "": (inputs.patients, inputs.lacking, inputs.rows.max()),
-        " in training": (rows_in_training, round(training_rows) - rows_in_training, training_rows),
-    }
-    unweighted = {"": inputs["unweighted share"], " in training": inputs["share in training"]}
-    for side, (having, lacking, rows) in sides.items():
-        shares, means = f"share{side}", f"mean{side}"
-        safe = listed & (having >= least) & ((lacking == 0) | (lacking >= least))
-        shown[shares] = shown[shares].where(safe)
-        if not public:
-            for name, levels in unweighted[side].where(safe).groupby(inputs.input):
-                if name not in levels.index:  # a categorical column, and not a number or a code
-                    shown.loc[_leaving_few(levels, rows), shares] = np.nan
-        shown[shares] = shown[shares].round(2)
-        shown.loc[inputs[f"differing{side}"] < least, [means, "shift"]] = np.nan
-        shown[means] = shown[means].map(_rounded_mean)
-    return shown[listed]
-
-
-def effects(inputs: pd.DataFrame, public: bool) -> pd.Series:
-    """The effects in `Evaluation.predictors` that rest on enough patients, by input."""
-    least = 0 if public else SMALLEST
-    # A number varies by its values or by being missing, and a level or a code by being present.
-    varying = np.fmax(inputs.differing, np.minimum(inputs.patients, inputs.lacking))
-    return inputs[~(varying < least)].groupby("input").effect.first().dropna()
-
-
-def _leaving_few(shares: pd.Series, rows: float) -> list[Hashable]:
-    """The level to withhold, if the ``shares`` shown of a column's levels leave a few rows over."""
-    left_over = round(rows * (1 - shares.sum()))
-    if 0 < left_over < SMALLEST and shares.notna().any():
-        return [shares.idxmin()]
-    return []
-
-
-def _rounded_mean(mean: float) -> float:
-    """To two significant digits, or to a whole number if that has more."""
-    return float(np.round(mean)) if abs(mean) >= 10 else float(f"{mean:.2g}")
 
 
 def cuts(events: np.ndarray, times: Iterable[float]) -> list[float]:
@@ -124,26 +94,28 @@ def count_columns(table: pd.DataFrame) -> list[Hashable]:
     return [name for name, column in numbers.items() if (column.dropna() % 1 == 0).all()]
 
 
-def protect_table(table: pd.DataFrame, counts: Collection[Hashable]) -> pd.DataFrame:
+def protect_table(
+    table: pd.DataFrame, counts: Collection[Hashable], smallest: int = SMALLEST
+) -> pd.DataFrame:
     """Round the ``counts`` columns, and blank the statistics of rows that rest on too few.
 
     A row of fewer than 11 ``patients`` goes altogether, because its label may name one of them.
     """
     sizes = table[list(counts)].astype("Float64").astype(float)
     by_name = {str(name).lower(): sizes[name] for name in counts}
-    too_few = (sizes < SMALLEST).any(axis=1)
+    too_few = (sizes < smallest).any(axis=1)
     if "patients" in by_name:
         for events in {"events", "deaths", "died"} & set(by_name):
-            too_few |= (by_name["patients"] - by_name[events]).between(0, SMALLEST - 1)
+            too_few |= (by_name["patients"] - by_name[events]).between(0, smallest - 1)
     protected = table.copy()
     for name in table.columns:
         if name in counts:
-            protected[name] = sizes[name].map(rounded).astype("Int64")
+            protected[name] = sizes[name].map(partial(rounded, smallest=smallest)).astype("Int64")
         else:
             revealing = table[name].map(_is_statistic).to_numpy(bool) & too_few.to_numpy()
             protected[name] = table[name].mask(revealing).map(_protect_cell)
     if "patients" in by_name:
-        return protected[~(by_name["patients"] < SMALLEST)]
+        return protected[~(by_name["patients"] < smallest)]
     return protected
 
 
@@ -179,9 +151,10 @@ def _given_away(shares: pd.DataFrame) -> list[Hashable]:
     return withheld
 
 
-def protect_results(table: pd.DataFrame) -> pd.DataFrame:
+def protect_results(table: pd.DataFrame, smallest: int = SMALLEST) -> pd.DataFrame:
     """Protect rows of ``results.csv``. A whole value without an interval is taken for a count."""
-    measured = protect_table(table[["value", "low", "high", *results.COUNTS]], results.COUNTS)
+    numbers = table[["value", "low", "high", *results.COUNTS]]
+    measured = protect_table(numbers, results.COUNTS, smallest)
     estimates = measured[["value", "low", "high"]].astype(float)
     events = table["events"].astype(float)[measured.index]
     is_share = table["metric"][measured.index].str.contains(_SHARE_OF_EVENTS)
@@ -195,5 +168,6 @@ def protect_results(table: pd.DataFrame) -> pd.DataFrame:
     is_count &= table["low"].isna()
     # A score is a ratio of counts, and with all its digits would give the exact counts away.
     three_digits = table[["value", "low", "high"]].map(lambda number: float(f"{number:.3g}"))
-    three_digits["value"] = three_digits["value"].mask(is_count, table["value"].map(rounded))
+    as_counts = table["value"].map(partial(rounded, smallest=smallest))
+    three_digits["value"] = three_digits["value"].mask(is_count, as_counts)
     return table.assign(**three_digits)

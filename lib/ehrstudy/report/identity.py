@@ -46,6 +46,6 @@ class Identity(BaseModel):
             competing=competing,
         )
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, mode: int = 0o666) -> None:
         """Write it into a report's folder."""
-        write_atomically(folder / FILE, f"{self.model_dump_json(indent=1)}\n".encode())
+        write_atomically(folder / FILE, f"{self.model_dump_json(indent=1)}\n".encode(), mode)

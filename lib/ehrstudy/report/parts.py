@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MISSING = "\N{EN DASH}"
+_COUNTS = ("patients", "events", "dropped", "remaining")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,24 @@ class CaptionedTable:
         caption = caption_html(self.caption, "table")
         return f'{caption}<div class="study-table" tabindex="0">{body}</div>'
 
+    def lines(self) -> list[list[str]]:
+        """The headings and then each row, as plain text that is not yet escaped."""
+        table = self.table
+        columns = [
+            [self._cell(value, self.formats.get(name)) for value in values]
+            for name, values in table.astype(object).items()
+        ]
+        names = [" ".join(map(str, name)) if isinstance(name, tuple) else name for name in table]
+        if any(table.index.names) or not pd.api.types.is_integer_dtype(table.index):
+            levels = range(table.index.nlevels)
+            columns = [*(list(table.index.get_level_values(level)) for level in levels), *columns]
+            names = [*(name or "" for name in table.index.names), *names]
+        headings = [name.capitalize() if name in _COUNTS else name for name in names]
+        lines = [headings, *zip(*columns, strict=True)]
+        return [
+            [cell.text if isinstance(cell, Link) else str(cell) for cell in row] for row in lines
+        ]
+
     def _cell(self, value: Any, spec: str | None) -> str | Link:
         if isinstance(value, Link):
             return value
@@ -81,11 +100,16 @@ class CaptionedTable:
 
 @dataclass(frozen=True)
 class CaptionedFigure:
-    """A figure, its caption, and the ``alt`` text for a reader who cannot see it."""
+    """A figure, its caption, and the ``alt`` text for a reader who cannot see it.
+
+    A figure with a ``name`` is also saved as a vector file, whose coordinates are exact. So name
+    only one that is drawn from values which may be shown.
+    """
 
     figure: "Figure"
     caption: str
     alt: str
+    name: str = ""
 
 
 Part = Prose | CaptionedTable | CaptionedFigure

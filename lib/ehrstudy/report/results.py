@@ -55,11 +55,11 @@ def combine(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
     return joined.drop_duplicates(KEYS, keep="last", ignore_index=True)
 
 
-def write(table: pd.DataFrame, path: Path) -> None:
+def write(table: pd.DataFrame, path: Path, mode: int = 0o666) -> None:
     """Save a tidy table, with its labels safe to open in a spreadsheet."""
     labels = {name: as_text(table[name]) for name in LABELS}
     text = table.assign(**labels).to_csv(index=False, float_format="%.6g", lineterminator="\n")
-    write_atomically(path, text.encode())
+    write_atomically(path, text.encode(), mode)
 
 
 def read(path: Path) -> pd.DataFrame:

@@ -1,0 +1,88 @@
+"""Internal validation: how a fitted model would do on more patients like its own."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ehrprep.cohorts.cohort import Cohort, Table
+from ehrprep.cohorts.predictors import as_groups
+from ehrprep.errors import DataError, Unsupported
+from ehrstudy.estimator import Estimator
+from ehrstudy.evaluation.running import checked_thresholds, fitted
+from ehrstudy.evaluation.scores import Evaluation, FoldFit
+from ehrstudy.metrics import MIN_EVENTS
+
+FOLDS = 10
+FOLDS_OF_MANY_PATIENTS = 5  # where a fifth fewer training patients costs next to nothing
+MANY_PATIENTS = 5000
+PRIVATE_REFUSAL = (
+    "A private model has no internal validation, because each refit would spend more of the "
+    "budget and the scores would be exact. Hold some patients out of the fit, and score them "
+    "with: ehrstudy evaluate MODEL HELD_OUT --epsilon E --out DIR."
+)
+
+
+def validate_internally(
+    model: Estimator,
+    data: Any,
+    groups: Sequence[str] = (),
+    resamples: int = 1000,
+    seed: int = 0,
+    thresholds: Sequence[float] = (),
+) -> Evaluation:
+    """Cross-validate a fitted ``model`` on the ``data`` that it was fitted to.
+
+    Each fold repeats the whole fit, with its encoding and its tuning, on the other folds' patients.
+    Only the question and its horizons stay fixed. The folds are stratified by outcome, so their
+    predictions are pooled and scored together.
+
+    Raises:
+        DataError: If the model is private, or too few patients have the event.
+    """
+    if model.private:
+        raise DataError(PRIVATE_REFUSAL)
+    cohort, horizons, reading = model.cohort(data, model.question_), model.horizons_, None
+    if isinstance(cohort, Table):
+        cohort = cohort.at_times(horizons)
+        reading = model.reading_
+    for name in groups:
+        as_groups(cohort.column(name))  # refuses an unusable column before any refit
+    fold = stratified_folds(cohort, seed)
+    everyone = FoldFit(model, np.ones(len(fold), bool), seed=0, fold=0)
+    risks = np.full_like(everyone.predict(cohort, horizons, competing=True), np.nan)
+    for number in tqdm(range(fold.max() + 1), "folds", disable=None, leave=False):
+        test = fold == number
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the fit to everyone has given the same warnings
+            refit = FoldFit(fitted(model, cohort.subset(~test)), test, seed=0, fold=number)
+            risks[test[cohort.patient[cohort.scored]]] = refit.predict(cohort, horizons, True)
+    groups = tuple(dict.fromkeys(groups))
+    evaluation = Evaluation.of(cohort, [everyone], horizons, [risks], resamples, seed, True, groups)
+    return replace(
+        evaluation,
+        reading=reading,
+        thresholds=checked_thresholds(thresholds),
+        refits=int(fold.max()) + 1,
+    )
+
+
+def stratified_folds(cohort: Cohort, seed: int) -> np.ndarray:
+    """Each patient's fold. Patients of each outcome, in a random order, are dealt out in turn."""
+    label, censored, _ = cohort.labels
+    rows, patients = cohort.scored, len(cohort.patients)
+    outcome = np.zeros(patients, int)  # without the event, censored, and then each class of event
+    np.maximum.at(outcome, cohort.patient[rows], np.where(censored, 1, 2 * label)[rows])
+    if np.count_nonzero(outcome > 1) < MIN_EVENTS:
+        raise Unsupported(
+            f"Internal validation needs {MIN_EVENTS} patients with the event, and these data have "
+            "fewer. A later horizon may have more."
+        )
+    order = np.lexsort((np.random.default_rng(seed).random(patients), outcome))
+    fold = np.empty(patients, int)
+    folds = FOLDS if patients < MANY_PATIENTS else FOLDS_OF_MANY_PATIENTS
+    fold[order] = np.arange(patients) % folds
+    return fold

@@ -1,0 +1,253 @@
+"""The report's first section: whether the model can be used here, in computed sentences."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import pandas as pd
+
+from ehrstudy.evaluation import PrivateEvaluation
+from ehrstudy.privacy.statement import text
+from ehrstudy.report import table_one
+from ehrstudy.report.findings import EVENTS_NEEDED, Findings
+from ehrstudy.report.parts import Part, Prose
+from ehrstudy.report.wording import bullets, inline, listed, percent
+
+_RANKING = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.6: "modestly", 0.0: "poorly"}
+_SLIGHT = 1.1  # a ratio or a slope within this factor of 1 seldom changes a decision
+_TOLERABLE = 1.25  # an interval within this factor of 1 rules out a serious error
+_IN_THE_LARGE, _SLOPE = "expected_over_observed_adjusted", "calibration_slope_adjusted"
+
+
+def answer(findings: Findings, seen: bool | None) -> Iterator[Part]:
+    """The conclusion and the next step, and then a line for each question behind them.
+
+    ``seen`` is whether the model was fitted to these patients.
+    """
+    conclusion, next_step = _conclusion(findings, seen)
+    yield Prose(f"**{conclusion}** Next step: {next_step}")
+    lines = {
+        "Ranking.": _ranking(findings),
+        "Calibration.": _calibration(findings),
+        "Groups.": _groups(findings),
+        "Decisions.": _decisions(findings),
+        "Comparison.": " ".join(_comparisons(findings)),
+        "Patients.": _shifts(findings),
+        "Enough events?": _events(findings),
+    }
+    yield bullets(f"**{title}** {line}" for title, line in lines.items() if line)
+
+
+def _verdict(findings: Findings, metric: str, group: str = "all") -> str:
+    row = findings.one(metric, group)
+    return row.verdict if row else ""
+
+
+def _errors(findings: Findings, group: str = "all", beyond: float = 1.0) -> list[str]:
+    """How the risks are clearly wrong, such as "too high", if ``beyond`` that factor."""
+    rows = [findings.one(metric, group) for metric in (_IN_THE_LARGE, _SLOPE)]
+    return [
+        row.verdict for row in rows if row and row.verdict and not 1 / beyond < row.value < beyond
+    ]
+
+
+def _is_precise(row: Any) -> bool:
+    return bool(row and row.low >= 1 / _TOLERABLE and row.high <= _TOLERABLE)
+
+
+def _has_enough_events(findings: Findings) -> bool:
+    """Judged on the counts as they are shown. Of several classes, every one must have enough."""
+    rows = findings.scores.query("metric == 'auroc'").dropna(subset="events")
+    if "all" in set(rows.group):
+        rows = rows[rows.group == "all"]
+    fewest = min([*rows.events, *(rows.patients - rows.events)], default=0)
+    return bool(fewest >= EVENTS_NEEDED)
+
+
+def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
+    """The gravest finding, and what to do about it."""
+    auroc = findings.one("auroc")
+    more = "validate it on more patients, or pool this report with other sites' (`ehrstudy pool`)."
+    if seen:
+        return (
+            "This is no validation, because the model was fitted to these patients.",
+            "evaluate it on other patients, or cross-validate it with `ehrstudy fit --report`.",
+        )
+    if auroc is None or pd.isna(auroc.low):
+        return "These data cannot tell whether the model can be used here.", more
+    if auroc.low <= 0.5:
+        if auroc.high >= 0.7 and not _has_enough_events(findings):
+            return "These data cannot tell whether the model can be used here.", more
+        return (
+            "Do not use the model here: it is not shown to rank patients better than chance.",
+            "check that the predictors and the outcome are coded as in training. If they are, fit "
+            "a new model.",
+        )
+    if errors := _errors(findings, beyond=_SLIGHT):
+        remedy = (
+            "check the units and the outcome's definition. Then recalibrate it to these patients "
+            "with `ehrstudy update`, and validate the new model on others."
+        )
+        if findings.is_internal:
+            remedy = "fit a simpler model, or fit this one to more patients."
+        return f"Do not use the model as it is: its risks are {' and '.join(errors)}.", remedy
+    if failed := [group for group in findings.groups if _errors(findings, group, _SLIGHT)]:
+        return (
+            f"The model is miscalibrated in {listed(failed)}.",
+            "find out why before it is used for those patients. It may need another predictor, or "
+            "recalibration within the group.",
+        )
+    if better := [name for name, row in _differences(findings) if row.high < 0]:
+        return (
+            f"The model ranks these patients less well than {listed(better)}.",
+            "keep to that, or fit a model that has it as a predictor.",
+        )
+    if not (_has_enough_events(findings) and _is_precise(findings.one("expected_over_observed"))):
+        return "The model shows no serious fault, but these data are too few to be sure.", more
+    benefit = findings.curve("net_benefit")
+    if len(benefit) and "better" not in set(benefit.verdict):
+        return (
+            "The model's risks are about right, but it is not shown to improve decisions.",
+            "look for stronger predictors before it guides care.",
+        )
+    if findings.is_internal:
+        return (
+            "The model holds up among patients like those it was fitted to.",
+            "validate it at another site, or in a later period, with `ehrstudy evaluate`.",
+        )
+    return (
+        "The model holds up among these patients.",
+        "agree on a threshold with clinicians, and test in a prospective study whether acting on "
+        "it improves care.",
+    )
+
+
+def _ranking(findings: Findings) -> str:
+    row = findings.one("auroc")
+    if row is None:
+        return "There is no score, because too few patients have the event or are without it."
+    how = next(words for least, words in _RANKING.items() if row.value >= least)
+    if row.low <= 0.5:
+        how = "in the wrong order" if row.high < 0.5 else "no better than chance might"
+    return (
+        f"The model ranks patients {how}. Of two patients, one with the event and one without, it "
+        f"gives the first the higher risk {percent(row.value)} of the time (AUROC {inline(row)})."
+    )
+
+
+def _calibration(findings: Findings) -> str:
+    ratio, slope = findings.one("expected_over_observed"), findings.one("calibration_slope")
+    if ratio is None:
+        return ""
+    if verdict := _verdict(findings, _IN_THE_LARGE):
+        degree = "slightly " if 1 / _SLIGHT < ratio.value < _SLIGHT else ""
+        line = f"Its risks are {degree}{verdict} on average"
+    elif _is_precise(ratio):
+        line = "Its risks are about right on average"
+    else:
+        line = "Its risks are not clearly too high or too low, though a serious error is possible"
+    predicted, observed = findings.one("mean_predicted_risk"), findings.one("observed_risk")
+    if predicted and observed:
+        line += (
+            f": it predicts {percent(predicted.value)} where {percent(observed.value)} was observed"
+        )
+    line += f" (expected over observed {inline(ratio)})."
+    if slope is None:
+        return line
+    spread = {
+        "too extreme": "They are {}too extreme: high and low risks lie too far apart",
+        "too moderate": "They are {}too moderate: high and low risks lie too close together",
+        "": "They are not clearly too extreme or too moderate",
+    }[_verdict(findings, _SLOPE)]
+    degree = "slightly " if 1 / _SLIGHT < slope.value < _SLIGHT else ""
+    return f"{line} {spread.format(degree)} (calibration slope {inline(slope)})."
+
+
+def _groups(findings: Findings) -> str:
+    tested = [group for group in findings.groups if findings.one(_IN_THE_LARGE, group)]
+    untested = [group for group in findings.groups if group not in tested]
+    if not findings.groups:
+        return "None was scored. To see whether it fails some patients, name columns as `groups`."
+    lines = [
+        f"In {text(group)}, {' and '.join(faults)}."
+        for group in tested
+        if (faults := list(_faults(findings, group)))
+    ]
+    if tested:
+        subject = "No other group" if lines else "No group"
+        if len(lines) < len(tested):
+            lines.append(f"{subject} clearly differs from the patients as a whole.")
+        lines.append("This allows for the number of groups.")
+    if untested:
+        lines.append(f"There are too few events to tell in {listed(untested)}.")
+    return " ".join(lines)
+
+
+def _faults(findings: Findings, group: str) -> Iterator[str]:
+    """How a group differs. A fault that everyone has is named only if the group's is distinct."""
+    ratio, verdict = findings.one("expected_over_observed", group), ""
+    if not _verdict(findings, _IN_THE_LARGE):
+        verdict = _verdict(findings, _IN_THE_LARGE, group)
+    elif relative := _verdict(findings, "expected_over_observed_relative", group):
+        verdict = f"{relative}, for the events observed, than among all patients"
+    if verdict:
+        yield f"the risks are {verdict} (expected over observed {inline(ratio)})"
+    verdict, slope = _verdict(findings, _SLOPE, group), findings.one("calibration_slope", group)
+    if verdict and verdict != _verdict(findings, _SLOPE):
+        yield f"the risks are {verdict} (slope {inline(slope)})"
+    if verdict := _verdict(findings, "auroc_relative", group):
+        how = "less well" if verdict == "lower" else "better"
+        yield f"it ranks patients {how} (AUROC {inline(findings.one('auroc', group))})"
+
+
+def _decisions(findings: Findings) -> str:
+    benefit = findings.curve("net_benefit")
+    if benefit.empty:
+        return "No threshold could be judged." if findings.one("observed_risk") else ""
+    runs: dict[str, list[str]] = {"better": [], "worse": [], "": []}
+    for verdict, points in groupby(benefit.itertuples(), lambda point: point.verdict):
+        first, *others = (percent(point.threshold) for point in points)
+        runs[verdict].append(f"from {first} to {others[-1]}" if others else f"of {first}")
+    line = "At no threshold that could be judged is it clearly better than treating all or none."
+    if runs["better"]:
+        line = (
+            "Acting on it is clearly better than treating all or none at risk thresholds "
+            f"{listed(runs['better'])}."
+        )
+    if runs["worse"]:
+        line += f" It is clearly worse than one of those at thresholds {listed(runs['worse'])}."
+    return line
+
+
+def _differences(findings: Findings) -> Iterator[tuple[str, Any]]:
+    for comparison in findings.comparisons:
+        if row := findings.one("auroc_difference", model=comparison.name):
+            yield comparison.name, row
+
+
+def _comparisons(findings: Findings) -> Iterator[str]:
+    for name, row in _differences(findings):
+        how = "better than" if row.low > 0 else "less well than" if row.high < 0 else ""
+        how = how or "neither clearly better nor worse than"
+        yield f"It ranks patients {how} {text(name)} (difference in AUROC {inline(row)})."
+
+
+def _shifts(findings: Findings) -> str:
+    names = table_one.shifted(findings.own)
+    return f"They differ from the training patients in {listed(names)}." if names else ""
+
+
+def _events(findings: Findings) -> str:
+    rows = findings.scores.query("metric == 'auroc' and group == 'all'").dropna(subset="events")
+    counted = "".join(
+        f"Of {findings.count(row.patients)} patients, {findings.count(row.events)} had the event. "
+        for row in rows.itertuples()
+    )
+    minimum = f"the usual minimum of {EVENTS_NEEDED} patients with the event and as many without"
+    if not _has_enough_events(findings):
+        return f"No. {counted}That is short of {minimum}, so a fault could be missed."
+    if isinstance(findings.evaluation, PrivateEvaluation) and not _is_precise(
+        findings.one("expected_over_observed")
+    ):
+        return f"Not at this epsilon. {counted}That meets {minimum}, but the noise is large."
+    return f"Yes. {counted}That meets {minimum}."
