@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_hex
 from matplotlib.container import BarContainer
 
 from ehrstudy import plots
@@ -71,9 +72,16 @@ def thinned_curves(axes, _, groups):
         assert set(dots.get_xdata()) <= set(times)
 
 
-def bands(axes, *_):
-    """A curve has a point for a band of risk, never for a patient. test_evaluation counts them."""
-    assert all(len(line.get_xydata()) <= 10 for line in axes.lines if line.get_marker() == "o")
+def from_rows(*metrics, axis=1):
+    """Each line but a guide has the values of rows in results.csv. tests/report counts those."""
+
+    def check(axes, rows, _):
+        allowed = {0, *rows.value[rows.metric.isin(metrics)]}
+        for line in axes.lines:
+            if to_hex(line.get_color()) != "#777777" and line.get_label() != "Treat all":
+                assert set(line.get_xydata()[:, axis]) <= allowed
+
+    return check
 
 
 def effects(axes, *_):
@@ -88,7 +96,14 @@ CHECKS = {
         "Discrimination, calibration and sensitivity": reported("x"),
     },
     "own_question": {"Higher is better": reported("x")},
-    "report": {"Calibration and decision": bands, "The inputs that move": effects},
+    "report": {
+        "Observed cumulative incidence by group": from_rows("cumulative_incidence"),
+        "Calibration, with": from_rows("smooth_calibration", "band_observed"),
+        "Decision curve": from_rows("net_benefit"),
+        "Ranking and calibration in each": from_rows("auroc", "expected_over_observed", axis=0),
+        "Smooth calibration in each": from_rows("smooth_calibration"),
+        "The inputs that move": effects,
+    },
     "own_records": {"Coverage of the catalogue's": rounded_shares},
     "preprocessing": {"Patients with a value at prediction time": rounded_shares},
     "privacy": {

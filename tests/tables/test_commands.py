@@ -98,17 +98,26 @@ def check_figures(root, tmp_path_factory, monkeypatch):
 
 
 def test_the_report_is_one_safe_file(fitted, command, tmp_path, monkeypatch):
-    figures, as_html = [], plots.as_html
+    figures, as_svg = [], plots.as_svg
 
-    def keep_figure(figure, alt):
+    def keep_figure(figure):
         figures.append(figure)
-        return as_html(figure, alt)
+        return as_svg(figure)
 
-    monkeypatch.setattr(plots, "as_html", keep_figure)
+    monkeypatch.setattr(plots, "as_svg", keep_figure)
     command("evaluate", *fitted, "--groups", "site", "--out", tmp_path)
-    assert {path.name for path in tmp_path.iterdir()} == {"report.html", "results.csv"}
+    drawn = [
+        "risk-groups",
+        "calibration",
+        "decision-curve",
+        "groups",
+        "calibration-by-group",
+        "importance",
+    ]
+    files = {"report.html", "results.csv", "report.json", *(f"figure-{it}.svg" for it in drawn)}
+    assert {path.name for path in tmp_path.iterdir()} == files
     page, rows = (tmp_path / "report.html").read_text(), pd.read_csv(tmp_path / "results.csv")
-    for part in ("fitted to</strong>", "Uno", "decision curves", "drives", "no privacy guarantee"):
+    for part in ("fitted to</strong>", "Uno", "Decision curve", "drives", "no privacy guarantee"):
         assert part in page
     for secret in ("Secret", "00007", str(fitted[1].parent), "http"):
         assert secret not in re.sub('base64,[^"]*', "", page) + rows.to_csv()
@@ -119,7 +128,9 @@ def test_the_report_is_one_safe_file(fitted, command, tmp_path, monkeypatch):
     assert rows.patients[rows.metric == "auroc"].iloc[1:].sum() == 900  # the rare level is pooled
     assert set(rows.group) == {"all", "site==A1", "site=<b> or a rarer level"}
     assert (rows[["patients", "events"]].dropna() % 20 == 0).all(axis=None)
-    assert rows.set_index(["group", "metric"]).value["all", "concordance"] > 0.68
+    assert (
+        rows[rows.setting.isna()].set_index(["group", "metric"]).value["all", "concordance"] > 0.68
+    )
 
 
 def test_evaluate_names_a_cause_and_replaces_nothing(table, fitted, command, tmp_path):

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 from ehrstudy import Classifier, Cohort, Cox, evaluate
 from ehrstudy.metrics import Binary
@@ -28,9 +29,9 @@ def svg_texts(page):
 def tables_of(page):
     """Each table of a page, as text, by its first column."""
     found = []
-    for table in re.findall("(?s)<table.*?</table>", page):
-        rows = re.findall("(?s)<tr.*?</tr>", table)
-        header, *cells = (re.findall("(?s)<t[hd](?: [^>]*)?>(.*?)</t[hd]>", row) for row in rows)
+    for table in BeautifulSoup(page, "html.parser").find_all("table"):
+        rows = table.find_all("tr")
+        header, *cells = ([cell.get_text() for cell in row.find_all(["th", "td"])] for row in rows)
         found.append(pd.DataFrame(cells, columns=header).set_index(header[0]))
     return found
 
@@ -78,18 +79,19 @@ def inputs(report):
 
 
 def test_shares_and_means_are_the_rounded_true_values(inputs):
-    assert inputs.share[["arm=a", "arm=b"]].tolist() == ["58%", "42%"]
-    assert inputs.loc["血圧", ["mean", "mean in training"]].tolist() == ["110", "110"]
+    assert inputs.All[["arm=a", "arm=b"]].tolist() == ["58%", "42%"]
+    assert inputs.loc["血圧", ["All", "In training"]].str.match(r"110 \((9\.\d|10)\)").all()
 
 
 def test_the_shares_of_levels_leave_no_small_count_over(inputs):
     assert "ward=x" not in inputs.index and "sex=m" not in inputs.index
-    assert inputs.share[["ward=y", "ward=z", "sex=f"]].tolist() == ["–", "72%", "–"]
-    assert inputs["share in training"][["ward=y", "ward=z"]].tolist() == ["–", "85%"]
+    assert inputs.All[["ward=y", "ward=z", "sex=f"]].tolist() == ["–", "72%", "–"]
+    assert inputs["In training"][["ward=y", "ward=z"]].tolist() == ["–", "85%"]
+    assert (inputs.loc[["ward=y", "sex=f"], ["With the event", "Others"]] == "–").all(axis=None)
 
 
 def test_a_mean_is_withheld_where_few_differ_from_the_most_common_value(inputs):
-    withheld = inputs.loc[["dose", "boost"], ["mean", "mean in training", "shift"]] == "–"
+    withheld = inputs.loc[["dose", "boost"], ["All", "In training", "Shift"]] == "–"
     assert withheld.to_numpy().tolist() == [[True, False, True], [False, True, True]]
 
 
@@ -97,9 +99,9 @@ def test_the_page_and_the_results_agree(report):
     page, rows = report
     rows, tables = rows[rows.group == "all"].set_index("metric"), tables_of(page)
     assert rows.events["concordance"] != rows.events["auroc"]
-    for heading, metric in {"Harrell&#x27;s C": "concordance", "AUROC": "auroc"}.items():
+    for heading, metric in {"Harrell's C": "concordance", "AUROC": "auroc"}.items():
         shown = next(table for table in tables if heading in table).loc["all"]
-        assert int(shown.events) == rows.events[metric]
+        assert int(shown.Events) == rows.events[metric]
         assert float(shown[heading].split()[0]) == rows.value[metric]
 
 

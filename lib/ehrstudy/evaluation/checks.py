@@ -1,11 +1,13 @@
 """Whether a model is miscalibrated, overall or in a group, allowing for the number of tests."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
+from ehrstudy.evaluation.private import PrivateEvaluation
+from ehrstudy.evaluation.scores import Evaluation
 from ehrstudy.metrics import Estimate
 
 FALSE_ALARMS = 0.05  # the most that a correct model's chance of any flag may be
@@ -18,7 +20,7 @@ _WORDS = {  # for an interval wholly below, and wholly above, the value that it 
 
 
 def calibration_checks(
-    score: Callable[[str, str], Estimate], sizes: Mapping[str, float]
+    evaluation: Evaluation | PrivateEvaluation, fewest: int = 0
 ) -> list[dict[str, Any]]:
     """Rows of simultaneous intervals, with a verdict wherever one excludes the ideal value.
 
@@ -27,10 +29,15 @@ def calibration_checks(
     ``_relative`` rows are a second family, which sets each group against everyone: the ratio of
     expected over observed, and the difference of AUROC.
 
-    Args:
-        score: The estimate of a metric in a group.
-        sizes: For each group to test, the smaller of its numbers with and without the event.
+    A group is tested if it has scores, and the ``fewest`` patients with the event and without it.
     """
+
+    def score(metric: str, group: str) -> Estimate:
+        if isinstance(evaluation, PrivateEvaluation):
+            return evaluation.score(metric, group=group)
+        return evaluation.parts[group].score(metric)
+
+    sizes = _sizes(evaluation, fewest)
     groups = [group for group in sizes if group != "all"]
     rows = []
     for group, size in sizes.items():
@@ -48,6 +55,19 @@ def calibration_checks(
             row = _tested(metric, estimate, ideal, error_rate, sizes[group])
             rows.append(row | {"group": group, "metric": metric})
     return [row for row in rows if np.isfinite(row["low"])]
+
+
+def _sizes(evaluation: Evaluation | PrivateEvaluation, fewest: int) -> dict[str, float]:
+    """For each group to test, the smaller of its numbers with the event and without it."""
+    metric = "expected_over_observed"
+    if isinstance(evaluation, PrivateEvaluation):
+        rows = evaluation.table[evaluation.table.metric == metric]
+    else:
+        parts = evaluation.parts.items()
+        rows = pd.DataFrame([part.row(metric, group=group) for group, part in parts])
+    rows = rows.dropna(subset="value").reindex(columns=["group", "patients", "events"])
+    sizes = np.minimum(rows.events, rows.patients - rows.events).fillna(rows.patients)
+    return {group: size for group, size in zip(rows.group, sizes, strict=True) if size >= fewest}
 
 
 def _tested(

@@ -19,6 +19,9 @@ from ehrstudy.metrics import MIN_EVENTS
 FOLDS = 10
 FOLDS_OF_MANY_PATIENTS = 5  # where a fifth fewer training patients costs next to nothing
 MANY_PATIENTS = 5000
+# Each patient is also in the other folds' training sets, which resampling fixed predictions cannot
+# see (Bates, Hastie and Tibshirani, 2024). Smaller resamples widen the intervals by a fifth.
+_RESAMPLED = 0.7
 PRIVATE_REFUSAL = (
     "A private model has no internal validation, because each refit would spend more of the "
     "budget and the scores would be exact. Hold some patients out of the fit, and score them "
@@ -61,7 +64,9 @@ def validate_internally(
             refit = FoldFit(fitted(model, cohort.subset(~test)), test, seed=0, fold=number)
             risks[test[cohort.patient[cohort.scored]]] = refit.predict(cohort, horizons, True)
     groups = tuple(dict.fromkeys(groups))
-    evaluation = Evaluation.of(cohort, [everyone], horizons, [risks], resamples, seed, True, groups)
+    evaluation = Evaluation.of(
+        cohort, [everyone], horizons, [risks], resamples, seed, True, groups, _RESAMPLED
+    )
     return replace(
         evaluation,
         reading=reading,

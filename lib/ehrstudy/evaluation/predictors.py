@@ -118,7 +118,7 @@ def _unscaled(
     """Scaled variables of records in their own units. On a log scale the spread is approximate."""
     is_icu = model.population_.protocol is not None
     scaling = catalogue.Scaling.of(pd.Index(model.variables_), icu=is_icu)
-    centre, below, above = scaling.unscale(mean + np.outer([0, -1, 1], spread))
+    centre, below, above = scaling.unscale(mean + np.array([[0], [-1], [1]]) * spread)
     return centre, (above - below) / 2
 
 

@@ -6,6 +6,7 @@ the counts into scores.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -276,18 +277,22 @@ class _GridPlanner:
         """
         horizon, events = self.targets[number].horizon, self.events[number]
         signal = min(events, max(self.size - events, self.size / 10)) * gain / self.noise
-        edges, prior_risk = self._bands(number, signal)
+        bands = self._bands(number, signal)
         if horizon is None:
-            return Grid(edges, prior_risk)
+            return bands
         has_competing = self.has_competing and horizon < np.inf
         many_censored = self.censored[number] > _LEAST_CENSORED_SHARE * self.size
         if (horizon == np.inf or many_censored) and (self.ties[:, 0] < horizon).any():
             times, simultaneous = _steps_at_ties(self.ties, horizon)
-            return Grid(edges, prior_risk, times, has_competing, simultaneous)
-        return Grid(edges, prior_risk, self._steps(number, horizon, signal), has_competing)
+            return replace(
+                bands, times=times, has_competing=has_competing, simultaneous=simultaneous
+            )
+        return replace(
+            bands, times=self._steps(number, horizon, signal), has_competing=has_competing
+        )
 
-    def _bands(self, number: int, signal: float) -> tuple[np.ndarray, np.ndarray]:
-        """`Grid.edges` and `Grid.prior_risk`, given the ratio of ``signal`` to noise."""
+    def _bands(self, number: int, signal: float) -> Grid:
+        """A grid with bands of risk and no steps of time, given the ratio of ``signal`` to noise."""
         risks = special.expit(self.risks[number].at(_QUANTILES))
         # With equal shares of this mass, a tie between a row with the event and a row without it is
         # as likely in every band.
@@ -295,11 +300,13 @@ class _GridPlanner:
         bands = 2 * int(np.clip(round(0.9 * signal ** (1 / 3)), 2, 25))
         cuts = np.interp(np.arange(1, bands) / bands * mass[-1], mass, risks)
         edges = np.unique([0, *(special.expit(special.logit(cuts).round(3))), 1])
-        edges = np.union1d(edges, self.targets[number].thresholds)
+        added = np.setdiff1d(self.targets[number].thresholds, edges)
+        edges = np.union1d(edges, added)
         band = edges[1:-1].searchsorted(risks, "right")
         middles = (edges[1:] + edges[:-1]) / 2
         means = pd.Series(risks).groupby(band).mean().reindex(range(len(middles)))
-        return edges, means.fillna(pd.Series(middles)).to_numpy().clip(1e-9, 1 - 1e-9)
+        prior_risk = means.fillna(pd.Series(middles)).to_numpy().clip(1e-9, 1 - 1e-9)
+        return Grid(edges, prior_risk, added_edges=tuple(added))
 
     def _steps(self, number: int, horizon: float, signal: float) -> np.ndarray:
         """`Grid.times` where times are not tied, given the ratio of ``signal`` to noise.

@@ -98,8 +98,12 @@ class Evaluation(BaseEvaluation):
         seed: int,
         competing: bool,
         groups: tuple[str, ...] = (),
+        fraction: float = 1.0,
     ) -> Self:
-        """Pool what the fits ``predicted``, or else predict now. NaN risks are not scored."""
+        """Pool what the fits ``predicted``, or else predict now. NaN risks are not scored.
+
+        ``resamples``, ``seed`` and ``fraction`` are those of the `Bootstrap`.
+        """
         predicted = predicted or [fit.predict(cohort, horizons, competing) for fit in fits]
         rows = cohort.scored
         risks = np.full((fits[-1].seed + 1, len(rows), predicted[0].shape[1]), np.nan)
@@ -107,7 +111,7 @@ class Evaluation(BaseEvaluation):
             risks[fit.seed, fit.test[cohort.patient[rows]]] = test_risks
         if len(rows) > _MANY_ROWS:
             resamples = min(resamples, _RESAMPLES_OF_MANY_ROWS)
-        bootstrap = Bootstrap(len(cohort.patients), resamples, seed).where(cohort.patient)
+        bootstrap = Bootstrap(len(cohort.patients), resamples, seed, fraction).where(cohort.patient)
         bootstrap = bootstrap.weighted(cohort.weights)
         tested = np.any([fit.test for fit in fits], axis=0)[cohort.patient[rows]]
         follow_up = FollowUp(cohort, rows[tested], bootstrap, competing)
@@ -238,7 +242,7 @@ class Evaluation(BaseEvaluation):
     @cached_property
     def parts(self) -> dict[str, Self]:
         """The evaluation of each group, and of each class within it, by its name in the `table`."""
-        parts = {}
+        parts: dict[str, Self] = {}
         for group, part in self.by_group():
             parts |= part._with_classes(group)
         return parts

@@ -27,13 +27,16 @@ class Bootstrap:
 
     ``patient`` names each row's patient, or is the number of rows if each is its own patient.
     The same patients, ``resamples`` and ``seed`` give the same resamples. With ``resamples=0``
-    estimates have no interval.
+    estimates have no interval. A resample draws a ``fraction`` of the number of patients, and
+    under 1 that widens every interval by one over its square root.
 
     Attributes:
         sampling_weight: Each row's weight in every sum, set by `weighted`. Until then it is 1.
     """
 
-    def __init__(self, patient: ArrayLike | int, resamples: int = 1000, seed: int = 0) -> None:
+    def __init__(
+        self, patient: ArrayLike | int, resamples: int = 1000, seed: int = 0, fraction: float = 1.0
+    ) -> None:
         if resamples < 0:
             raise ValueError("The number of resamples cannot be negative.")
         names = np.arange(patient) if isinstance(patient, int | np.integer) else np.asarray(patient)
@@ -41,6 +44,7 @@ class Bootstrap:
         if (self.patient < 0).any():
             raise ValueError("Every row needs a patient, but some identifiers are missing.")
         self.size, self.resamples, self.seed = len(distinct), resamples, seed
+        self.drawn = max(round(fraction * self.size), 1) if self.size else 0
         self.sampling_weight: np.ndarray = np.ones(len(self.patient), np.int8)
         self._cohort = hashlib.sha256(pd.util.hash_array(distinct).tobytes()).digest()
 
@@ -98,14 +102,16 @@ class Bootstrap:
     @property
     def resampling(self) -> Hashable:
         """What estimates must have in common to be paired."""
-        return self._cohort, self.resamples, self.seed
+        return self._cohort, self.resamples, self.seed, self.drawn
 
     def _blocks(self) -> Iterator[np.ndarray]:
         """Patient weights (patients, some resamples): first the sample, then the resamples."""
         width = max(_BLOCK // max(len(self.patient), 1), 8)  # fewer where patients have many rows
-        for block in (np.ones((self.size, 1)), *_draw(self.size, self.resamples, self.seed)):
+        yield np.ones((self.size, 1), np.float32)
+        for block in _draw(self.size, self.drawn, self.resamples, self.seed):
             for start in range(0, block.shape[1], width):
-                yield block[:, start : start + width].astype(np.float32)
+                weights = block[:, start : start + width].astype(np.float32)
+                yield weights if self.drawn == self.size else weights * (self.size / self.drawn)
 
     def ratio(self, numerator: ArrayLike, denominator: ArrayLike) -> Estimate:
         """The sum of one row value over the sum of another."""
@@ -126,11 +132,11 @@ def quantiles(values: np.ndarray, shares: ArrayLike, weight: np.ndarray) -> np.n
 
 
 @lru_cache(maxsize=4)
-def _draw(patients: int, resamples: int, seed: int) -> list[np.ndarray]:
+def _draw(patients: int, drawn: int, resamples: int, seed: int) -> list[np.ndarray]:
     """Blocks (patients, resamples) of how often each patient is drawn."""
     rng = np.random.default_rng(seed)
     counts = np.empty((resamples, patients), np.uint8)
     for row in counts:
-        row[:] = np.bincount(rng.integers(patients, size=patients), minlength=patients)
+        row[:] = np.bincount(rng.integers(patients, size=drawn), minlength=patients)
     size = np.clip(_BLOCK // max(patients, 1), 8, 64)
     return [counts[start : start + size].T.copy() for start in range(0, resamples, size)]

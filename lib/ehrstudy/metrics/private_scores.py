@@ -54,6 +54,7 @@ class Grid:
         times: The middle and then the end of each step. None for a label.
         has_competing: Whether there can be competing events.
         simultaneous: Whether the events of a step are tied at one time.
+        added_edges: Those of the ``edges`` that split a planned band, at a user's threshold.
     """
 
     edges: np.ndarray
@@ -61,6 +62,7 @@ class Grid:
     times: np.ndarray | None = None
     has_competing: bool = False
     simultaneous: bool = False
+    added_edges: tuple[float, ...] = ()
 
     @property
     def steps(self) -> int:
@@ -344,7 +346,9 @@ class NoisyCounts:
         return risk.clip((edges[:-1] + prior_risk / 9) * 0.9, (edges[1:] + prior_risk / 9) * 0.9)
 
     def _auroc(self) -> np.ndarray:
-        cases, controls = self._cases_and_controls
+        """AUROC over the planned bands, since the correction for ties needs their equal shares."""
+        planned = np.flatnonzero(~np.isin(self.grid.edges[:-1], self.grid.added_edges))
+        cases, controls = np.add.reduceat(self._cases_and_controls, planned, axis=2)
         return _extrapolated_concordance(cases[..., None], controls[..., None])
 
     def _concordance(self) -> np.ndarray:

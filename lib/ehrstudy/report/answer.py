@@ -32,7 +32,7 @@ def answer(findings: Findings, seen: bool | None) -> Iterator[Part]:
         "Groups.": _groups(findings),
         "Decisions.": _decisions(findings),
         "Comparison.": " ".join(_comparisons(findings)),
-        "Patients.": _shifts(findings),
+        "Patients.": " ".join(_patients(findings)),
         "Enough events?": _events(findings),
     }
     yield bullets(f"**{title}** {line}" for title, line in lines.items() if line)
@@ -43,12 +43,14 @@ def _verdict(findings: Findings, metric: str, group: str = "all") -> str:
     return row.verdict if row else ""
 
 
-def _errors(findings: Findings, group: str = "all", beyond: float = 1.0) -> list[str]:
-    """How the risks are clearly wrong, such as "too high", if ``beyond`` that factor."""
+def _errors(findings: Findings, group: str = "all") -> list[str]:
+    """How the risks are clearly and more than slightly wrong, such as "too high"."""
     rows = [findings.one(metric, group) for metric in (_IN_THE_LARGE, _SLOPE)]
-    return [
-        row.verdict for row in rows if row and row.verdict and not 1 / beyond < row.value < beyond
-    ]
+    return [row.verdict for row in rows if row and row.verdict and not _is_slight(row)]
+
+
+def _is_slight(row: Any) -> bool:
+    return bool(1 / _SLIGHT < row.value < _SLIGHT)
 
 
 def _is_precise(row: Any) -> bool:
@@ -83,7 +85,7 @@ def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
             "check that the predictors and the outcome are coded as in training. If they are, fit "
             "a new model.",
         )
-    if errors := _errors(findings, beyond=_SLIGHT):
+    if errors := _errors(findings):
         remedy = (
             "check the units and the outcome's definition. Then recalibrate it to these patients "
             "with `ehrstudy update`, and validate the new model on others."
@@ -91,7 +93,7 @@ def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
         if findings.is_internal:
             remedy = "fit a simpler model, or fit this one to more patients."
         return f"Do not use the model as it is: its risks are {' and '.join(errors)}.", remedy
-    if failed := [group for group in findings.groups if _errors(findings, group, _SLIGHT)]:
+    if failed := [group for group in findings.groups if _errors(findings, group)]:
         return (
             f"The model is miscalibrated in {listed(failed)}.",
             "find out why before it is used for those patients. It may need another predictor, or "
@@ -131,7 +133,7 @@ def _ranking(findings: Findings) -> str:
         how = "in the wrong order" if row.high < 0.5 else "no better than chance might"
     return (
         f"The model ranks patients {how}. Of two patients, one with the event and one without, it "
-        f"gives the first the higher risk {percent(row.value)} of the time (AUROC {inline(row)})."
+        f"gives the first the higher risk {row.value:.0%} of the time (AUROC {inline(row)})."
     )
 
 
@@ -140,7 +142,7 @@ def _calibration(findings: Findings) -> str:
     if ratio is None:
         return ""
     if verdict := _verdict(findings, _IN_THE_LARGE):
-        degree = "slightly " if 1 / _SLIGHT < ratio.value < _SLIGHT else ""
+        degree = "slightly " if _is_slight(ratio) else ""
         line = f"Its risks are {degree}{verdict} on average"
     elif _is_precise(ratio):
         line = "Its risks are about right on average"
@@ -157,9 +159,9 @@ def _calibration(findings: Findings) -> str:
     spread = {
         "too extreme": "They are {}too extreme: high and low risks lie too far apart",
         "too moderate": "They are {}too moderate: high and low risks lie too close together",
-        "": "They are not clearly too extreme or too moderate",
+        "": "High and low risks are not clearly too far apart or too close",
     }[_verdict(findings, _SLOPE)]
-    degree = "slightly " if 1 / _SLIGHT < slope.value < _SLIGHT else ""
+    degree = "slightly " if _is_slight(slope) else ""
     return f"{line} {spread.format(degree)} (calibration slope {inline(slope)})."
 
 
@@ -177,7 +179,7 @@ def _groups(findings: Findings) -> str:
         subject = "No other group" if lines else "No group"
         if len(lines) < len(tested):
             lines.append(f"{subject} clearly differs from the patients as a whole.")
-        lines.append("This allows for the number of groups.")
+        lines.append("This allows for the number of groups, and a small one could hide a fault.")
     if untested:
         lines.append(f"There are too few events to tell in {listed(untested)}.")
     return " ".join(lines)
@@ -185,16 +187,23 @@ def _groups(findings: Findings) -> str:
 
 def _faults(findings: Findings, group: str) -> Iterator[str]:
     """How a group differs. A fault that everyone has is named only if the group's is distinct."""
-    ratio, verdict = findings.one("expected_over_observed", group), ""
-    if not _verdict(findings, _IN_THE_LARGE):
-        verdict = _verdict(findings, _IN_THE_LARGE, group)
-    elif relative := _verdict(findings, "expected_over_observed_relative", group):
+
+    def own_verdict(metric: str) -> str:
+        verdict = _verdict(findings, metric, group)
+        if not verdict or verdict != _verdict(findings, metric):
+            return verdict
+        is_worse = _is_slight(findings.one(metric)) and not _is_slight(findings.one(metric, group))
+        return verdict if is_worse else ""
+
+    verdict = own_verdict(_IN_THE_LARGE)
+    relative = _verdict(findings, "expected_over_observed_relative", group)
+    if relative and not verdict and _verdict(findings, _IN_THE_LARGE):
         verdict = f"{relative}, for the events observed, than among all patients"
     if verdict:
+        ratio = findings.one("expected_over_observed", group)
         yield f"the risks are {verdict} (expected over observed {inline(ratio)})"
-    verdict, slope = _verdict(findings, _SLOPE, group), findings.one("calibration_slope", group)
-    if verdict and verdict != _verdict(findings, _SLOPE):
-        yield f"the risks are {verdict} (slope {inline(slope)})"
+    if verdict := own_verdict(_SLOPE):
+        yield f"the risks are {verdict} (slope {inline(findings.one('calibration_slope', group))})"
     if verdict := _verdict(findings, "auroc_relative", group):
         how = "less well" if verdict == "lower" else "better"
         yield f"it ranks patients {how} (AUROC {inline(findings.one('auroc', group))})"
@@ -232,9 +241,13 @@ def _comparisons(findings: Findings) -> Iterator[str]:
         yield f"It ranks patients {how} {text(name)} (difference in AUROC {inline(row)})."
 
 
-def _shifts(findings: Findings) -> str:
-    names = table_one.shifted(findings.own)
-    return f"They differ from the training patients in {listed(names)}." if names else ""
+def _patients(findings: Findings) -> Iterator[str]:
+    """How they differ from the training patients, and the remarks that qualify every score."""
+    if names := table_one.shifted(findings.own):
+        yield f"They differ from the training patients in {listed(names)}."
+    for remark in findings.evaluation.remarks:
+        if "describe only" in remark or "Check its unit" in remark:
+            yield text(remark)
 
 
 def _events(findings: Findings) -> str:

@@ -34,7 +34,9 @@ def calibration(findings: Findings) -> Figure:
     figure, width = _figure(4.5), WIDTH - _LEFT - _RIGHT
     axes = _axes(figure, _LEFT, 1.25, width, 4.5 - 1.25 - _TOP, percentages="xy")
     below = _axes(figure, _LEFT, _BOTTOM, width, 0.62, percentages="x")
-    limit = _limit(*predicted, *points.value, *smooth.value, *smooth.get("risk", ()))
+    limit = _limit(
+        *predicted, *points.value, *smooth.high.fillna(smooth.value), *smooth.get("risk", ())
+    )
     axes.plot([0, limit], [0, limit], **_GUIDE, label="Perfect calibration")
     if len(smooth):
         _smooth(axes, smooth, label="Smooth curve")
@@ -58,11 +60,14 @@ def decision_curve(findings: Findings) -> Figure:
     benefit, observed = findings.curve("net_benefit"), findings.one("observed_risk").value
     treating_all = findings.curve("net_benefit_of_treating_all")
     figure, axes = _single(3.4, "Risk threshold", "Net benefit", percentages="x")
-    limit = min(1.0, 1.1 * benefit.threshold.max())
-    # At a threshold of 0 everyone is treated, and the net benefit is the observed risk.
+    top = 1.1 * max(observed, benefit.high.fillna(0).max(), 1e-3)
+    bottom = -top * (0.6 if benefit.value.min() < 0 else 0.2)
+    last_in_view = benefit.threshold.where(benefit.value > bottom).fillna(benefit.threshold.min())
+    limit = min(1.0, 1.2 * last_in_view.max())
     axes.fill_between(benefit.threshold, benefit.low, benefit.high, **_band(plots.BLUE))
-    style = {"color": plots.BLUE, "marker": ".", "markersize": 4, "markevery": slice(1, None)}
-    axes.plot([0, *benefit.threshold], [observed, *benefit.value], **style, label="Model")
+    if len(benefit) == 1:
+        axes.vlines(benefit.threshold, benefit.low, benefit.high, plots.BLUE, linewidth=0.8)
+    axes.plot(benefit.threshold, benefit.value, ".-", color=plots.BLUE, markersize=5, label="Model")
     thresholds = np.linspace(0, min(limit, 0.99), 60)
     # Each point of treating all gives the observed risk, with more digits than its own row has.
     first = treating_all.iloc[0]
@@ -70,8 +75,7 @@ def decision_curve(findings: Findings) -> Figure:
     by_all = (risk - thresholds) / (1 - thresholds)
     axes.plot(thresholds, by_all, color=plots.ORANGE, linestyle="-.", label="Treat all")
     axes.plot([0, limit], [0, 0], **_GUIDE, label="Treat none")
-    top = 1.1 * max(observed, benefit.high.fillna(0).max(), 1e-3)
-    axes.set(xlim=(0, limit), ylim=(-top * (0.5 if benefit.value.min() < 0 else 0.2), top))
+    axes.set(xlim=(0, limit), ylim=(bottom, top))
     axes.legend(loc="upper right", **_LEGEND)
     return figure
 

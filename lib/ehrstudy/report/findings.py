@@ -5,6 +5,7 @@ once, here, and every number on the page is in the file.
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,14 +17,13 @@ from ehrstudy.errors import StudyError
 from ehrstudy.evaluation import Evaluation, PrivateEvaluation
 from ehrstudy.evaluation.checks import calibration_checks
 from ehrstudy.evaluation.comparison import Comparison
-from ehrstudy.metrics import Estimate
 from ehrstudy.report import curves, disclosure, results, table_one
 
 CHAPTER = "report"  # in the column `chapter` of results.csv
 EVENTS_NEEDED = 100  # the usual minimum for a validation, with as many patients without the event
 _MOST_EFFECTS = 15
 # With more digits, one of these times a rounded count would give the exact counts away.
-_PROPORTIONS = "sensitivity|specificity|predictive_value|observed|share_of|incidence"
+_PROPORTIONS = "sensitivity|specificity|predictive_value|observed|mean_pred|share_of|incidence"
 
 AnyEvaluation = Evaluation | PrivateEvaluation
 Row = dict[str, Any]
@@ -51,8 +51,8 @@ class Findings:
         if scores.duplicated(results.KEYS).any():
             raise StudyError("Two results have the same keys; tell them apart by their group.")
         shared = {name: scores[name].iloc[0] for name in ("dataset", "task", "model")}
-        shown = _protected(scores, smallest)
-        tables = [shown, _rounded(_checks(evaluation, scores, shown), smallest)]
+        checks = calibration_checks(evaluation, smallest)
+        tables = [_protected(scores, smallest), _rounded(checks, smallest)]
         if isinstance(evaluation, PrivateEvaluation):
             spent = {"epsilon": evaluation.statement.epsilon, "delta": evaluation.statement.delta}
             tables.append(_rounded(curves.private(evaluation), smallest))
@@ -132,20 +132,6 @@ def _rounded(rows: Iterable[Row], smallest: int) -> pd.DataFrame:
     return table
 
 
-def _checks(evaluation: AnyEvaluation, scores: pd.DataFrame, shown: pd.DataFrame) -> list[Row]:
-    """The tests of calibration, in the groups whose scores are ``shown``."""
-
-    def score(metric: str, group: str) -> Estimate:
-        if isinstance(evaluation, PrivateEvaluation):
-            return evaluation.score(metric, group=group)
-        return evaluation.parts[group].score(metric)
-
-    tested = shown[(shown.metric == "expected_over_observed") & shown.value.notna()]
-    counts = scores.loc[tested.index, ["patients", "events"]].astype(float)
-    sizes = np.minimum(counts.events, counts.patients - counts.events).fillna(counts.patients)
-    return calibration_checks(score, dict(zip(tested.group, sizes, strict=True)))
-
-
 def _of_predictors(evaluation: Evaluation, smallest: int) -> Iterator[pd.DataFrame]:
     inputs = evaluation.predictors()
     yield results.tidy(table_one.exact_rows(evaluation, inputs, smallest))
@@ -158,7 +144,7 @@ def _of_predictors(evaluation: Evaluation, smallest: int) -> Iterator[pd.DataFra
 
 
 def _counts(evaluation: AnyEvaluation, smallest: int) -> Iterator[Row]:
-    """The counts that the page quotes outside its tables of scores."""
+    """The counts and shares that the page quotes outside its tables of scores."""
     counts: dict[tuple[str, str], float | None] = {}
     if reading := evaluation.reading:
         counts["used", "unit=patients"] = reading.patients
@@ -179,6 +165,10 @@ def _counts(evaluation: AnyEvaluation, smallest: int) -> Iterator[Row]:
         if count is not None:
             value = disclosure.rounded(count, smallest) if count else 0.0
             yield {"metric": metric, "setting": setting, "value": value}
+    for number, remark in enumerate(evaluation.remarks, 1):
+        for place, percentage in enumerate(re.findall(r"(\d+(?:\.\d+)?)%", remark), 1):
+            setting = f"remark={number}; percentage={place}"
+            yield {"metric": "quoted_share", "setting": setting, "value": float(percentage) / 100}
     yield {"metric": "events_needed", "setting": "rule=usual minimum", "value": EVENTS_NEEDED}
 
 

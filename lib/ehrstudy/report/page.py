@@ -24,8 +24,9 @@ _SIGNATURE = b"""<!DOCTYPE html>
 <title>"""
 _FIGURES = "figure-*.svg"
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
+_WORD = re.compile(r"\(\S+ to \S+\)|\S+")  # an interval stays on one line
 _PHONE_CHARACTERS = 46  # that fit across a phone, in the type of a table
-_PAPER_CHARACTERS = 95
+_PAPER_CHARACTERS = 115
 _LONGEST_LABEL_WORD = 12  # a longer word in a label may be broken
 
 
@@ -116,7 +117,8 @@ def _width_class(lines: list[list[str]]) -> str:
     """
 
     def longest_word(cells: Iterable[str]) -> int:
-        return max((len(word) for cell in cells for word in cell.split()), default=0)
+        words = (word for cell in cells for word in _WORD.findall(cell))
+        return max(map(len, words), default=0)
 
     labels, *others = (longest_word(column) for column in zip(*lines, strict=True))
     characters = min(labels, _LONGEST_LABEL_WORD) + sum(width + 1 for width in others)

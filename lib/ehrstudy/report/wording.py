@@ -36,8 +36,12 @@ def without_counts(remark: str) -> str:
 
 
 def inline(row: Any) -> str:
-    """The same without brackets, for a sentence that puts it in brackets itself."""
-    return score(row).replace(" (", ", 95% interval ").removesuffix(")")
+    """A score with fewer digits and no brackets, for a sentence that puts it in brackets."""
+    if row.metric.endswith("_difference"):
+        cell = tables.interval(row, "+.3f")
+    else:
+        cell = tables.interval(row, ".2f", bound=0.5 if row.metric == "auroc" else 1.0)
+    return cell.replace(" (", ", 95% interval ").removesuffix(")")
 
 
 def listed(names: Sequence[str]) -> str:
