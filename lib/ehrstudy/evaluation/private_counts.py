@@ -292,7 +292,7 @@ class _GridPlanner:
         )
 
     def _bands(self, number: int, signal: float) -> Grid:
-        """A grid with bands of risk and no steps of time, given the ratio of ``signal`` to noise."""
+        """A grid of bands of risk, with no steps of time, for a ratio of ``signal`` to noise."""
         risks = special.expit(self.risks[number].at(_QUANTILES))
         # With equal shares of this mass, a tie between a row with the event and a row without it is
         # as likely in every band.

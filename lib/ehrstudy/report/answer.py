@@ -57,6 +57,15 @@ def _is_precise(row: Any) -> bool:
     return bool(row and row.low >= 1 / _TOLERABLE and row.high <= _TOLERABLE)
 
 
+def _doubts(findings: Findings) -> bool:
+    """Whether a 95% interval points to a notable error that its stricter test does not confirm."""
+    return any(
+        (row.high < 1 or row.low > 1) and not _is_slight(row)
+        for metric in ("expected_over_observed", "calibration_slope")
+        if (row := findings.one(metric)) and not _verdict(findings, f"{metric}_adjusted")
+    )
+
+
 def _has_enough_events(findings: Findings) -> bool:
     """Judged on the counts as they are shown. Of several classes, every one must have enough."""
     rows = findings.scores.query("metric == 'auroc'").dropna(subset="events")
@@ -91,7 +100,7 @@ def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
             "with `ehrstudy update`, and validate the new model on others."
         )
         if findings.is_internal:
-            remedy = "fit a simpler model, or fit this one to more patients."
+            remedy = "try another kind of model (`--model`), or fit this one to more patients."
         return f"Do not use the model as it is: its risks are {' and '.join(errors)}.", remedy
     if failed := [group for group in findings.groups if _errors(findings, group)]:
         return (
@@ -104,8 +113,9 @@ def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
             f"The model ranks these patients less well than {listed(better)}.",
             "keep to that, or fit a model that has it as a predictor.",
         )
-    if not (_has_enough_events(findings) and _is_precise(findings.one("expected_over_observed"))):
-        return "The model shows no serious fault, but these data are too few to be sure.", more
+    is_settled = _is_precise(findings.one("expected_over_observed")) and not _doubts(findings)
+    if not (_has_enough_events(findings) and is_settled):
+        return "The model shows no clear fault, but these data are too few to be sure.", more
     benefit = findings.curve("net_benefit")
     if len(benefit) and "better" not in set(benefit.verdict):
         return (
@@ -162,7 +172,10 @@ def _calibration(findings: Findings) -> str:
         "": "High and low risks are not clearly too far apart or too close",
     }[_verdict(findings, _SLOPE)]
     degree = "slightly " if _is_slight(slope) else ""
-    return f"{line} {spread.format(degree)} (calibration slope {inline(slope)})."
+    line += f" {spread.format(degree)} (calibration slope {inline(slope)})."
+    if _doubts(findings):
+        line += " An interval excludes the ideal, but among so many tests that may be chance."
+    return line
 
 
 def _groups(findings: Findings) -> str:
