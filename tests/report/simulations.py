@@ -1,7 +1,7 @@
 """Simulations against a known truth. The tests run a few, and docs/metrics.md reports many.
 
 python tests/report/simulations.py false_alarms COHORTS
-python tests/report/simulations.py coverage COHORTS [cox|boosting|lr]
+python tests/report/simulations.py coverage COHORTS [cox|dsa|boosting|lr]
 """
 
 import sys
@@ -11,11 +11,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+import ehrstudy
 from ehrstudy import Classifier, Cox, evaluate
 from ehrstudy.evaluation import validate_internally
 from ehrstudy.evaluation.checks import calibration_checks
 from ehrstudy.metrics import Binary
 
+SURVIVAL_MODELS = {"cox": "Cox", "dsa": "DeepSurvival"}
 HORIZON = 5
 QUESTION = {"time": "years", "event": "died", "horizons": [HORIZON]}
 METRICS = ["auroc", "auprc", "brier", "scaled_brier", "expected_over_observed", "calibration_slope"]
@@ -65,8 +67,8 @@ def coverage(kind, cohorts, size=300, resamples=200):
     truth, covered = Binary(died), []
     for seed in range(cohorts):
         table, label = patients(size, np.random.default_rng([size, seed, 1]))
-        if kind == "cox":
-            model = Cox().fit(table, **QUESTION)
+        if kind in SURVIVAL_MODELS:
+            model = getattr(ehrstudy, SURVIVAL_MODELS[kind])().fit(table, **QUESTION)
         else:
             table = table.drop(columns="years").assign(died=label)
             model = Classifier(kind).fit(table, label="died")

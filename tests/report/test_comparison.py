@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from lifelines.utils import concordance_index
+from scipy.special import expit, logit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from ehrstudy import Cox, DataError, evaluate, load
@@ -104,6 +105,18 @@ def test_each_risk_is_from_a_whole_fit_that_never_saw_its_patient():
     refit = Cox().fit(table[fold != 3], **question)
     expected = refit.predict_risk(table[fold == 3]).iloc[:, 0]
     np.testing.assert_allclose(evaluation.risk()[0, fold == 3], expected, rtol=1e-5)
+
+
+def test_refits_that_differ_in_spread_widen_the_slopes_interval(monkeypatch):
+    table = simulations.patients(600, np.random.default_rng(0))[0]
+    model = Cox().fit(table, **simulations.QUESTION)
+    steady, risks = validate_internally(model, table, resamples=200), model.risks
+    monkeypatch.setattr(model, "risks", lambda *given: expit(2 * logit(risks(*given))))
+    unsteady = validate_internally(model, table, resamples=200)
+    assert steady.instability < 0.15 and unsteady.instability == pytest.approx(np.log(2), abs=0.1)
+    slopes = [it.score("calibration_slope") for it in (steady, unsteady)]
+    assert slopes[0].value == slopes[1].value
+    assert slopes[1].low < slopes[0].value / 2 < slopes[0].low
 
 
 def test_internal_intervals_cover_the_fitted_models_true_scores():

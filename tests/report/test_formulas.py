@@ -8,7 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_score, recall_score
 
 from ehrstudy.metrics import Binary, Bootstrap
-from ehrstudy.metrics.private_scores import Grid, NoisyCounts
+from ehrstudy.metrics.private_grid import Grid
+from ehrstudy.metrics.private_scores import NoisyCounts
 
 EDGES = np.round(np.linspace(0, 1, 201), 3)
 

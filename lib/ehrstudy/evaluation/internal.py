@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 from tqdm import tqdm
 
 from ehrprep.cohorts.cohort import Cohort, Table
@@ -22,6 +23,7 @@ MANY_PATIENTS = 5000
 # Each patient is also in the other folds' training sets, which resampling fixed predictions cannot
 # see (Bates, Hastie and Tibshirani, 2024). Smaller resamples widen the intervals by a fifth.
 _RESAMPLED = 0.7
+_LEAST_SPREAD = 0.05  # of the logits of a model that gives everyone nearly one risk
 PRIVATE_REFUSAL = (
     "A private model has no internal validation, because each refit would spend more of the "
     "budget and the scores would be exact. Hold some patients out of the fit, and score them "
@@ -56,13 +58,17 @@ def validate_internally(
         as_groups(cohort.column(name))  # refuses an unusable column before any refit
     fold = stratified_folds(cohort, seed)
     everyone = FoldFit(model, np.ones(len(fold), bool), seed=0, fold=0)
-    risks = np.full_like(everyone.predict(cohort, horizons, competing=True), np.nan)
+    own_risks = everyone.predict(cohort, horizons, True)
+    risks, spreads = np.full_like(own_risks, np.nan), []
     for number in tqdm(range(fold.max() + 1), "folds", disable=None, leave=False):
         test = fold == number
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the fit to everyone has given the same warnings
-            refit = FoldFit(fitted(model, cohort.subset(~test)), test, seed=0, fold=number)
-            risks[test[cohort.patient[cohort.scored]]] = refit.predict(cohort, horizons, True)
+            refitted = fitted(model, cohort.subset(~test)).risks(cohort, horizons, True)
+        test_rows = test[cohort.patient[cohort.scored]]
+        risks[test_rows] = refitted[test_rows]
+        spreads.append(_log_spread(refitted))
+    instability = np.sqrt(np.mean((np.array(spreads) - _log_spread(own_risks)) ** 2))
     groups = tuple(dict.fromkeys(groups))
     evaluation = Evaluation.of(
         cohort, [everyone], horizons, [risks], resamples, seed, True, groups, _RESAMPLED
@@ -71,8 +77,18 @@ def validate_internally(
         evaluation,
         reading=reading,
         thresholds=checked_thresholds(thresholds),
-        refits=int(fold.max()) + 1,
+        refits=len(spreads),
+        instability=float(instability),
     )
+
+
+def _log_spread(risks: np.ndarray) -> float:
+    """The log of the standard deviation of the logit of risk. A calibration slope is inverse to it.
+
+    Tuning can make it differ much between fits, and the saved model's slope with it.
+    """
+    logits = special.logit(risks.clip(1e-6, 1 - 1e-6))
+    return float(np.log(max(np.nanstd(logits, axis=0).mean(), _LEAST_SPREAD)))
 
 
 def stratified_folds(cohort: Cohort, seed: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from ehrprep.cohorts.cohort import Cohort, Table
 from ehrprep.cohorts.reading import Reading
 from ehrprep.errors import DataError, Skipped, suggest
 from ehrstudy.estimator import Estimator
-from ehrstudy.evaluation import private_counts
+from ehrstudy.evaluation import private_counts, private_groups
 from ehrstudy.evaluation.base import BaseEvaluation, main_horizon
 from ehrstudy.evaluation.private_counts import ScoredRows, Target
 from ehrstudy.metrics import MIN_EVENTS, Estimate, average
@@ -111,12 +111,11 @@ class PrivateEvaluation(BaseEvaluation):
             sums = Sums(len(cohort.patients), ledger, plan.epsilon or 0)
             cohort, reading = _checked(model, cohort, times, sums)
             scored, rows, targets = _targets(model, cohort, times, competing)
-            targets[0] = targets[0]._replace(thresholds=thresholds)
-            groupings = private_counts.groupings(
+            groupings = private_groups.groupings(
                 groups, cohort, scored, rows.first_rows, model.columns_, sums
             )
             tables, row_limit = private_counts.count(
-                rows, targets, list(groupings), sums, resamples, seed
+                rows, targets, list(groupings), sums, resamples, seed, thresholds
             )
         classes = cohort.classes if len(cohort.classes) > 2 else ()
         labels = {

@@ -5,7 +5,7 @@ Gaussian mechanism then counts the rows in all those cells. `ehrstudy.metrics.pr
 the counts into scores.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,18 +14,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from ehrprep.cohorts import predictors
-from ehrprep.cohorts.cohort import Cohort
-from ehrprep.cohorts.design import Outside
-from ehrprep.cohorts.predictors import Predictor
-from ehrprep.cohorts.values import MISSING
-from ehrstudy.metrics.private_scores import ROW_NORM, Grid, NoisyCounts
+from ehrstudy.evaluation.private_groups import Grouping
+from ehrstudy.metrics.private_grid import ROW_NORM, Grid
+from ehrstudy.metrics.private_scores import NoisyCounts
 from ehrstudy.privacy import shares
 from ehrstudy.privacy.quantiles import Guess, locate
 from ehrstudy.privacy.sums import Sums, one_hot
 
-OTHER = "(other)"  # the group of the rows whose level has no group of its own
-MOST_LEVELS = 30
 _ROW_LIMITS = np.array([1, 2, 3, 5, 8, 16, 32, 64, 128, 256])
 # Tied times are sought in bins 0.2% wide, from 1/250 of the main horizon to 60 times it. The
 # horizon lies in the middle of a bin.
@@ -45,14 +40,12 @@ class Target(NamedTuple):
         risk, event: Shape (rows,).
         horizon: None for a label, and infinite for concordance over all follow-up.
         share: Its share of the precision (one over the noise's variance), beside the others'.
-        thresholds: Risks at which a band must end. They are the user's, and depend on no patient.
     """
 
     risk: np.ndarray
     event: np.ndarray
     horizon: float | None
     share: float
-    thresholds: Sequence[float] = ()
 
 
 class ScoredRows(NamedTuple):
@@ -82,13 +75,6 @@ class RowCounts(NamedTuple):
     design_effect: float
 
 
-class Grouping(NamedTuple):
-    """The names of some disjoint groups, and each row's position among them."""
-
-    names: list[str]
-    position: np.ndarray
-
-
 def count(
     rows: ScoredRows,
     targets: Sequence[Target],
@@ -96,12 +82,14 @@ def count(
     sums: Sums,
     resamples: int,
     seed: int,
+    thresholds: Sequence[float] = (),
 ) -> tuple[dict[tuple[str, int], NoisyCounts], int]:
     """The table of each group and numbered target, and the most rows that a patient counts for.
 
     A patient's rows weigh that limit at most, so what the patient adds to one table has an L2 norm
     of at most the limit times `ROW_NORM`. Each table is multiplied by a gain before the noise is
     added. The squares of the gains sum to 1, so the same bound holds for all the tables together.
+    The first target's bands also end at the ``thresholds``, which depend on no patient.
     """
     assert sums.ledger is not None
     row_limit, mean_rows, design_effect = _row_counts(rows, targets[0], sums)
@@ -121,7 +109,7 @@ def count(
     gains = np.sqrt(np.array(precisions) / sum(precisions))
 
     competing = np.zeros(len(weight), bool) if rows.competing is None else rows.competing
-    planner = _GridPlanner(rows, targets, sums)
+    planner = _GridPlanner(rows, targets, sums, thresholds)
     grids, contributions = [], []  # a contribution has shape (patients, the block's cells)
     for (grouping, number), gain in zip(blocks, gains, strict=True):
         # The counts grow with the mean number of rows, and the noise with the largest.
@@ -231,7 +219,10 @@ class _GridPlanner:
         ties: The `_tied_times`. A label has none.
     """
 
-    def __init__(self, rows: ScoredRows, targets: Sequence[Target], sums: Sums) -> None:
+    def __init__(
+        self, rows: ScoredRows, targets: Sequence[Target], sums: Sums, thresholds: Sequence[float]
+    ) -> None:
+        self.thresholds = thresholds
         self.targets, self.size, self.noise = targets, sums.size, sums.noise() * ROW_NORM
         self.has_competing = rows.competing is not None
         first = rows.first_rows
@@ -300,7 +291,7 @@ class _GridPlanner:
         bands = 2 * int(np.clip(round(0.9 * signal ** (1 / 3)), 2, 25))
         cuts = np.interp(np.arange(1, bands) / bands * mass[-1], mass, risks)
         edges = np.unique([0, *(special.expit(special.logit(cuts).round(3))), 1])
-        added = np.setdiff1d(self.targets[number].thresholds, edges)
+        added = np.setdiff1d(self.thresholds if number == 0 else (), edges)
         edges = np.union1d(edges, added)
         band = edges[1:-1].searchsorted(risks, "right")
         middles = (edges[1:] + edges[:-1]) / 2
@@ -354,86 +345,3 @@ def _logistic(centre: float, scale: float) -> Guess:
     values = np.linspace(-12, 12, 241)
     below = special.expit(values)
     return Guess(centre + scale * values, (below - below[0]) / np.ptp(below))
-
-
-def groupings(
-    names: Sequence[str],
-    cohort: Cohort,
-    rows: np.ndarray,
-    first_rows: np.ndarray,
-    model_columns: Sequence[Predictor],
-    sums: Sums,
-) -> Iterator[Grouping]:
-    """The groups of each named column, among the cohort's numbered ``rows``.
-
-    A level has a group if the schema declares it, if the model knows it, or if very many patients
-    have it. A column of many numbers is cut at its tertiles, which have noise added.
-    """
-    model_levels = {column.name: column.levels for column in model_columns}
-    for name in names:
-        column, share = cohort.column(name).iloc[rows], shares.EVALUATION_GROUPS / len(names)
-        words = predictors.as_words(column).fillna(MISSING).to_numpy()
-        declared = getattr(cohort, "schema", {}).get(column.name)
-        if declared and declared.levels:
-            levels = declared.levels
-        else:
-            common = _common_levels(name, column.iloc[first_rows], words[first_rows], sums, share)
-            trained = model_levels.get(column.name) or ()
-            levels = [*common.index, *(level for level in trained if level == level.lower())]
-            covered = common.drop(MISSING, errors="ignore").sum()
-            if not trained and (len(common) > 10 or covered < 0.5 * sums.size):
-                numbers = predictors.as_numbers(column)
-                if thirds := _thirds(name, numbers, first_rows, common, sums, share):
-                    yield thirds
-                    continue
-        keys = predictors.as_words(pd.Series(levels, dtype=object)).fillna(MISSING)
-        named = pd.Series(levels, keys, object)[~keys.duplicated().to_numpy()]
-        named = named.iloc[:MOST_LEVELS].sort_index()
-        labels = [f"{name}={level}" for level in (*named, OTHER)]
-        position = named.index.get_indexer(words)
-        yield Grouping(labels, np.where(position < 0, len(labels) - 1, position))
-
-
-def _common_levels(
-    name: str, cells: pd.Series, words: np.ndarray, sums: Sums, share: float
-) -> pd.Series:
-    """The counts, with noise added, of the levels that very many patients have, largest first.
-
-    ``cells`` has one value for each patient, and ``words`` has the same as plain text.
-    """
-    assert sums.ledger is not None
-    level, spellings = pd.factorize(np.array(list(map(_spelled, cells, words)), object))
-    having: Outside = [(list(spellings), one_hot(level[None], len(spellings)))]
-    (common,) = sums.ledger.common(f"levels of {name}", having, 1, sums.noise(share), 1)
-    return common.sort_values(ascending=False)
-
-
-def _spelled(cell: object, word: str) -> str:
-    """A cell's word with its capitals, unless a reader might have turned the cell into a number."""
-    if isinstance(cell, str) and word[:1].isalpha() and cell.lower() == word:
-        return cell
-    return word
-
-
-def _thirds(
-    name: str,
-    numbers: np.ndarray,
-    first_rows: np.ndarray,
-    common: pd.Series,
-    sums: Sums,
-    share: float,
-) -> Grouping | None:
-    """Thirds of the numbers, if clearly more patients have one than have a ``common`` level."""
-    first = numbers[first_rows]
-    has_number = np.where(np.isnan(first), -1, 0)
-    (filled,), noise = sums.tally(f"numbers in {name}", has_number[None], 1, share / 4)
-    named = common[np.isfinite(predictors.as_numbers(common.index.to_series()))]
-    if filled[0] < 3 * noise or (len(named) <= 10 and named.sum() > filled[0] / 2):
-        return None
-    (guess,) = locate(sums, f"thirds of {name}", [first], [Guess.vague()], filled, share, 3)
-    cuts = guess.at(np.array([1 / 3, 2 / 3]))
-    decimals = 1 - int(np.floor(np.log10(max(cuts[1] - cuts[0], 1e-12))))
-    low, high = cuts.round(decimals)  # to two digits of the distance between them
-    labels = [f"up to {low:g}", f"{low:g} to {high:g}", f"over {high:g}", MISSING]
-    third = np.where(np.isnan(numbers), 3, np.searchsorted([low, high], numbers))
-    return Grouping([f"{name}={label}" for label in labels], third)

@@ -12,13 +12,13 @@ from sklearn.base import is_classifier
 
 from ehrprep.cohorts.cohort import Cohort
 from ehrprep.cohorts.outcomes import Truth
-from ehrprep.cohorts.predictors import as_groups
 from ehrprep.cohorts.reading import Reading
 from ehrprep.errors import DataError, Unsupported, suggest
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation import predictors
 from ehrstudy.evaluation.base import BaseEvaluation
 from ehrstudy.evaluation.follow_up import FollowUp
+from ehrstudy.evaluation.groups import shown_levels
 from ehrstudy.metrics import (
     MIN_EVENTS,
     Binary,
@@ -67,6 +67,8 @@ class Evaluation(BaseEvaluation):
         reading: What was understood of the table, if the patients came from one.
         thresholds: Risks at which the user would act.
         refits: If the risks are from `validate_internally`, its number of folds.
+        instability: There, the root mean square of the log ratio between a refit's spread of risks
+            and the model's. It widens the interval of the calibration slope.
     """
 
     privacy: ClassVar[str] = "This report is not differentially private"
@@ -86,6 +88,7 @@ class Evaluation(BaseEvaluation):
     reading: Reading | None = None
     thresholds: tuple[float, ...] = ()
     refits: int = 0
+    instability: float = 0.0
 
     @classmethod
     def of(
@@ -252,19 +255,8 @@ class Evaluation(BaseEvaluation):
         return {group: self} | {prefix + name: part for name, part in self._classes().items()}
 
     def _levels(self, name: str) -> dict[str, np.ndarray]:
-        """A mask of the rows for each of a column's groups that may be shown, by its label."""
-        levels = as_groups(self.cohort.column(name).iloc[self.rows_scored])
-        masks = {level: np.asarray(levels == level) for level in levels.categories}
-        sizes = {level: self.bootstrap.count(rows) for level, rows in masks.items()}
-        fewest = max(self.smallest_group, 1)
-        shown = {level: masks[level] for level in masks if sizes[level] >= fewest}
-        rare = ~np.asarray(levels.isin(list(shown)))
-        if shown and 0 < self.bootstrap.count(rare) < self.smallest_group:
-            smallest = min(shown, key=lambda level: sizes[level])
-            merged = shown.pop(smallest) | rare
-            if shown:
-                shown[f"{smallest} or a rarer level"] = merged
-        return shown
+        column = self.cohort.column(name).iloc[self.rows_scored]
+        return shown_levels(column, self.bootstrap, self.smallest_group)
 
     def score(self, metric: str, horizon: Any = None) -> Estimate:
         """A metric at a horizon, by default the main one, averaged over seeds and classes.
@@ -289,7 +281,11 @@ class Evaluation(BaseEvaluation):
         scored = self.reaching(horizon) if METRICS[metric].by_horizon else self
         if len(self.rows_scored) and not len(scored.rows_scored):
             return Estimate.not_estimable("nobody could have been followed to this horizon")
-        return scored._score(metric, horizon)
+        estimate = scored._score(metric, horizon)
+        if metric == "calibration_slope" and self.instability:
+            errors = np.random.default_rng(self.bootstrap.seed).normal(size=len(estimate.draws))
+            return replace(estimate, draws=estimate.draws * np.exp(self.instability * errors))
+        return estimate
 
     def _score(self, metric: str, horizon: Any) -> Estimate:
         definition, risk = METRICS[metric], self.risk(horizon)

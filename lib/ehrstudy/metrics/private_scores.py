@@ -8,7 +8,6 @@ negative, because clipping them would bias the scores.
 In every array of draws, the first is the table itself.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,12 +17,10 @@ from scipy import ndimage, special
 
 from ehrstudy.metrics.estimate import Estimate
 from ehrstudy.metrics.outcomes import MIN_EVENTS
+from ehrstudy.metrics.private_grid import PLACE_WEIGHT, Grid
 from ehrstudy.metrics.registry import METRICS
 from ehrstudy.metrics.risk_table import RiskTable
 
-# A row adds 1 to its count, and this times its place in its band (from -1/2 to 1/2) to a sum.
-PLACE_WEIGHT = 0.8
-ROW_NORM = float(np.hypot(1, PLACE_WEIGHT / 2))  # the largest L2 norm of what a row adds
 _CLEAR = 3.0  # a count is clear of the noise at this many of its standard deviations
 _PRIOR_DEVIATION = 0.3  # of the logit of a band's mean risk, about that of `Grid.prior_risk`
 # A life table is smoothed across bands until its last step has this many rows at risk, and this
@@ -36,70 +33,6 @@ _LEAST_UNCENSORED = 0.02  # so that no censoring weight is over 50
 # Bands cannot reach the horizon if their chance of staying uncensored is clearly under this.
 _UNREACHABLE = 0.05
 _NOTABLE_RATIO = 1.5  # between that chance in the lowest and in the highest bands
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The cells of a table: a row for each band between ``edges``, which run from 0 to 1.
-
-    In order, the columns hold:
-
-    - the rows censored before each step's events, and after the last step's (steps + 1 columns);
-    - each step's events, and then each step's competing events (steps columns each);
-    - the rows followed to the end without an event;
-    - the sum of the rows' places in the band, from which their mean risk follows.
-
-    Attributes:
-        prior_risk: Each band's mean risk, as guessed beforehand.
-        times: The middle and then the end of each step. None for a label.
-        has_competing: Whether there can be competing events.
-        simultaneous: Whether the events of a step are tied at one time.
-        added_edges: Those of the ``edges`` that split a planned band, at a user's threshold.
-    """
-
-    edges: np.ndarray
-    prior_risk: np.ndarray
-    times: np.ndarray | None = None
-    has_competing: bool = False
-    simultaneous: bool = False
-    added_edges: tuple[float, ...] = ()
-
-    @property
-    def steps(self) -> int:
-        return 1 if self.times is None else len(self.times) // 2
-
-    @property
-    def has_horizon(self) -> bool:
-        """Whether the table is of the event by a time, and not of a label or of all follow-up."""
-        return self.times is not None and bool(np.isfinite(self.times[-1]))
-
-    @property
-    def possible(self) -> np.ndarray:
-        """Which columns anyone can be in."""
-        kinds = [self.times is not None, True, self.has_competing, True]
-        return np.repeat(kinds, [self.steps + 1, self.steps, self.steps, 2])
-
-    @property
-    def size(self) -> int:
-        return len(self.prior_risk) * len(self.possible)
-
-    def cells(
-        self, risk: np.ndarray, event: np.ndarray, duration: np.ndarray, competing: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's two cells, and what it adds to them. Both have shape (2, rows)."""
-        band = self.edges[1:-1].searchsorted(risk, "right")
-        steps, width = self.steps, len(self.possible)
-        column = np.where(event, steps + 1, width - 2)
-        if self.times is not None:
-            step, end = self.times[1::2].searchsorted(duration), self.times[-1]
-            column = np.select(
-                [event & (duration <= end), duration >= end, competing & self.has_competing],
-                [steps + 1 + step, width - 2, 2 * steps + 1 + step],
-                self.times[::2].searchsorted(duration, "right"),
-            )
-        place = (risk - self.edges[band]) / np.diff(self.edges)[band] - 0.5
-        cells = band * width + np.array([column, np.full_like(column, width - 1)])
-        return cells, np.array([np.ones(len(risk)), PLACE_WEIGHT * place])
 
 
 class _Columns(NamedTuple):

@@ -15,7 +15,8 @@ from ehrstudy.report.wording import bullets, inline, listed, percent
 
 _RANKING = {0.9: "very well", 0.8: "well", 0.7: "fairly well", 0.6: "modestly", 0.0: "poorly"}
 _SLIGHT = 1.1  # a ratio or a slope within this factor of 1 seldom changes a decision
-_TOLERABLE = 1.25  # an interval within this factor of 1 rules out a serious error
+# An interval within these factors of 1 rules out a serious error.
+_TOLERABLE = {"expected_over_observed": 1.25, "calibration_slope": 1.5}
 _IN_THE_LARGE, _SLOPE = "expected_over_observed_adjusted", "calibration_slope_adjusted"
 
 
@@ -54,7 +55,18 @@ def _is_slight(row: Any) -> bool:
 
 
 def _is_precise(row: Any) -> bool:
-    return bool(row and row.low >= 1 / _TOLERABLE and row.high <= _TOLERABLE)
+    """Whether an interval rules out a serious error."""
+    return bool(row and 1 / _TOLERABLE[row.metric] <= row.low <= row.high <= _TOLERABLE[row.metric])
+
+
+def _is_settled(findings: Findings) -> bool:
+    """Whether each measure of calibration is known to be tolerable, or else notably wrong."""
+    for metric in _TOLERABLE:
+        test = findings.one(f"{metric}_adjusted")
+        is_wrong = test and test.verdict and not _is_slight(test)
+        if not (is_wrong or _is_precise(findings.one(metric))):
+            return False
+    return True
 
 
 def _doubts(findings: Findings) -> bool:
@@ -113,8 +125,7 @@ def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
             f"The model ranks these patients less well than {listed(better)}.",
             "keep to that, or fit a model that has it as a predictor.",
         )
-    is_settled = _is_precise(findings.one("expected_over_observed")) and not _doubts(findings)
-    if not (_has_enough_events(findings) and is_settled):
+    if not (_has_enough_events(findings) and _is_settled(findings)) or _doubts(findings):
         return "The model shows no clear fault, but these data are too few to be sure.", more
     benefit = findings.curve("net_benefit")
     if len(benefit) and "better" not in set(benefit.verdict):
@@ -141,9 +152,10 @@ def _ranking(findings: Findings) -> str:
     how = next(words for least, words in _RANKING.items() if row.value >= least)
     if row.low <= 0.5:
         how = "in the wrong order" if row.high < 0.5 else "no better than chance might"
+    share = float(f"{row.value:.2f}")  # rounded as the AUROC beside it is
     return (
         f"The model ranks patients {how}. Of two patients, one with the event and one without, it "
-        f"gives the first the higher risk {row.value:.0%} of the time (AUROC {inline(row)})."
+        f"gives the first the higher risk {share:.0%} of the time (AUROC {inline(row)})."
     )
 
 
@@ -182,7 +194,7 @@ def _groups(findings: Findings) -> str:
     tested = [group for group in findings.groups if findings.one(_IN_THE_LARGE, group)]
     untested = [group for group in findings.groups if group not in tested]
     if not findings.groups:
-        return "None was scored. To see whether it fails some patients, name columns as `groups`."
+        return "None was scored. To see whom it fails, give `groups` with enough patients in each."
     lines = [
         f"In {text(group)}, {' and '.join(faults)}."
         for group in tested
@@ -265,6 +277,9 @@ def _patients(findings: Findings) -> Iterator[str]:
 
 def _events(findings: Findings) -> str:
     rows = findings.scores.query("metric == 'auroc' and group == 'all'").dropna(subset="events")
+    is_private = isinstance(findings.evaluation, PrivateEvaluation)
+    if is_private and findings.one("auroc") is None:
+        return "No. At this epsilon they are too few to tell from the noise."
     counted = "".join(
         f"Of {findings.count(row.patients)} patients, {findings.count(row.events)} had the event. "
         for row in rows.itertuples()
@@ -272,8 +287,10 @@ def _events(findings: Findings) -> str:
     minimum = f"the usual minimum of {EVENTS_NEEDED} patients with the event and as many without"
     if not _has_enough_events(findings):
         return f"No. {counted}That is short of {minimum}, so a fault could be missed."
-    if isinstance(findings.evaluation, PrivateEvaluation) and not _is_precise(
-        findings.one("expected_over_observed")
-    ):
-        return f"Not at this epsilon. {counted}That meets {minimum}, but the noise is large."
+    if not _is_settled(findings):
+        cause = ", with the noise," if is_private else ""
+        return (
+            f"Only in part. {counted}That meets {minimum}, but the intervals of calibration{cause} "
+            "are too wide to rule out a serious error."
+        )
     return f"Yes. {counted}That meets {minimum}."

@@ -21,8 +21,8 @@ def opening(findings: Findings) -> Iterator[Part]:
     if isinstance(evaluation, PrivateEvaluation):
         epsilon = statement.rounded_up(evaluation.statement.epsilon)
         privacy += (
-            f", at epsilon {epsilon} and delta {evaluation.statement.delta:.2g}, and so are the "
-            "files beside it."
+            f", at epsilon {epsilon} and delta `{evaluation.statement.delta:.2g}`, and so are "
+            "the files beside it."
         )
     elif evaluation.cohort.public:
         privacy += ". Their data are public."

@@ -250,13 +250,15 @@ def _private_cuts(table: RiskTable, chosen: Sequence[float], least: float) -> _C
         return bool(table.rows[table.between(low, high)].sum() > least)
 
     cuts = _kept([*chosen, *table.edges[1:-1]], is_clear)
+    # A threshold can split off a band so narrow that it is mostly noise.
+    planned = _kept([edge for edge in table.edges[1:-1] if edge not in chosen], is_clear)
 
     def equal_parts(count: int) -> list[float]:
         shares = np.arange(1, count) / count
         targets = quantiles(table.edges[1:], shares, table.rows.clip(0))
-        return _kept(_nearest(cuts, targets), is_clear)
+        return _kept(_nearest(planned, targets), is_clear)
 
-    return _Cuts(cuts[1:-1], equal_parts(_POINTS), equal_parts(_RISK_GROUPS), cuts)
+    return _Cuts(cuts[1:-1], equal_parts(_POINTS), equal_parts(_RISK_GROUPS), planned)
 
 
 def _private_incidence(counts: NoisyCounts, table: RiskTable) -> Incidence:

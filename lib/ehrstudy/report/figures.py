@@ -119,10 +119,11 @@ def group_panels(findings: Findings, groups: Sequence[str]) -> Figure:
     for position, (group, curve) in enumerate(zip(groups, curves, strict=True)):
         row, column = divmod(position, columns)
         left, bottom = _LEFT + column * (side + gap), height - (row + 1) * (side + title)
-        axes = _axes(figure, left, bottom, side, side, percentages="xy", ticks=2)
+        axes = _axes(figure, left, bottom, side, side, percentages="xy", ticks=3)
         axes.plot([0, limit], [0, limit], **_GUIDE)
         _smooth(axes, curve)
         axes.set(xlim=(0, limit), ylim=(0, limit))
+        axes.locator_params("x", prune="upper")  # or it would meet the next panel's first label
         axes.tick_params(labelleft=column == 0, labelbottom=row == rows - 1, labelsize=_FONT - 2)
         label = _wrapped(group, int(side / 0.065))
         axes.set_title(label, fontsize=_FONT - 1, loc="left", y=1, pad=3, parse_math=False)
@@ -192,7 +193,7 @@ def _axes(
     axes.grid(False)
     axes.tick_params(labelsize=_FONT - 1, length=3)
     for name, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
-        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
         axis.set_minor_locator(NullLocator())
         if name in percentages:
             axis.set_major_formatter(FuncFormatter(_tick_as_percentage))
