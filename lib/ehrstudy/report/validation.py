@@ -115,7 +115,7 @@ def require_private_options(min_count: int, compares: bool) -> None:
 def _captioned(parts: Iterable[Part], findings: Findings) -> list[Part]:
     """The ``parts`` with no link in their prose, and with the data and the rules in captions."""
     evaluation, source = findings.evaluation, ""
-    if isinstance(evaluation, Evaluation) and evaluation.cohort.public:
+    if isinstance(evaluation, Evaluation):
         source = f" Data: {plots.spelled('dataset', evaluation.cohort.name)}."
     shown: list[Part] = []
     for part in parts:
