@@ -51,7 +51,7 @@ import pandas as pd
 
 from ehrprep.cohorts.cohort import Table
 from ehrprep.sources import breast
-from ehrstudy import Boosting, Classifier, Cox, DeepSurvival, Task, plots, tables
+from ehrstudy import Boosting, Classifier, Cox, DeepSurvival, SplineHazard, Task, plots, tables
 from ehrstudy.evaluation import compare
 from ehrstudy.study import display
 from ehrstudy.survival.config import DEFAULT
@@ -92,10 +92,13 @@ study.table(cohort.dropped.set_index("step"), "Who was included.", data=cohort)
 # counts against the privacy [budget](budget.ipynb).
 
 # %%
-models = [Classifier("lr"), Classifier("boosting")]
+models = [Classifier("spline"), Classifier("boosting"), Classifier("lr")]
 survival = timed and not p.preset
 if survival:
-    models = [DeepSurvival(DEFAULT.but(steps=p.survival_steps)), Cox(), Boosting(), models[0]]
+    deep = DeepSurvival(DEFAULT.but(steps=p.survival_steps))
+    models = [deep, SplineHazard(), Cox(), Boosting(), Classifier("lr")]
+elif len(cohort.classes) > 2:
+    models = [Classifier("lr")]
 private = p.compare_private if p.asks else ["lr", "dsa"]
 if "lr" in private:
     models.append(Classifier("lr", p.epsilon, p.delta))

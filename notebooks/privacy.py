@@ -313,7 +313,8 @@ plan = {}
 for (name, task), cohort in cohorts.items():
     if task in ("mortality", "outcome"):
         tests, few = (cohort, splits[name, task]), seeds_for("boosting", cohort)
-        plan[name, "lr"] = Classifier("lr"), *tests, [p.seed]  # it has one optimum
+        ridge = Classifier(recipe=default_recipe("lr"))
+        plan[name, "lr"] = ridge, *tests, [p.seed]  # it has one optimum
         plan[name, "boosting"] = Classifier("boosting"), *tests, few
         if "grud" in p.networks and cohort.length > 1:
             recipe = default_recipe("grud").with_effort(p.effort)

@@ -136,7 +136,7 @@ plan, setting = {}, {"lr": f"eps{p.epsilon:g}", "grud": f"eps{p.network_epsilon:
 for name, cohort in cohorts.items():
     none = paper_level("lr", "none", cohort.length == 1).but(delta=p.delta).with_effort(p.effort)
     plan[name, "lr", "none"] = Classifier(recipe=none), *tests[name], all_seeds
-    plan[name, "lr", "default"] = Classifier("lr"), *tests[name], one_seed
+    plan[name, "lr", "default"] = Classifier(recipe=default_recipe("lr")), *tests[name], one_seed
     plan[name, "lr", "private"] = Classifier("lr", p.epsilon, p.delta), *tests[name], all_seeds
     if "grud" in p.networks and cohort.length > 1:
         for arm, target in {"default": None, "private": p.network_epsilon}.items():

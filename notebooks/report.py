@@ -106,6 +106,12 @@ show_parts(report.sections["Decisions"])
 show_parts(report.sections.get("Groups", [Prose("No groups were named.")]))
 
 # %% [markdown]
+# ## The model's effects
+
+# %%
+show_parts(report.sections["The model's effects"])
+
+# %% [markdown]
 # ## What drives the risks
 
 # %%

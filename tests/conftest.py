@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from ehrstudy.privacy import budget
 
@@ -26,6 +27,15 @@ def ledgers(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(budget.FOLDER, str(folder := tmp_path_factory.mktemp("ledgers")))
         yield folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if (path := next(filter(None, map(shutil.which, names)), None)) is None:
+        pytest.skip("Chromium is not installed, so no page was opened")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 
 
 @pytest.fixture(scope="session")

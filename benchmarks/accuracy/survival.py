@@ -35,7 +35,9 @@ def rows() -> Iterator[dict[str, Any]]:
         found["whole", study.name, "dsa_private"] = scores(study, noised)
     for test, model in dict.fromkeys((test, model) for test, _, model in list(found)):
         each = [found[test, name, model] for name in protocol.EIGHT]
-        found[test, "mean", model] = {name: _mean([it[name] for it in each]) for name in each[0]}
+        found[test, "mean", model] = {
+            name: protocol.mean([it[name] for it in each]) for name in each[0]
+        }
     for study in protocol.competing():
         for model in ("dsa", "survival_boost"):
             found["competing", study.name, model] = scores(study, risks(study, model)[:1])
@@ -60,12 +62,6 @@ def scores(study: Study, risks: np.ndarray) -> Scores:
         found[f"ratio_{position + 1}"] = followed.expected_over_observed(risk, horizon)
     ranked = average(followed.where(test).concordance(risks[..., 1]) for test in study.tests)
     return {"concordance": ranked, "scaled_brier": average(briers), **found}
-
-
-def _mean(estimates: list[Estimate]) -> Estimate:
-    """Over cohorts, whose resamples are independent."""
-    draws = np.mean([each.draws for each in estimates], axis=0)
-    return Estimate(float(np.mean([each.value for each in estimates])), draws, "cohorts")
 
 
 def risks(study: Study, model: str, noise: int | None = None) -> np.ndarray:

@@ -110,7 +110,7 @@ show_figure(report.plot(), "The private validation. Data: German Breast Cancer S
 found = {
     "Private model, private scores": report,
     "Private model, exact scores": evaluate(model, sites["german"]),
-    "No privacy": evaluate(Classifier("lr").fit(cohort), sites["german"]),
+    "No privacy": evaluate(Classifier().fit(cohort), sites["german"]),
 }
 METRICS = {"AUROC": "auroc", "Expected / observed": "expected_over_observed"}
 table = pd.DataFrame(

@@ -3,7 +3,6 @@
 import functools
 import http.server
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,13 +14,11 @@ import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from nbclient import NotebookClient
-from playwright.sync_api import sync_playwright
 
 import ehrstudy
 from ehrstudy.book_files import PUBLISHED_RESULTS, SOURCE
 from ehrstudy.study.book import chapters
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 PHONE = {"width": 375, "height": 720}
 NOTEBOOKS = chapters.names() + chapters.lessons()
 PAGES = [f"notebooks/{name}.html" for name in NOTEBOOKS]
@@ -89,15 +86,6 @@ def html(tmp_path_factory):
     done = subprocess.run([*command, "-W", "--keep-going", "-q"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return out / "_build" / "html"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        pytest.skip("Chromium is not installed, so the book was built but not opened")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from playwright.sync_api import sync_playwright
 
 from ehrprep.cohorts.predictors import is_unnamed
 from ehrstudy import Boosting, Classifier, DataError, load
@@ -20,14 +19,6 @@ from tests.export.conftest import ALONE, LABEL, MODELS, ODD_LEVEL, ODD_NAME, sim
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 every_model = pytest.mark.parametrize("name", MODELS)
 POSTGRESQL = "EHRSTUDY_TEST_POSTGRESQL"  # the connection string of a scratch database
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 
 
 def exported(model, path):

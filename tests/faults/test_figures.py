@@ -84,6 +84,13 @@ def from_rows(*metrics, axis=1):
     return check
 
 
+def ratios(axes, rows, _):
+    """Each dot, or each point of a curve, is one of the model's ratios in results.csv."""
+    from_rows("hazard_ratio", "hazard_ratio_curve", axis=int(axes.get_yscale() == "log"))(
+        axes, rows, _
+    )
+
+
 def effects(axes, *_):
     """A bar is a mean change of risk, which reads no outcome."""
     assert not np.isfinite(points(axes)[:, 0]).any() and len(axes.patches) <= 15
@@ -102,6 +109,7 @@ CHECKS = {
         "Decision curve": from_rows("net_benefit"),
         "Ranking and calibration in each": from_rows("auroc", "expected_over_observed", axis=0),
         "Smooth calibration in each": from_rows("smooth_calibration"),
+        "Hazard ratios of the strongest": ratios,
         "The inputs that move": effects,
     },
     "own_records": {"Coverage of the catalogue's": rounded_shares},

@@ -23,7 +23,7 @@ from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
 from ehrprep.sources import simulator
 from ehrprep.sources.options import Options
-from ehrstudy import Classifier, Cohort, DeepSurvival, cross_validate, saved, training
+from ehrstudy import Classifier, Cohort, Cox, DeepSurvival, cross_validate, saved, training
 from ehrstudy.classifiers import default_recipe, fitting
 from ehrstudy.privacy import Ledger, tables
 from ehrstudy.survival.deep import fitting as deep
@@ -253,6 +253,39 @@ def test_only_noised_values_differ_on_a_table(files, replayed, tmp_path, name):
     columns = compare(TABLE_FITS[name], dict(files), replayed, tmp_path)["columns"]
     assert [each["levels"] is None for each in columns] == [True, True, False, False]
     assert "north" in columns[2]["levels"]
+
+
+@pytest.mark.parametrize("model", [Cox(), Classifier("lr")], ids=repr)
+def test_only_noised_values_differ_after_an_update(files, replayed, tmp_path, model):
+    earlier = pd.read_csv(files["base"]).assign(crp=lambda table: table.crp + 0.1)
+    model.fit(earlier, **TIMED, horizons=365, outcome=1)
+    model.statement_ = Ledger(False).statement()  # so that the folder states the update's epsilon
+    described = compare(lambda file: model.update(file, epsilon=2), dict(files), replayed, tmp_path)
+    assert "coefficients, step 16" in replayed
+    assert described["steps"][1]["statement"]["epsilon"] <= 2
+
+
+@pytest.mark.parametrize("name", ["36-month lr", "dsa of death", "icu lr"])
+def test_only_noised_values_differ_after_an_update_on_records(neighbours, request, tmp_path, name):
+    setting, fitted = MODELS[name]
+    cases = dict(neighbours[setting])
+    model, replayed = fitted(cases["base"]), request.getfixturevalue("replayed")
+    model.statement_ = Ledger(False).statement()
+    compare(lambda records: model.update(records, epsilon=2), cases, replayed, tmp_path)
+
+
+def test_only_noised_values_differ_with_columns_of_codes(replayed, tmp_path):
+    rng, size = np.random.default_rng(0), 6000
+    table = pd.DataFrame({"diag": rng.integers(1, 999, size), "left": rng.integers(8, size=size)})
+    table = table.assign(died=1 * (rng.random(size) < 0.1 + 0.5 * (table.left % 2)))
+    added = {"base": [], "a rare code": [("Q99.1", 77, 1)], "no code": [("see notes", 1e300, 0)]}
+    cases = {
+        name: pd.concat([pd.DataFrame(rows, columns=table.columns), table], ignore_index=True)
+        for name, rows in added.items()
+    }
+    fit = Classifier(epsilon=3).fit
+    codes, kinds = compare(lambda it: fit(it, label="died"), cases, replayed, tmp_path)["columns"]
+    assert codes["diagnoses"] and kinds["numbered"]
 
 
 def training_rows(cohort, way):

@@ -1,7 +1,7 @@
 """Simulations against a known truth. The tests run a few, and docs/metrics.md reports many.
 
 python tests/report/simulations.py false_alarms COHORTS
-python tests/report/simulations.py coverage COHORTS [cox|dsa|boosting|lr]
+python tests/report/simulations.py coverage COHORTS [cox|dsa|spline|boosting|lr]
 """
 
 import sys
@@ -17,7 +17,7 @@ from ehrstudy.evaluation import validate_internally
 from ehrstudy.evaluation.checks import calibration_checks
 from ehrstudy.metrics import Binary
 
-SURVIVAL_MODELS = {"cox": "Cox", "dsa": "DeepSurvival"}
+SURVIVAL_MODELS = {"cox": "Cox", "dsa": "DeepSurvival", "spline": "SplineHazard"}
 HORIZON = 5
 QUESTION = {"time": "years", "event": "died", "horizons": [HORIZON]}
 METRICS = ["auroc", "auprc", "brier", "scaled_brier", "expected_over_observed", "calibration_slope"]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import stat
 from itertools import pairwise
 from xml.etree import ElementTree
@@ -11,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
-from playwright.sync_api import sync_playwright
 
 from ehrstudy import evaluate
 from ehrstudy.report import page, results
@@ -59,14 +57,8 @@ CUT_LABELS = """() => {
 
 
 @pytest.fixture(scope="module")
-def tab():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None:
-        pytest.skip("Chromium is not installed, so the report was not opened")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
-        yield browser.new_context(offline=True).new_page()
+def tab(browser):
+    return browser.new_context(offline=True).new_page()
 
 
 @pytest.mark.parametrize("name", ["exact", "private", "small"])

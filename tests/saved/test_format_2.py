@@ -42,6 +42,18 @@ def test_a_model_gives_the_risks_that_it_gave(name, patients, tmp_path):
     pd.testing.assert_series_equal(risks(again, data), found)
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_model_has_a_summary_and_can_be_updated(name, patients, tmp_path):
+    model, data = load(STORED / "models" / name), patients[name.partition("-")[0]]
+    ratios = model.summary().table.ratio
+    assert np.isfinite(ratios).all() and ratios.nunique() > 1
+    model.sketch_ = None  # the stored patients stand in for new ones
+    model.update(data, epsilon=50 if model.private else None).save(tmp_path / "updated")
+    before, after = risks(model, data), risks(load(tmp_path / "updated"), data)
+    assert after.between(0, 1).all() and not np.allclose(before, after, rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("name", "place"),
     [

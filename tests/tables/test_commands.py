@@ -112,6 +112,7 @@ def test_the_report_is_one_safe_file(fitted, command, tmp_path, monkeypatch):
         "decision-curve",
         "groups",
         "calibration-by-group",
+        "effects",
         "importance",
     ]
     files = {"report.html", "results.csv", "report.json", *(f"figure-{it}.svg" for it in drawn)}

@@ -16,8 +16,7 @@ CURVE = special.ndtri(
     [0.025, 0.05, 0.1, 0.175, 0.25, 0.375, 0.5, 0.625, 0.75, 0.825, 0.9, 0.95, 0.975]
 )
 """The normal scores at which an effect curve is drawn."""
-IS_TERM = np.isin(np.arange(len(CURVE)), [1, 4, 8, 11])
-"""Which of those are also listed as terms: the 5th, 25th, 75th and 95th percentiles."""
+_IS_TERM = np.isin(np.arange(len(CURVE)), [1, 4, 8, 11])  # percentiles 5, 25, 75 and 95
 
 
 class Setting(NamedTuple):
@@ -28,7 +27,7 @@ class Setting(NamedTuple):
         cells: What the input's places in a profile then hold.
         number: The value in its own unit, if it is a point of a curve.
         is_term: Whether it is listed among the terms.
-        share: That of the training patients who had it, if it is a level or a code.
+        share: That of the training patients who had it, or on a curve a value that is further out.
         units: For a slope, how many of the units in its label it lies from the reference.
     """
 
@@ -50,13 +49,25 @@ class Varied(NamedTuple):
 
 
 def curve(
-    name: str, place: int, numbers: np.ndarray, scaled: np.ndarray, is_term: np.ndarray, middle: int
+    name: str, place: int, numbers: np.ndarray, scaled: np.ndarray, shares: np.ndarray | None = None
 ) -> Varied:
-    """A number at several values, against the one at the position ``middle``."""
+    """A number at the points of `CURVE`, against the middle one.
+
+    Given their ``shares``, the ``numbers`` are instead all the values that it takes. They are then
+    compared with the commonest, or the lower of two.
+    """
+    is_term, middle = np.ones(len(numbers), bool), 0
+    if shares is None:
+        is_term, middle, shares = _IS_TERM, len(numbers) // 2, special.ndtr(-np.abs(CURVE))
+    elif len(numbers) > 2:
+        middle = int(np.argmax(shares))
+    else:
+        shares = np.full(len(numbers), shares.min())
     settings: dict[float, Setting] = {}
-    for number, cell, listed in zip(numbers, scaled, is_term, strict=True):
-        listed |= number in settings and settings[number].is_term
-        settings[number] = Setting(f"{number:.10g}", [cell], number, bool(listed))
+    for number, cell, listed, share in zip(numbers, scaled, is_term, shares, strict=True):
+        if earlier := settings.get(number):  # rounding, or ties, gave two points one value
+            listed, share = listed or earlier.is_term, max(share, earlier.share)
+        settings[number] = Setting(f"{number:.10g}", [cell], number, bool(listed), share)
     reference = settings.pop(numbers[middle])
     return Varied(name, [place], reference, list(settings.values()))
 

@@ -31,7 +31,7 @@ from ehrstudy.privacy.sums import Sums
 _VALUE_LIMIT = 4.0  # typical spreads: one absurd value must not decide a risk
 _NAMED_CODES = 40  # whose contributions are given one by one
 _SUMMARISED = 200  # of the variables, and of the codes: the commonest
-_TYPICAL_AGE = 60.0  # years, in a summary
+_TYPICAL_AGE, _AGE_SPREAD = 60.0, 15.0  # years, in a summary
 _HOURS = 24  # that are read before an index event, unless a lookback says otherwise
 
 
@@ -83,20 +83,23 @@ class RecordEncoder(Encoder):
         numbers = scaling.unscale(population.mean[position] + spread[:, None])[:, 0]
         numbers = profiles.rounded(numbers, np.ptp(numbers) / 4 or 1)
         numbers = np.fmin(np.fmax(numbers, entry.low), entry.high)
-        is_term, middle = profiles.IS_TERM, len(numbers) // 2
+        shares, middle = None, len(numbers) // 2
         if (entry.low, entry.high) == (0, 1) and not entry.unit:
-            numbers, is_term, middle = np.array([0.0, 1.0]), np.ones(2, bool), 0
+            numbers, shares, middle = np.array([0.0, 1.0]), np.full(2, np.nan), 0
 
         def scaled(values: np.ndarray) -> np.ndarray:
             cells = scaling.scale(values, np.zeros(len(values), int))
             return self.scaled(np.repeat(cells[:, None], len(self.variables), 1))[:, position]
 
+        measured = population.share[position]
         unit = entry.unit.partition("|")[0] if isinstance(entry.unit, str) else ""
         label = self._described(name) + (f" ({unit})" if unit else "")
         if not self.needs.linear or scaling.log[0] or np.isnan(entry.centre):
-            return profiles.curve(label, place, numbers, scaled(numbers), is_term, middle)
+            varied = profiles.curve(label, place, numbers, scaled(numbers), shares)
+            others = [it._replace(share=it.share * measured) for it in varied.others]
+            return varied._replace(others=others)
         low, high = scaled(numbers[middle] + np.array([0, entry.spread]))
-        slope = Setting("per 1", [high], units=entry.spread)
+        slope = Setting("per 1", [high], share=measured, units=entry.spread)
         return Varied(label, [place], Setting(f"{numbers[middle]:g}", [low]), [slope])
 
     def _described(self, name: str) -> str:
@@ -323,9 +326,8 @@ def _varied_age(linear: bool) -> Varied:
     if linear:
         slope = Setting("per 1", [_TYPICAL_AGE + 10], units=10)
         return Varied("age (years)", [profiles.AGE], Setting("", [_TYPICAL_AGE]), [slope])
-    ages = _TYPICAL_AGE + np.arange(-25.0, 26, 5)
-    is_term = np.isin(ages - _TYPICAL_AGE, [-20, -10, 10, 20])
-    return profiles.curve("age (years)", profiles.AGE, ages, ages, is_term, len(ages) // 2)
+    ages = np.round(_TYPICAL_AGE + _AGE_SPREAD * profiles.CURVE)
+    return profiles.curve("age (years)", profiles.AGE, ages, ages)
 
 
 def _require_months(cohort: Cohort) -> Months:

@@ -1,7 +1,7 @@
 """A model as a clinician reads it: the ratio of each input against a reference, in its own unit."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _Z = special.ndtri(0.975)
-_MOST_PANELS = 12
-_MOST_LEVELS_DRAWN = 8
+_MOST_INPUTS = 12
+_MOST_LEVELS = 8
 _TERMS = ["term", "coefficient", "ratio", "low", "high", "input", "value", "reference", "outcome"]
 
 
@@ -44,7 +44,7 @@ class Summary:
             exponential, and the ``low`` and ``high`` ends of a 95% interval for that. The ratio is
             of one ``input`` at a ``value`` against its ``reference``, or else for one unit more.
             ``outcome`` tells the event from a competing one. ``share`` is of the training patients
-            who had a level or a code.
+            who had that value, or on a curve one that is further out.
         curves: The same for the event at each ``number`` of the inputs whose effect is no line.
         notes: Sentences on how to read it.
     """
@@ -82,46 +82,32 @@ class Summary:
         points = tables[0].dropna(subset="number")
         points = points[points.groupby("input").number.transform("size") > 2]
         order = np.lexsort([points.number, pd.factorize(points.input)[0]])
-        curves = points.iloc[order][["input", "number", "ratio", "low", "high"]]
+        curves = points.iloc[order][["input", "number", "ratio", "low", "high", "share"]]
         return cls(measure, terms, curves.reset_index(drop=True), notes)
 
-    def plot(self) -> "Figure":
-        """A panel for each of the dozen strongest inputs: its curve, or its terms as dots."""
-        from matplotlib.ticker import NullFormatter
-
-        from ehrstudy import plots
-
-        terms = self.table[self.table.outcome == next(iter(self.table.outcome), None)]
-        # A slope's size depends on its unit, so inputs are ranked by their z statistic if they can.
+    def strongest(self) -> Self:
+        """Only the dozen inputs that matter most to the event, each with its commonest levels."""
+        terms = self._of_event()
+        # A slope's size depends on its unit, so a term with an interval counts by its z statistic.
         strength = terms.coefficient.abs() / np.log(terms.high / terms.low).fillna(1)
-        names = strength.groupby(terms.input, sort=False).max().nlargest(_MOST_PANELS).index
-        figure, grid = plots.panels(3, max(-(-len(names) // 3), 1), height=1.9, squeeze=False)
-        for axes in grid.flat[len(names) :]:
-            axes.set_visible(False)
-        for name, axes in zip(names, grid.flat, strict=False):
-            if len(points := self.curves[self.curves.input == name]):
-                axes.fill_between(points.number, points.low, points.high, alpha=0.25, linewidth=0)
-                axes.plot(points.number, points.ratio)
-                axes.axhline(1, color=plots.GREY, linewidth=0.8)
-                axes.set(yscale="log", ylabel=self.measure)
-                ratios, ends = axes.yaxis, axes.get_ylim()
-            else:
-                dots = terms[terms.input == name]
-                dots = dots.loc[dots.share.fillna(1).nlargest(_MOST_LEVELS_DRAWN).index]
-                places = -np.arange(len(dots))
-                axes.hlines(places, dots.low, dots.high)
-                axes.plot(dots.ratio, places, "o", markersize=3.5)
-                axes.axvline(1, color=plots.GREY, linewidth=0.8)
-                axes.set_yticks(places, dots.value.map(lambda text: _drawn(text, 14)))
-                against = dots.reference.iloc[0]
-                axes.set(xscale="log", ylim=(places[-1] - 0.6, 0.6))
-                axes.set_xlabel(f"Against {_drawn(against, 18)}" if against else self.measure)
-                ratios, ends = axes.xaxis, axes.get_xlim()
-            ticks = _ticks(*ends)
-            ratios.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
-            ratios.set_minor_formatter(NullFormatter())
-            axes.set_title(_drawn(name, 26))
-        return figure
+        names = strength.groupby(terms.input, sort=False).max().nlargest(_MOST_INPUTS).index
+        rank = terms.share.fillna(1).groupby(terms.input).rank("first", ascending=False)
+        kept = terms[terms.input.isin(names) & (rank <= _MOST_LEVELS)]
+        notes = self.notes
+        if len(kept) < len(self.table):
+            notes = [*notes, "Only the strongest inputs and their commonest levels are shown."]
+        curves = self.curves[self.curves.input.isin(names)]
+        return replace(self, table=kept, curves=curves, notes=notes)
+
+    def plot(self) -> "Figure":
+        """The `strongest` inputs: each curve with its band, and each term with its interval."""
+        from ehrstudy.estimator import summary_figure  # which loads the plotting libraries
+
+        shown = self.strongest()
+        return summary_figure.figure(shown.table, shown.curves, self.measure)
+
+    def _of_event(self) -> pd.DataFrame:
+        return self.table[self.table.outcome == next(iter(self.table.outcome), None)]
 
     def shown(self) -> pd.DataFrame:
         """The `table` as a paper would print it."""
@@ -148,7 +134,7 @@ class Summary:
 
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
         picture = ""
-        if len(self.curves):
+        if len(self.table):
             picture = plots.as_html(self.plot(), "The effects of the strongest inputs")
         return self.shown().to_html() + notes + picture
 
@@ -190,7 +176,7 @@ def _notes(model: Any, contrasts: Contrasts) -> list[str]:
     elif any(name.endswith("scatter") for name in model.weights_):
         notes.append("The 95% intervals are robust, and clustered by patient.")
     else:
-        notes.append("The intervals are 95% ones.")
+        notes.append("The intervals are at 95%.")
     return notes
 
 
@@ -205,18 +191,3 @@ def _described(varied: Varied) -> list[tuple]:
         against = reference.label if np.isnan(each.units) else ""
         rows.append((term, name, each.label, against, each.number, *each[3:]))
     return rows
-
-
-def _ticks(low: float, high: float) -> np.ndarray:
-    """1, and a round ratio toward each end of a logarithmic axis."""
-    ends = np.array([low, high]) ** 0.75
-    digits = 1 - int(np.floor(np.log10(max(np.ptp(ends), 1e-9))))
-    ticks = np.unique(
-        [1, *(float(f"{end:.2g}") if digits < 2 else round(end, digits) for end in ends)]
-    )
-    return ticks[(ticks == 1) | (np.abs(np.log(ticks)) > np.log(high / low) / 6)]
-
-
-def _drawn(text: str, most: int) -> str:
-    """A label that fits a panel, and that Matplotlib will not read as a formula."""
-    return (text if len(text) <= most else f"{text[: most - 1]}…").replace("$", r"\$")

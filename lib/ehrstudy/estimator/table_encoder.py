@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
+from scipy import sparse, special, stats
 
 from ehrprep import arrays
 from ehrprep.cohorts import diagnoses, status
@@ -277,23 +277,27 @@ class TableEncoder(Encoder):
 
 
 def _varied_number(predictor: Predictor, place: int, needs: Needs) -> Varied:
-    """Against its median, or the lower of two values: as a slope or as a curve."""
-    values = np.array((0.0, 1.0) if predictor.values == FLAG_RANGE else predictor.values)
-    is_term, middle = np.ones(len(values), bool), 0
-    if len(values) > _FEW_VALUES:
+    """As a slope if the model is linear, and otherwise as a curve."""
+    values, shares = np.array(predictor.values), None
+    if predictor.values == FLAG_RANGE:
+        values, shares = np.array([0.0, 1.0]), np.array([1 - predictor.centre, predictor.centre])
+    elif len(values) <= _FEW_VALUES:
+        # A value's mid-rank is the share below it, plus half its own.
+        below = np.tri(len(values)) - np.eye(len(values)) / 2
+        shares = np.linalg.solve(below, special.ndtr(predictor.scores))
+    else:
         nearest = np.abs(np.subtract.outer(profiles.CURVE, predictor.scores)).argmin(axis=1)
         values = values[nearest].clip(*predictor.usual_range(needs.private))
         values = profiles.rounded(values, predictor.spread)
-        is_term, middle = profiles.IS_TERM, len(values) // 2
-    elif len(values) > 2:
-        middle = int(np.abs(predictor.scores).argmin())
-    plain = replace(predictor, range=None, missing_codes=())
-    scaled = plain.scaled(pd.Series(values), needs.linear)
+    scaled = replace(predictor, range=None, missing_codes=()).scaled(
+        pd.Series(values), needs.linear
+    )
+    varied = profiles.curve(predictor.name, place, values, scaled, shares)
     if not needs.linear:
-        return profiles.curve(predictor.name, place, values, scaled, is_term, middle)
-    reference = Setting(f"{values[middle]:.10g}", [scaled[middle]])
-    slope = Setting(f"per 1 {predictor.unit}".strip(), [scaled[middle] + 1], units=predictor.spread)
-    return Varied(predictor.name, [place], reference, [slope])
+        return varied
+    label, others = f"per 1 {predictor.unit}".strip(), np.nan if shares is None else 1 - max(shares)
+    slope = Setting(label, [varied.reference.cells[0] + 1], share=others, units=predictor.spread)
+    return varied._replace(reference=varied.reference._replace(number=np.nan), others=[slope])
 
 
 def _varied_category(predictor: Predictor, places: np.ndarray, shares: np.ndarray) -> Varied:

@@ -17,8 +17,6 @@ from ehrstudy.parameters.sections import (
     SurvivalSection,
 )
 
-_STATUS = ("outcome", "competing")
-
 
 class Parameters(
     CommonSection, CohortsSection, Own, SurvivalSection, PrivacySection, InfluenceSection, Question
@@ -38,10 +36,7 @@ class Parameters(
 
     def question(self, base: Question | None = None) -> Question:
         """The question among these parameters. What it leaves unsaid comes from ``base``."""
-        inherited, given = base.given() if base else {}, self.given()
-        if any(given.get(name, inherited.get(name)) != inherited.get(name) for name in _STATUS):
-            inherited.pop("censored", None)  # the status is coded otherwise here
-        return Question(**inherited | given)
+        return self.over(base or Question())
 
     def paths(self) -> dict[str, str]:
         """The parameters that name the user's files, as absolute paths. Each must exist."""

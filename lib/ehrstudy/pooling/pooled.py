@@ -1,9 +1,7 @@
 """`pool`, and the pooled evaluation that it returns."""
 
-import contextlib
 import html
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +15,7 @@ from ehrstudy.errors import StudyError
 from ehrstudy.pooling import forest, presentation
 from ehrstudy.pooling.meta_analysis import MetaAnalysis
 from ehrstudy.pooling.scores import PooledScore, pool_scores, result_rows
-from ehrstudy.pooling.sites import IDENTITY_FILE, RESULTS_FILE, Site, Sources, read_sites
+from ehrstudy.pooling.sites import RESULTS_FILE, Site, Sources, read_sites
 from ehrstudy.report import page
 from ehrstudy.report.parts import CaptionedTable
 from ehrstudy.report.validation import ValidationReport
@@ -77,18 +75,20 @@ class PooledEvaluation:
     def report(self) -> ValidationReport:
         """What the page and results.csv hold."""
         opening = presentation.opening(self.sites, self.scores)
-        return ValidationReport(opening, presentation.sections(self.sites, self.scores), self.table)
+        return ValidationReport(
+            opening,
+            presentation.sections(self.sites, self.scores),
+            self.table,
+            title="Pooled validation report",
+            owner_only=any(site.has_exact_counts for site in self.sites.values()),
+        )
 
     def write(self, out: str | os.PathLike[str]) -> None:
         """Write report.html and results.csv into a folder. Only an earlier report is replaced."""
         out = Path(out).expanduser()
         self._require_room(out)
-        is_sensitive = any(site.has_exact_counts for site in self.sites.values())
         with claimed(out, replaced=False):
-            report = self.report()
-            with _for_owner_only() if is_sensitive else contextlib.nullcontext():
-                page.write(report, out)
-            (out / IDENTITY_FILE).unlink(missing_ok=True)  # of a site's report that was replaced
+            page.write(self.report(), out)
 
     def _require_room(self, out: Path) -> None:
         folders = [site.folder for site in self.sites.values() if site.folder]
@@ -100,10 +100,6 @@ class PooledEvaluation:
                     "with --out."
                 )
         page.require_room(out, [])
-        if (out / IDENTITY_FILE).exists() and not (out / "report.html").exists():
-            raise StudyError(
-                f"{out} holds files that are not a report's. Choose another with --out."
-            )
 
     def __repr__(self) -> str:
         findings = presentation.findings(self.sites, self.scores)
@@ -119,13 +115,3 @@ class PooledEvaluation:
         picture = plots.as_html(self.plot(), forest.alt(presentation.main_scores(self.scores)))
         paragraphs = "".join(f"<p>{html.escape(sentence)}</p>" for sentence in sentences)
         return paragraphs + table.html() + picture
-
-
-@contextlib.contextmanager
-def _for_owner_only() -> Iterator[None]:
-    """Files that are made in this context can be read by their owner alone."""
-    usual = os.umask(0o077)
-    try:
-        yield
-    finally:
-        os.umask(usual)

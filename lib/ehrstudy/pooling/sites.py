@@ -131,13 +131,12 @@ def _read(source: Source) -> Site:
 
 def _of_evaluation(evaluation: Evaluation | PrivateEvaluation) -> Site:
     """The site as its report would show it, so that the pooled result can be shared as well."""
-    competing = getattr(evaluation, "competing", True)
-    identity = Identity.of(evaluation.model, evaluation.horizons, competing)
+    identity = Identity.of(evaluation.model, evaluation.horizons, evaluation.competing)
     if isinstance(evaluation, PrivateEvaluation):
         rows = disclosure.protect_results(results.tidy(evaluation.table))
         spent = evaluation.statement
         return Site(identity, _scores(rows, identity), spent.epsilon, spent.delta)
-    if getattr(evaluation, "refits", 0) or not evaluation.fits[0].test.all():
+    if evaluation.refits or not evaluation.fits[0].test.all():
         identity = identity.model_copy(update={"validation": "internal"})
     rows = results.tidy(evaluation.to_share().table)
     if not evaluation.cohort.public:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ehrstudy import plots
 from ehrstudy.evaluation import Evaluation, PrivateEvaluation
-from ehrstudy.privacy import statement
+from ehrstudy.privacy import statement, steps
 from ehrstudy.privacy.statement import text
 from ehrstudy.report import disclosure, table_one, wording
 from ehrstudy.report.findings import Findings
@@ -147,7 +147,7 @@ def model_privacy(evaluation: Evaluation, model_statement: str | None) -> Iterat
     """The text of a saved model's privacy.md, or else its statement written afresh."""
     model = evaluation.model
     yield Prose("This section is about the saved model, and the patients that it was fitted to.")
-    yield _below_title(model_statement or statement.page(model.statement, model))
+    yield _below_title(model_statement or steps.page(model))
 
 
 def report_privacy(evaluation: PrivateEvaluation) -> Iterator[Part]:
@@ -193,7 +193,10 @@ def checklist(findings: Findings) -> Iterator[Part]:
             "Patients and events behind each score",
             "Those of any other analysis",
         ),
-        "22 Model specification": ("The kind of model", "The model itself, or how to get it"),
+        "22 Model specification": (
+            "Its hazard or odds ratios",
+            "The model itself, as from ehrstudy export",
+        ),
         "23 Performance": (
             "Discrimination, calibration and net benefit, with intervals",
             "Variation between sites, if there are several",

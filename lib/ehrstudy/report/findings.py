@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 
 from ehrstudy.errors import StudyError
+from ehrstudy.estimator.summary import Summary
 from ehrstudy.evaluation import Evaluation, PrivateEvaluation
 from ehrstudy.evaluation.checks import calibration_checks
 from ehrstudy.evaluation.comparison import Comparison
-from ehrstudy.report import curves, disclosure, results, table_one
+from ehrstudy.report import curves, disclosure, model_summary, results, table_one
 
 CHAPTER = "report"  # in the column `chapter` of results.csv
 EVENTS_NEEDED = 100  # the usual minimum for a validation, with as many patients without the event
@@ -35,12 +36,14 @@ class Findings:
 
     Attributes:
         smallest: The smallest count that may be shown. It is 0 if counts are exact.
+        summary: The model's, as it may be shown.
     """
 
     evaluation: AnyEvaluation
     comparisons: Sequence[Comparison]
     smallest: int
     rows: pd.DataFrame
+    summary: Summary
 
     @classmethod
     def of(
@@ -61,6 +64,8 @@ class Findings:
             spent = {"epsilon": math.inf}
             tables.append(_rounded(curves.exact(evaluation, smallest), smallest))
             tables += _of_predictors(evaluation, smallest)
+        summary = model_summary.to_share(evaluation.model, smallest)
+        tables.append(results.tidy(model_summary.rows(summary)))
         tables.append(results.tidy(_counts(evaluation, smallest)))
         tables = [table.assign(**shared) for table in tables]
         for comparison in comparisons:
@@ -74,7 +79,7 @@ class Findings:
         heading = [{"metric": metric, "value": value} for metric, value in values.items()]
         tables.insert(0, results.tidy(heading, dataset=shared["dataset"]))
         rows = results.combine(tables).assign(chapter=CHAPTER, epsilon=spent["epsilon"])
-        return cls(evaluation, comparisons, smallest, rows.fillna({"reason": ""}))
+        return cls(evaluation, comparisons, smallest, rows.fillna({"reason": ""}), summary)
 
     @property
     def own(self) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from ehrstudy import plots
 from ehrstudy.errors import StudyError
 from ehrstudy.evaluation import Evaluation, PrivateEvaluation
 from ehrstudy.evaluation.comparison import Comparison
-from ehrstudy.report import context, disclosure, performance, results
+from ehrstudy.report import context, disclosure, model_summary, performance, results
 from ehrstudy.report.answer import answer
 from ehrstudy.report.findings import AnyEvaluation, Findings
 from ehrstudy.report.identity import Identity
@@ -76,6 +76,7 @@ def make_report(
     if comparisons:
         by_comparator = (performance.comparison(findings, compared) for compared in comparisons)
         sections["Comparison"] = [part for parts in by_comparator for part in parts]
+    sections["The model's effects"] = model_summary.section(findings.summary)
     if isinstance(evaluation, Evaluation):
         sections["What drives the risks"] = performance.importance(findings)
         sections["The model's privacy"] = context.model_privacy(evaluation, model_statement)

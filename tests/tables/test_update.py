@@ -1,0 +1,215 @@
+"""Updating a model at another site, against known truths and joint fits."""
+
+import json
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+from sklearn.base import clone
+
+from ehrstudy import (
+    Boosting,
+    Budget,
+    Classifier,
+    Cohort,
+    Cox,
+    DataError,
+    DeepSurvival,
+    SplineHazard,
+    load,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+TIMES = {"time": "days", "event": "status", "outcome": "relapse", "competing": "death"}
+TIMES |= {"horizons": [365, 100], "ignore": ["label"]}
+LABEL = {"label": "label", "ignore": ["days", "status"]}
+EFFECTS = np.array([0.5, -0.4, 0.3, 0.2, 0.2, 0, 0, 0])
+
+
+def site(size, seed, rate=1.0, slope=1.0):
+    """Simulated patients, and their true risks of the event by 365 days and of the label."""
+    rng = np.random.default_rng(seed)
+    x, sex = rng.normal(size=(size, len(EFFECTS))), rng.choice(["f", "m"], size)
+    score = slope * (x @ EFFECTS + 0.4 * (sex == "m"))
+    own, rival = rate * np.exp(score) / 2000, np.exp(0.3 * x[:, 1]) / 4000
+    times = rng.exponential([1 / own, 1 / rival, np.full(size, 1500)])
+    chance = special.expit(score + np.log(rate / 5))
+    table = pd.DataFrame(50 + 10 * x).add_prefix("x").assign(sex=sex, days=times.min(axis=0))
+    table["status"] = np.array(["relapse", "death", "alive"])[times.argmin(axis=0)]
+    table["label"] = 1 * (rng.random(size) < chance)
+    return table, {"days": own / (own + rival) * -np.expm1(-(own + rival) * 365), "label": chance}
+
+
+def fit(model, table):
+    question = LABEL if isinstance(model, Classifier) else TIMES
+    return clone(model).fit(replace(Cohort.from_table(table, **question), public=True))
+
+
+def beside_truth(model, **differences):
+    table, truths = site(3000, 99, **differences)
+    truth = truths["label" if isinstance(model, Classifier) else "days"]
+    return model.predict_risk(table).to_numpy()[:, 0], truth
+
+
+def error(model, **differences):
+    return np.mean(np.subtract(*beside_truth(model, **differences)) ** 2)
+
+
+@pytest.mark.parametrize("model", [Cox(), Classifier("lr")], ids=repr)
+def test_a_chain_of_regressions_is_the_joint_fit(model):
+    sites = [site(1000, seed)[0] for seed in range(3)]
+    first, joint = fit(model, sites[0]), fit(model, pd.concat(sites, ignore_index=True))
+    before = first.predict_risk(sites[0])
+    chained = first.update(sites[1]).update(sites[2])
+    found, expected = (each.summary().table.set_index("term")[:9] for each in (chained, joint))
+    errors = np.log(expected.high / expected.low) / 3.92
+    assert (abs(found.coefficient - expected.coefficient) < 0.5 * errors).all()
+    np.testing.assert_allclose(np.log(found.high / found.low) / 3.92, errors, rtol=0.08)
+    pd.testing.assert_frame_equal(first.predict_risk(sites[0]), before)
+
+
+@pytest.mark.parametrize("model", [SplineHazard(), Classifier(), DeepSurvival()], ids=repr)
+def test_a_chain_of_spline_fits_comes_near_the_joint_fit(model):
+    errors = []
+    for draw in range(1 if isinstance(model, DeepSurvival) else 4):
+        sites = [site(600, 10 * draw + seed)[0] for seed in range(3)]
+        first, joint = fit(model, sites[0]), fit(model, pd.concat(sites, ignore_index=True))
+        errors.append(list(map(error, (first, first.update(sites[1]).update(sites[2]), joint))))
+    alone, chained, joint = np.mean(errors, axis=0)
+    assert (alone - chained) / (alone - joint) > 0.7
+
+
+@pytest.mark.parametrize(
+    "model", [Cox(), SplineHazard(), Boosting(), Classifier(), Classifier("boosting")], ids=repr
+)
+def test_a_site_with_a_third_of_the_rate_and_100_events_is_calibrated(model):
+    first = fit(model, site(3000, 0)[0])
+    updates = [first.update(site(1350, seed, rate=1 / 3)[0]) for seed in range(1, 9)]
+    ratios = [np.divide(*np.mean(beside_truth(it, rate=1 / 3), axis=1)) for it in updates]
+    assert np.divide(*np.mean(beside_truth(first, rate=1 / 3), axis=1)) > 2
+    assert 0.9 < np.mean(ratios) < 1.1
+
+
+def test_a_model_that_is_too_extreme_for_a_site_is_flattened():
+    first = fit(Cox(), site(30_000, 0)[0])
+    updated = first.update(site(2500, 1, slope=0.5)[0])
+    assert error(updated, slope=0.5) < error(first, slope=0.5) / 8
+
+
+@pytest.mark.parametrize("epsilon", [None, 1])
+@pytest.mark.parametrize("model", [Cox(), Classifier("lr")], ids=repr)
+def test_a_model_that_is_right_is_not_harmed(model, epsilon):
+    """The loss is in scaled Brier score, in which chance alone costs a fresh fit about 0.02."""
+    right = fit(model, site(40_000, 0)[0])
+    updates = [right.update(site(600, seed)[0], epsilon) for seed in range(1, 9)]
+    assert (np.mean(list(map(error, updates))) - error(right)) / 0.15 < 0.002
+
+
+@pytest.mark.parametrize("model", [Classifier(epsilon=1), DeepSurvival(epsilon=1)], ids=repr)
+def test_private_updates_move_the_coefficients_and_can_be_exported(model, tmp_path):
+    first = chained = fit(model, site(1200, 0)[0])
+    for seed in (1, 2):
+        chained = chained.update(site(3000, seed)[0], epsilon=1)
+    assert error(chained) < error(first) / 2
+    assert chained.correction_.reads_inputs
+    assert all(step.statement.epsilon <= 1 for step in chained.steps_)
+    assert not chained.statement.guarantees  # the first fit's noise was seeded
+
+    chained.export(tmp_path / "model.sql")
+    with sqlite3.connect(":memory:") as database:
+        (table := site(100, 5)[0]).to_sql("patients", database)
+        risks = pd.read_sql((tmp_path / "model.sql").read_text(), database)
+    np.testing.assert_allclose(
+        risks.iloc[:, -1], chained.predict_risk(table).iloc[:, -1], atol=1e-5
+    )
+
+
+def test_all_that_an_updated_model_says_agrees_with_its_risks(tmp_path):
+    table = site(50, 5)[0]
+    fit(SplineHazard(), site(2000, 0)[0]).update(site(2000, 1, rate=0.3)[0]).save(tmp_path / "new")
+    model = load(tmp_path / "new")
+    risk, interval = model.predict_risk(table)[365], model.risk_interval(table)
+    np.testing.assert_allclose(interval.risk, risk, rtol=1e-5)
+    assert ((interval.low < risk) & (risk < interval.high) & (interval.high < 3 * risk)).all()
+    np.testing.assert_allclose(model.contributions(table).sum(axis=1), risk, rtol=1e-4)
+    curves = model.survival_curves(table, [0, 30, 100, 200, 365, 1000, 2000])
+    np.testing.assert_allclose(1 - curves[365], risk, rtol=1e-5)
+    assert (curves.diff(axis=1).iloc[:, 1:] <= 0).all(axis=None)
+    assert "updated once" in model.about()
+
+
+@pytest.fixture
+def folders(command, tmp_path):
+    for seed in range(3):
+        site(2500, seed)[0].drop(columns=["days", "status"]).to_csv(
+            tmp_path / f"{seed}.csv", index=False
+        )
+    command("fit", tmp_path / "0.csv", "--label", "label", "--epsilon", 1, "--out", tmp_path / "a")
+    return tmp_path
+
+
+def test_the_statement_lists_every_step_and_is_private_only_if_all_are(folders, command):
+    said = command(
+        "update", folders / "a", folders / "1.csv", "--epsilon", 2, "--out", folders / "b"
+    )
+    assert "Every step is private" in said
+    (entry,) = Budget(data=folders / "1.csv").entries().values()
+    assert (
+        entry.what == "update of lr" and 1.9 < Budget(data=folders / "1.csv").spent().epsilon <= 2
+    )
+    assert len(Budget(data=folders / "0.csv").entries()) == 1
+    page = (folders / "b/privacy.md").read_text()
+    assert "Every step of this model is differentially private" in page
+    assert page.count("Every step that read the patients") == 2
+    assert 2 < load(folders / "b").statement.epsilon < 3
+
+    said = command("update", folders / "b", folders / "2.csv", "--out", folders / "c")
+    page = (folders / "c/privacy.md").read_text()
+    assert "no privacy guarantee" in said and "**This model has no privacy guarantee**" in page
+    assert page.count("| about 2,") == 3 and load(folders / "c").statement is None
+    assert not (folders / "c").stat().st_mode & 0o077
+    assert json.loads((folders / "c/model.json").read_text())["model"]["steps"][1]["statement"]
+
+
+def test_no_output_is_overwritten_and_no_budget_is_passed(folders, command):
+    update = "update", folders / "a", folders / "1.csv", "--epsilon", 1
+    assert "exists already" in command(*update, "--out", folders / "a", fails=True)
+    assert "outside" in command(*update, "--out", folders / "a/b", fails=True)
+    assert "past the budget" in command(
+        *update, "--budget", 0.5, "--out", folders / "b", fails=True
+    )
+    assert not (folders / "b").exists() and not Budget(data=folders / "1.csv").entries()
+
+
+FAULTS = {
+    "The column x2 is missing": lambda table: table.drop(columns="x2"),
+    "x0 lie far from": lambda table: table.assign(x0=table.x0 * 18),
+    "x1 lie far from": lambda table: table.assign(x1=table.x1 / 18),
+    "too few": lambda table: table.assign(
+        status=table.status.replace("relapse", "alive").mask(table.index < 3, "relapse")
+    ),
+    "status": lambda table: table.assign(status=table.status.replace("relapse", "stroke")),
+    "horizon 365 is past": lambda table: table.assign(days=table.days / 365),
+    "same unit|before next to|entry": lambda table: table.assign(days=table.days * 24),
+}
+
+
+@pytest.mark.parametrize("epsilon", [None, 2])
+@pytest.mark.parametrize("cause", FAULTS)
+def test_bad_input_is_refused_with_its_cause(cause, epsilon):
+    model = fit(Cox(), site(2000, 0)[0])
+    with pytest.raises(DataError, match=cause):
+        model.update(FAULTS[cause](site(4000, 1)[0]), epsilon)
+
+
+def test_the_same_patients_or_another_kind_of_outcome_are_refused():
+    (first, _), (second, _) = site(1000, 0), site(1000, 1)
+    updated = fit(Cox(), first).update(second)
+    for table in first, second:
+        with pytest.raises(DataError, match="count them twice"):
+            updated.update(table)
+    with pytest.raises(DataError, match="same kind of outcome"):
+        updated.update(Cohort.from_table(site(500, 2)[0], **LABEL))
