@@ -16,7 +16,7 @@ _HOMES = {
     "DataError": "ehrprep.errors",
     "read": "ehrprep.formats.reading",
     "DeepSurvival": "ehrstudy.survival.deep.estimator",
-    "SplineHazard": "ehrstudy.survival.spline.estimator",
+    "SplineHazard": "ehrstudy.survival.spline_hazard",
     "Cox": "ehrstudy.survival.cox",
     "Boosting": "ehrstudy.survival.boosting",
     "Classifier": "ehrstudy.classifiers",

@@ -18,7 +18,7 @@ from ehrprep import presets
 from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.table_columns import patients_of
 from ehrprep.cohorts.values import as_numbers, as_words, worded
-from ehrprep.errors import DataError
+from ehrprep.errors import DataError, Interpreted
 from ehrprep.formats import folder
 from ehrprep.months import monthly_rows
 from ehrprep.sources import simulator
@@ -275,7 +275,7 @@ def test_only_noised_values_differ_after_an_update_on_records(neighbours, reques
 
 
 def test_only_noised_values_differ_with_columns_of_codes(replayed, tmp_path):
-    rng, size = np.random.default_rng(0), 6000
+    rng, size = np.random.default_rng(0), 2600  # too few to be sampled
     table = pd.DataFrame({"diag": rng.integers(1, 999, size), "left": rng.integers(8, size=size)})
     table = table.assign(died=1 * (rng.random(size) < 0.1 + 0.5 * (table.left % 2)))
     added = {"base": [], "a rare code": [("Q99.1", 77, 1)], "no code": [("see notes", 1e300, 0)]}
@@ -283,8 +283,12 @@ def test_only_noised_values_differ_with_columns_of_codes(replayed, tmp_path):
         name: pd.concat([pd.DataFrame(rows, columns=table.columns), table], ignore_index=True)
         for name, rows in added.items()
     }
-    fit = Classifier(epsilon=3).fit
-    codes, kinds = compare(lambda it: fit(it, label="died"), cases, replayed, tmp_path)["columns"]
+
+    def fitted(rows):
+        with warnings.catch_warnings(action="ignore", category=Interpreted):  # the folder has these
+            return Classifier(epsilon=3).fit(rows, label="died")
+
+    codes, kinds = compare(fitted, cases, replayed, tmp_path)["columns"]
     assert codes["diagnoses"] and kinds["numbered"]
 
 

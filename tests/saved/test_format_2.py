@@ -44,7 +44,8 @@ def test_a_model_gives_the_risks_that_it_gave(name, patients, tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_model_has_a_summary_and_can_be_updated(name, patients, tmp_path):
+def test_a_model_has_a_summary_and_can_be_updated(name, patients, tmp_path, monkeypatch):
+    monkeypatch.setattr("ehrstudy.estimator.updating.MIN_EVENTS", 0)  # few patients are stored
     model, data = load(STORED / "models" / name), patients[name.partition("-")[0]]
     ratios = model.summary().table.ratio
     assert np.isfinite(ratios).all() and ratios.nunique() > 1

@@ -62,7 +62,7 @@ def test_only_columns_of_diagnoses_are_read_as_such(name, cells, expected):
 
 
 def stays(size, seed=0):
-    """Simulated. Circulatory codes, each of them rare, and some kinds of discharge raise the risk."""
+    """Simulated. Rare circulatory codes, and some kinds of discharge, raise the risk."""
     rng = np.random.default_rng(seed)
     category = rng.integers(1, 999, size)
     code = np.where(rng.random(size) < 0.08, "V57", [f"{it}.{rng.integers(10)}" for it in category])

@@ -45,7 +45,8 @@ def holds_codes(column: pd.Series) -> bool:
         return False
     lettered = codes.index[codes.index.str.match("[a-z]")]
     if codes[lettered].sum() < codes.sum() / 2:
-        return is_named or lettered.str.match(_ICD9_LETTERS).sum() >= 2
+        of_icd9 = codes[codes.index.str.match(_ICD9_LETTERS)]
+        return is_named or bool(of_icd9.sum() >= 3)
     return is_named or lettered.str[0].nunique() >= _LEAST_LETTERS
 
 

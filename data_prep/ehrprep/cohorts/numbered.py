@@ -3,7 +3,7 @@
 import re
 
 import numpy as np
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from ehrprep.cohorts.values import snake_case
 
@@ -30,8 +30,9 @@ def is_unordered(rows: np.ndarray, events: np.ndarray, noise: float = 0.0) -> bo
     """Whether the outcome clearly jumps about from one value to the next.
 
     ``rows`` and ``events`` count each value from 0 up, and have ``noise`` of this deviation. It is
-    a lack-of-fit test: the event rates are regressed on a quadratic in the values' normal scores,
-    and what is left over must be both significant and a large part of all their differences.
+    a lack-of-fit test: the event rates are fitted by a quadratic in the values' normal scores, and
+    by isotonic regression each way. What each of those leaves over must be both significant and a
+    large part of all the rates' differences.
     """
     rate = events.sum() / max(rows.sum(), 1)
     values = np.flatnonzero((rows * min(rate, 1 - rate) > 2) & (rows > 4 * noise))
@@ -44,11 +45,16 @@ def is_unordered(rows: np.ndarray, events: np.ndarray, noise: float = 0.0) -> bo
     weight = 2 * rows / np.sqrt(rows + noise**2 / (rate * (1 - rate)))
     curve = [np.ones(len(values)), score, score**2, values][: len(values) - 1]
 
-    def misfit(terms: list[np.ndarray]) -> tuple[float, int]:
-        x = np.column_stack(terms) * weight[:, None]
-        residual = angle * weight - x @ np.linalg.lstsq(x, angle * weight, rcond=None)[0]
-        return residual @ residual, len(values) - len(terms)
+    x = np.column_stack(curve) * weight[:, None]
+    smooth = x @ np.linalg.lstsq(x, angle * weight, rcond=None)[0] / weight
+    fits = [(smooth, len(curve))]
+    for increasing in (True, False):
+        steps = optimize.isotonic_regression(angle, weights=weight**2, increasing=increasing)
+        fits.append((steps.x, len(steps.weights)))
 
-    (left, freedom), (whole, all_freedom) = misfit(curve), misfit(curve[:1])
-    is_large = left - freedom > _UNEXPLAINED * (whole - all_freedom)
-    return bool(is_large and stats.chi2.sf(left, freedom) < _CHANCE)
+    whole = weight**2 @ (angle - np.average(angle, weights=weight**2)) ** 2 - (len(values) - 1)
+    for fitted, parameters in fits:
+        left, freedom = weight**2 @ (angle - fitted) ** 2, max(len(values) - parameters, 1)
+        if left - freedom < _UNEXPLAINED * whole or stats.chi2.sf(left, freedom) > _CHANCE:
+            return False
+    return True

@@ -29,6 +29,7 @@ _SLOPES_AFTER_NOISE = {0.0: 0.4, 0.4: 0.6}  # a private fit is often shrunk too 
 _STEPS = {"exact": 80, "private": 16}  # of gradient ascent on the coefficients
 _MOMENTUM = 0.6
 _GRADIENT_CLIP = 0.6  # of the usual norm of the features
+_MOST_RELAXED = 3.0  # or a few patients, after very many, would be fitted with next to no ridge
 _RIDGE = 2.0  # times their squared norm: the model's scores are expected to have a variance of 1/2
 
 
@@ -140,7 +141,7 @@ class Recalibration:
         clip = _GRADIENT_CLIP * np.sqrt(square_norm) * self.clip / _CLIP
         inflation = 1 + (clip * sums.noise(share)) ** 2 / curvature[:, None]
         scale = 1 + self.worth * (1 if self.earlier_noisy else inflation)
-        ridge = _RIDGE * square_norm * inflation / scale
+        ridge = _RIDGE * square_norm * inflation / np.minimum(scale, _MOST_RELAXED)
         rate = 1 / (curvature[:, None] * (1 + square_norm / 4) + ridge)
 
         start, path = self._change(), [np.zeros((len(curvature), features.shape[1]))]

@@ -72,7 +72,7 @@ class RecordEncoder(Encoder):
             inputs.append(Varied(name, [place], Setting("not recorded", [0]), [recorded]))
         is_usual = share > 0.5
         values = np.where(is_usual[:width], self.scaled(np.array(population.mean)), np.nan)
-        return np.r_[_TYPICAL_AGE, 0.5, values, is_usual[width:]], inputs
+        return np.r_[_TYPICAL_AGE, 0, values, is_usual[width:]], inputs
 
     def _varied_variable(self, position: int, population: Population) -> Varied:
         """Within about two standard deviations of its mean; or as a slope, if the model has one."""

@@ -25,7 +25,7 @@ FORMAT_VERSION = 3
 KINDS = {
     "classifier": "ehrstudy.classifiers.classifier.Classifier",
     "survival": "ehrstudy.survival.deep.estimator.DeepSurvival",
-    "spline": "ehrstudy.survival.spline.estimator.SplineHazard",
+    "spline": "ehrstudy.survival.spline_hazard.SplineHazard",
     "cox": "ehrstudy.survival.cox.Cox",
     "boosting": "ehrstudy.survival.boosting.Boosting",
     "framingham": "ehrstudy.survival.framingham.Framingham",

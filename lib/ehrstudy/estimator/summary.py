@@ -77,6 +77,7 @@ class Summary:
                     outcome=outcome,
                 )
             tables.append(rows.assign(term=f"{outcome}: " + rows.term) if position else rows)
+        tables = [rows.dropna(subset="ratio") for rows in tables]  # where the model does not apply
         terms = pd.concat(tables)
         terms = terms.loc[terms.is_term.astype(bool), [*_TERMS, "share"]].reset_index(drop=True)
         points = tables[0].dropna(subset="number")
@@ -184,7 +185,7 @@ def _described(varied: Varied) -> list[tuple]:
     """A row for an input's reference, and for each of its other settings."""
     name, reference = varied.name, varied.reference
     listed = [each for each in varied.others if each.is_term and each.label != MISSING]
-    rows = [("", name, reference.label, "", reference.number, False, reference.share, 1)]
+    rows = [("", name, reference.label, "", reference.number, False, reference.share, 1.0)]
     for each in varied.others:
         is_only = len(listed) == 1 and each is listed[0]
         term = name if is_only else f"{name}={each.label}"
