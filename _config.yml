@@ -47,6 +47,7 @@ sphinx:
         asking, at, bootstrap, check, encode, fold, folds, given, headline, judged, labels, needs,
         of, on, outcome, outputs, remarks, repeats, require_events, risk, risks, row, row_labels,
         rows, seed, survival, times, truth, youngest, dated, unit_column, model_config,
+        correction_, equation, measure, over,
         set_fit_request, set_predict_request, set_score_request
     autodoc_member_order: bysource
     autodoc_preserve_defaults: true

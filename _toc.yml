@@ -24,6 +24,7 @@ parts:
   - caption: Your data
     chapters:
       - file: notebooks/lessons/second_site
+      - file: notebooks/lessons/three_sites
       - file: notebooks/lessons/new_question
       - file: notebooks/own_question
       - file: notebooks/report
@@ -41,6 +42,11 @@ parts:
       - file: docs/formats
       - file: docs/questions
       - file: docs/models
+      - file: docs/report
+      - file: docs/publishing
+      - file: docs/updating
+      - file: docs/pooling
+      - file: docs/synthetic
       - file: docs/privacy
       - file: docs/rerunning
       - file: docs/parameters
