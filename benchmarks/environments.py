@@ -22,6 +22,7 @@ REQUIREMENTS = {
     "xgboost": ["xgboost-cpu==3.2.0", "scikit-learn==1.9.1", "pandas==2.3.3"],
     "diffprivlib": ["diffprivlib==0.6.6", "scikit-learn==1.6.1", "pandas==2.3.3"],
     "interpret": ["interpret-core==0.7.8"],
+    "dpmm": ["dpmm==0.1.9"],
     "survset": ["SurvSet==0.2.11"],
 }
 

@@ -10,7 +10,7 @@ _RESULTS = Path(__file__).resolve().parents[2] / "lib" / "ehrstudy" / "study" / 
 
 
 @click.command()
-@click.argument("name", type=click.Choice(["survival", "private"]))
+@click.argument("name", type=click.Choice(["survival", "private", "synthetic"]))
 def main(name: str) -> None:
     """Score ehrstudy and its peers on the public tables, and store the figures for the book."""
     table = pd.DataFrame(import_module(f"benchmarks.accuracy.{name}").rows())

@@ -44,7 +44,7 @@ _PAGE = """\
 |---|---|
 {terms}
 
-## Every step that read the patients
+{about}## Every step that read the patients
 
 A patient adds at most the clip norm to a step's sum. The noise's standard deviation is the clip
 norm times the multiplier. Each patient enters a step independently, at its sampling rate.
@@ -76,6 +76,8 @@ _OUTSIDE = {
     "model": "- Exact scores, tables, figures and influence values, and models without privacy.",
     "report": "- The patients whom the model was fitted to. Its own statement is theirs. If they "
     "are also\n  scored here, the two guarantees add up, and a model without one leaves them none.",
+    "synthetic table": "- Any comparison of the copy with the real table, and choosing among "
+    "copies by one.",
 }
 _THRESHOLD = """\
 In the step "{name}", a name was released only if its noisy count passed {threshold:g}. The chance
@@ -104,11 +106,17 @@ the results that state these same steps, and not over those of every noisy size.
 
 
 def page(
-    statement: Statement | None, model: Any = None, subject: str = "model", of: str = ""
+    statement: Statement | None,
+    model: Any = None,
+    subject: str = "model",
+    of: str = "",
+    described: dict[str, str] | None = None,
+    about: str = "",
 ) -> str:
-    """The page of a fit, or of a ``report`` on the ``model``. It bears today's date.
+    """The page of a fit, of a ``report`` on the ``model``, or of a ``synthetic table``.
 
-    It is ``of`` a `unit`, by default the model's.
+    It bears today's date, and is ``of`` a `unit`, by default the model's. A subject that has no
+    model is ``described`` by its own terms, and by sections ``about`` it, both in Markdown.
     """
     if statement is None:
         return _NO_STATEMENT
@@ -119,7 +127,7 @@ def page(
         "epsilon": rounded_up(statement.epsilon),
     }
     verdict = _SEEDED if statement.seeded else _GUARANTEED if statement.guarantees else _UNBOUNDED
-    terms = (_described(model) if model else {}) | {
+    terms = (_described(model) if model else described or {}) | {
         "Date": date.today().isoformat(),
         "Unit": f"Added or removed: {text(of)}",
         "Epsilon": figures["epsilon"],
@@ -139,6 +147,7 @@ def page(
         ),
         adaptive=_ADAPTIVE + "".join(_sampled(c) for c in charges if c.rate < 1),
         outside=_OUTSIDE[subject],
+        about=about,
     )
 
 

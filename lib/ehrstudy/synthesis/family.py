@@ -1,0 +1,132 @@
+"""The deep exponential family that draws the predictors (Ranganath et al. 2015).
+
+    top    ~ Normal(0, 1)                                  only if the depth is 2
+    latent ~ Normal(softplus(top A + a) B, 1)              a mean of 0 if the depth is 1
+    bin    ~ Categorical(bias + features(bin) . (latent W))  for each column
+
+It never sees a patient. Its weights are the posterior mode given the noisy moments, whose noise is
+Gaussian and of known size. The latents are integrated out over fixed quasi-random points, and rows
+are drawn from those same points.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg, special, stats
+
+from ehrstudy.backend import tf
+from ehrstudy.synthesis.columns import Column
+from ehrstudy.synthesis.moments import Moments
+from ehrstudy.synthesis.optimise import Minimiser
+
+# isort: split
+from tensorflow_probability import distributions as tfd
+
+_POINTS = 512
+_LATENTS, _TOP, _HIDDEN = 12, 3, 12
+_STEPS = 80  # before the correction for clipping, and again after it
+_SHRINKAGE = 0.3  # eigenvalues shrink by this multiple of the noise times the root of the features
+_LEAST_NOISE = 0.004  # a closer fit of the moments would only be slower
+_SIMULATED = 8192  # rows, from which the effect of clipping is estimated
+_NEVER = -30.0  # the logit of a bin that has nobody
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """A fitted family.
+
+    Attributes:
+        chances: Of each bin at each point of the latents, shape (points, columns, bins).
+        depth: Its number of layers of latents.
+    """
+
+    chances: np.ndarray
+    depth: int
+
+    @classmethod
+    def fit(
+        cls, columns: list[Column], moments: Moments, depth: int, rng: np.random.Generator
+    ) -> Self:
+        """The family whose histograms are the columns', and whose covariances suit the moments."""
+        features, width = moments.features, max(len(each.shares) for each in columns)
+        shares = np.array([np.pad(it.shares, (0, width - len(it.shares))) for it in columns])
+        padded = (np.pad(table, ((0, width - len(table)), (0, 0))) for table in features.tables)
+        statistics = tf.constant(linalg.block_diag(*padded), tf.float32)
+        count, noise = len(features.owner), max(moments.noise, _LEAST_NOISE)
+        latents = min(count, _LATENTS)
+        top, own = np.split(_normal_points(_TOP + latents, rng), [_TOP], axis=1)
+        base = np.where(shares > 0, np.log(shares + 1e-12), _NEVER).astype(np.float32)
+        # In these units, the loss is about as curved in a rare bin's bias as in a common one's.
+        bias_unit = np.float32(np.sqrt(0.2 / (shares + 0.01)) * (shares > 0))
+
+        def observed(weights: dict[str, Any]) -> tfd.Categorical:
+            mean = tf.zeros((_POINTS, latents))
+            if depth > 1:
+                mean = tf.nn.softplus(top @ weights["top"] + weights["hidden"]) @ weights["upper"]
+                mean -= tf.reduce_mean(mean, axis=0)
+            layer = tfd.Normal(mean, 1.0)
+            latent = layer.mean() + layer.stddev() * own
+            natural = latent @ tf.matmul(weights["loadings"], statistics, transpose_b=True)
+            bias = base + bias_unit * weights["bias"]
+            return tfd.Categorical(logits=bias + tf.reshape(natural, (_POINTS, *shares.shape)))
+
+        def loss(weights: dict[str, tf.Tensor], target: tf.Tensor) -> tf.Tensor:
+            """The negative log posterior, times the variance of the noise."""
+            chances = observed(weights).probs_parameter()
+            means = tf.reshape(chances, (_POINTS, -1)) @ statistics
+            means -= tf.reduce_mean(means, axis=0)
+            covariance = tf.matmul(means, means, transpose_a=True) / _POINTS
+            misfit = tf.nn.l2_loss((covariance - target) * np.float32(features.pairs))
+            strayed = (tf.reduce_mean(chances, axis=0) - shares) / np.sqrt(shares + 0.01)
+            size = sum(
+                tf.nn.l2_loss(weights[name]) for name in weights.keys() & {"loadings", "upper"}
+            )
+            return misfit + tf.nn.l2_loss(strayed) + _SHRINKAGE * noise * np.sqrt(count) * size
+
+        weights = {
+            "bias": np.zeros(shares.shape),
+            "loadings": rng.normal(0, 0.05, (latents, count)),
+        }
+        if depth > 1:
+            weights["top"] = rng.normal(0, 1.5, (_TOP, _HIDDEN))
+            weights["hidden"] = rng.normal(0, 1, _HIDDEN)
+            weights["upper"] = rng.normal(0, 0.1, (_HIDDEN, latents))
+        minimiser, target = Minimiser(loss, weights), moments.mean
+        for _ in range(2):
+            weights = minimiser.run(weights, _STEPS, target)
+            chances = observed(tf.nest.map_structure(tf.constant, weights)).probs_parameter()
+            family = cls(_with_shares(chances.numpy().astype(float), shares), depth)
+            target = moments.mean + moments.lost_to_clipping(family.draw(_SIMULATED, rng))
+        return family
+
+    def draw(self, rows: int, rng: np.random.Generator) -> np.ndarray:
+        """The bins of so many new rows, shape (columns, rows)."""
+        points, columns, width = self.chances.shape
+        point, bins = rng.permutation(max(rows, points))[:rows] % points, []
+        for column in range(columns):
+            # With each point's distribution function raised by its number, one search serves all.
+            below = np.cumsum(self.chances[:, column], axis=1)
+            below = below / below[:, -1:] + np.arange(points)[:, None]
+            found = below.ravel().searchsorted(point + rng.uniform(1e-9, 1 - 1e-9, rows))
+            bins.append((found % width).astype(np.int16))
+        return np.array(bins)
+
+
+def _normal_points(dimensions: int, rng: np.random.Generator) -> np.ndarray:
+    """Sobol points of a standard normal, with exactly its mean and covariance."""
+    points = special.ndtri(
+        stats.qmc.Sobol(dimensions, seed=rng).random(_POINTS).clip(1e-6, 1 - 1e-6)
+    )
+    points -= points.mean(axis=0)
+    root = np.linalg.cholesky(points.T @ points / _POINTS)
+    return np.linalg.solve(root, points.T).T.astype(np.float32)
+
+
+def _with_shares(chances: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The chances with each bin's bias set so that its share is met: proportional fitting."""
+    chances = chances + 1e-12
+    for _ in range(20):
+        chances *= shares / (chances.mean(axis=0) + 1e-300)
+        chances /= chances.sum(axis=2, keepdims=True)
+    return chances
