@@ -79,11 +79,11 @@ EVALUATION_GROUPS = 0.04
 SYNTHETIC_READING = 0.6
 SYNTHETIC_NUMBER_FORMATS = 0.01
 SYNTHETIC_SPELLINGS = 0.02
-SYNTHETIC_RARER_LEVELS = Range(0.01, 0.15)  # only if some levels still have no name
+SYNTHETIC_RARER_LEVELS = Range(0.03, 0.15)  # the least, unless some known levels have no name
 SYNTHETIC_TIMES = 0.025  # twice if there is an entry
 # These are shares of what is left by then, and the private model of the outcome gets the rest.
 SYNTHETIC_HISTOGRAMS = 0.25
-SYNTHETIC_LIFE_TABLE = 0.15
+SYNTHETIC_LIFE_TABLE = 0.2
 SYNTHETIC_LABELS = 0.02  # instead of the life table
-SYNTHETIC_PAIRS = 0.2
-SYNTHETIC_OUTCOME_PAIRS = 0.2
+SYNTHETIC_PAIRS = 0.18
+SYNTHETIC_OUTCOME_PAIRS = 0.19

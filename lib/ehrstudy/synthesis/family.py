@@ -10,6 +10,7 @@ are drawn from those same points.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,7 @@ from ehrstudy.synthesis.optimise import Minimiser
 # isort: split
 from tensorflow_probability import distributions as tfd
 
+_DEEPER_BELOW = (0.05,)  # the noise in a correlation, for each further layer
 _POINTS = 512
 _LATENTS, _TOP, _HIDDEN = 12, 3, 12
 _STEPS = 80  # before the correction for clipping, and again after it
@@ -30,6 +32,11 @@ _SHRINKAGE = 0.3  # eigenvalues shrink by this multiple of the noise times the r
 _LEAST_NOISE = 0.004  # a closer fit of the moments would only be slower
 _SIMULATED = 8192  # rows, from which the effect of clipping is estimated
 _NEVER = -30.0  # the logit of a bin that has nobody
+
+
+def depth_for(moments: Moments) -> int:
+    """How many layers of latents the noise in the moments leaves a use for."""
+    return 1 + sum(moments.noise < most for most in _DEEPER_BELOW)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +62,19 @@ class Family:
         statistics = tf.constant(linalg.block_diag(*padded), tf.float32)
         count, noise = len(features.owner), max(moments.noise, _LEAST_NOISE)
         latents = min(count, _LATENTS)
-        top, own = np.split(_normal_points(_TOP + latents, rng), [_TOP], axis=1)
+        sizes = [_TOP] * (depth - 1) + [latents]
+        draws = np.split(_normal_points(sum(sizes), rng), np.cumsum(sizes)[:-1], axis=1)
         base = np.where(shares > 0, np.log(shares + 1e-12), _NEVER).astype(np.float32)
         # In these units, the loss is about as curved in a rare bin's bias as in a common one's.
         bias_unit = np.float32(np.sqrt(0.2 / (shares + 0.01)) * (shares > 0))
 
         def observed(weights: dict[str, Any]) -> tfd.Categorical:
-            mean = tf.zeros((_POINTS, latents))
-            if depth > 1:
-                mean = tf.nn.softplus(top @ weights["top"] + weights["hidden"]) @ weights["upper"]
-                mean -= tf.reduce_mean(mean, axis=0)
-            layer = tfd.Normal(mean, 1.0)
-            latent = layer.mean() + layer.stddev() * own
+            latent = draws[0]
+            for layer, draw in enumerate(draws[1:]):
+                hidden = latent @ weights[f"inner {layer}"] + weights[f"offset {layer}"]
+                mean = tf.nn.softplus(hidden) @ weights[f"loadings {layer}"]
+                below = tfd.Normal(mean - tf.reduce_mean(mean, axis=0), 1.0)
+                latent = below.mean() + below.stddev() * draw
             natural = latent @ tf.matmul(weights["loadings"], statistics, transpose_b=True)
             bias = base + bias_unit * weights["bias"]
             return tfd.Categorical(logits=bias + tf.reshape(natural, (_POINTS, *shares.shape)))
@@ -79,19 +87,17 @@ class Family:
             covariance = tf.matmul(means, means, transpose_a=True) / _POINTS
             misfit = tf.nn.l2_loss((covariance - target) * np.float32(features.pairs))
             strayed = (tf.reduce_mean(chances, axis=0) - shares) / np.sqrt(shares + 0.01)
-            size = sum(
-                tf.nn.l2_loss(weights[name]) for name in weights.keys() & {"loadings", "upper"}
-            )
+            size = sum(tf.nn.l2_loss(it) for name, it in weights.items() if "loadings" in name)
             return misfit + tf.nn.l2_loss(strayed) + _SHRINKAGE * noise * np.sqrt(count) * size
 
         weights = {
             "bias": np.zeros(shares.shape),
             "loadings": rng.normal(0, 0.05, (latents, count)),
         }
-        if depth > 1:
-            weights["top"] = rng.normal(0, 1.5, (_TOP, _HIDDEN))
-            weights["hidden"] = rng.normal(0, 1, _HIDDEN)
-            weights["upper"] = rng.normal(0, 0.1, (_HIDDEN, latents))
+        for layer, (above, below) in enumerate(pairwise(sizes)):
+            weights[f"inner {layer}"] = rng.normal(0, 1.5, (above, _HIDDEN))
+            weights[f"offset {layer}"] = rng.normal(0, 1, _HIDDEN)
+            weights[f"loadings {layer}"] = rng.normal(0, 0.1, (_HIDDEN, below))
         minimiser, target = Minimiser(loss, weights), moments.mean
         for _ in range(2):
             weights = minimiser.run(weights, _STEPS, target)

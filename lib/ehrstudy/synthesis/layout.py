@@ -1,4 +1,4 @@
-"""What the private encoder's reading lacks for a copy: bins, decimals, spellings and time's scale."""
+"""What a copy needs beyond the private encoder: bins, decimals, spellings and the scale of time."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -36,7 +36,7 @@ class Layout:
         columns: The predictors, and last the entry if there is one.
         times: The bins of the time from entry, which is in days if there are dates.
         statuses: The spellings of the event, of a competing one and of censoring.
-        named: The table's own name of the ``id``, ``status``, ``time`` and ``entry``, if it has one.
+        named: The columns of the ``id`` and ``status``, and of any ``time`` and ``entry``.
     """
 
     header: list[str]

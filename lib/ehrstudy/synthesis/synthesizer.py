@@ -18,7 +18,7 @@ from ehrstudy.estimator.table_encoder import TableEncoder
 from ehrstudy.privacy import Ledger, budget, shares
 from ehrstudy.synthesis import balance, columns, risk, trust
 from ehrstudy.synthesis.columns import Category
-from ehrstudy.synthesis.family import Family
+from ehrstudy.synthesis.family import Family, depth_for
 from ehrstudy.synthesis.layout import Layout
 from ehrstudy.synthesis.moments import Features, Moments, pieces
 from ehrstudy.synthesis.outcomes import Associations, LifeTable, Outcomes
@@ -27,7 +27,6 @@ from ehrstudy.synthesis.result import Synthetic, not_formulas
 
 MOST_ROWS, MOST_PREDICTORS = 10_000_000, 200
 _FITTED_ROWS = 2048  # synthetic rows, on which the distribution of the outcome is fitted
-_DEEP_FROM_DEGREE = 3
 
 
 def plan(epsilon: float, delta: float | None = None) -> budget.Plan:
@@ -123,7 +122,7 @@ def _copy(table: Table, sums: Part, rows: int | None, seed: int, order: str | No
     trust.require_events(life_table, sums)
     size, count_noise = columns.count(layout.columns, bins, rest)
     moments = Moments.measure(layout.columns, bins, size, rest, rng)
-    family = Family.fit(layout.columns, moments, 1 + (moments.degree >= _DEEP_FROM_DEGREE), rng)
+    family = Family.fit(layout.columns, moments, depth_for(moments), rng)
 
     width = sum(len(column.shares) for column in layout.columns)
     typical = family.draw(_FITTED_ROWS * balance.candidates_for(_FITTED_ROWS, width), rng)

@@ -1,4 +1,4 @@
-"""How far a copy can be trusted, and when there should be none. Both rest on noisy figures alone."""
+"""How far a copy can be trusted, and when there should be none, from noisy figures alone."""
 
 from dataclasses import dataclass
 

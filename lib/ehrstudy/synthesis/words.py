@@ -1,4 +1,4 @@
-"""The words of a copy. A spelling is used only if a noisy count shows that many patients have it."""
+"""The words of a copy. A spelling is used only if, by a noisy count, many patients have it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -44,21 +44,20 @@ def common_spellings(
 ) -> dict[str, pd.Series]:
     """For each column, the noisy counts of the spellings that many patients have.
 
-    The encoder's ``known`` levels say where names are still lacking after a first look. A second
-    look counts only the cells that lack one, of which a patient has few, so its threshold is lower.
+    A second look counts only the categories' cells that still lack a name. A patient has few of
+    those, so its threshold is lower. It spends more if any of the encoder's ``known`` levels does.
     """
     written = {name: as_written(column).astype("category") for name, column in cells.items()}
     noise = sums.noise(shares.SYNTHETIC_SPELLINGS)
     found = _passing("spellings of common words", written, np.sqrt(len(cells)), noise, sums)
-    lacking = {}
+    lacking, has_unnamed = {}, False
     for name, levels in known.items():
-        named = set(_words(found[name].index))
-        if set(levels) - {*named, *PLAIN} or not named:
-            column, spellings = written[name], written[name].cat.categories
-            is_plain = np.isin(_words(spellings), list(set(levels) & set(PLAIN)))
-            lacking[name] = column.mask(column.isin([*found[name].index, *spellings[is_plain]]))
+        column, spellings = written[name], written[name].cat.categories
+        is_plain = np.isin(_words(spellings), list(set(levels) & set(PLAIN)))
+        lacking[name] = column.mask(column.isin([*found[name].index, *spellings[is_plain]]))
+        has_unnamed |= not levels or bool(set(levels) - {*_words(found[name].index), *PLAIN})
     if lacking:
-        wanted = (_THRESHOLD * sums.noise() / (_SMALLEST_NAMED * sums.size)) ** 2
+        wanted = has_unnamed * (_THRESHOLD * sums.noise() / (_SMALLEST_NAMED * sums.size)) ** 2
         noise = sums.noise(float(f"{shares.SYNTHETIC_RARER_LEVELS.clip(wanted):.2g}"))
         for name, counts in _passing("spellings of rarer levels", lacking, 1, noise, sums).items():
             found[name] = pd.Series(dict(found[name]) | dict(counts), dtype=float)
