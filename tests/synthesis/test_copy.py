@@ -133,3 +133,15 @@ def test_balanced_rows_are_closer_to_all_the_candidates_than_chance():
 
     chosen = balance.balanced(bins, 500)
     assert len(set(chosen)) == 500 and distance(chosen) < distance(np.arange(500)) / 2
+
+
+def test_ceilings_and_empty_columns_are_kept(real, seeded, hasty):
+    table = pd.DataFrame({"days": real.days.clip(upper=730), "age": real.age.clip(upper=65)})
+    table = table.assign(died=(real.status == "Died") & (real.days < 730), never=np.nan)
+    made = seeded(table, rows=2000, time="days", event="died", horizons=730).table
+    assert made.never.isna().all()
+    for name, ceiling in {"days": 730, "age": 65}.items():
+        assert (made[name] > ceiling).mean() < 0.002
+        assert made[name].eq(ceiling).mean() == pytest.approx(
+            table[name].eq(ceiling).mean(), abs=0.04
+        )

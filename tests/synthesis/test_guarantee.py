@@ -102,7 +102,9 @@ def audit(table, tmp_path, epsilon=1, **asked):
     marked.to_csv(tmp_path / "table.csv", index=False)
     schema = {"tag": {"levels": ["none", *canaries.tag]}, "ward": "category"}
     question = dict(time="days", event="status", outcome="relapse", competing="died", schema=schema)
-    synthesize(tmp_path / "table.csv", epsilon, **question, **asked).save(tmp_path / "copy.csv")
+    synthesize(tmp_path / "table.csv", epsilon, 8000, **question, **asked).save(
+        tmp_path / "copy.csv"
+    )
 
     copy = pd.read_csv(tmp_path / "copy.csv")
     text = (tmp_path / "copy.csv").read_text() + (tmp_path / "copy.privacy.md").read_text()
@@ -131,7 +133,7 @@ def test_the_audit_catches_too_little_noise(invented, tmp_path, monkeypatch):
     def tally(sums, name, bins, width, share, honest=Sums.tally):
         counts, noise = honest(sums, name, bins, width, share)
         if name == "histogram of each predictor":
-            return honest(Sums(), name, bins, width, share)[0] + 1e-6 * counts, 0.01
+            return np.asarray(honest(Sums(), name, bins, width, share)[0]) + 1e-6 * counts, 0.01
         return counts, noise
 
     monkeypatch.setattr(Sums, "tally", tally)

@@ -63,6 +63,8 @@ class Number(Column):
     def settle(self, counts: np.ndarray, noise: float, size: float) -> np.ndarray:
         missing, counts = counts[-1], counts[:-1]
         missing = min(missing, size) if self.may_be_missing and missing > _CLEAR * noise else 0.0
+        if missing > size / 2 and size - missing < _CLEAR * noise:
+            missing = size
         filled, expected = size - missing, self.grid.expected
         if expected is None:
             # A value beyond those that clearly occur must be clear too. One between them need not.
@@ -70,9 +72,12 @@ class Number(Column):
             is_between = np.cumsum(is_clear) * np.cumsum(is_clear[::-1])[::-1] > 0
             kept = is_clear | (is_between & (counts > _LIKELY * noise))
         else:  # the James-Stein estimator, toward the shares that the quantiles imply
-            kept, apart = np.ones(len(counts), bool), counts - filled * expected
+            kept = np.arange(len(counts)) < self.grid.occupied(counts, noise)
+            apart = counts - filled * expected
             apart -= apart.mean()
-            counts = counts - apart * np.clip((len(apart) - 3) * noise**2 / (apart @ apart), 0, 1)
+            counts = counts - apart * np.clip(
+                (len(apart) - 3) * noise**2 / (apart @ apart + 1e-9), 0, 1
+            )
         self.shares = np.append(with_total(counts, kept, filled), missing) / size
         return np.arange(len(self))
 

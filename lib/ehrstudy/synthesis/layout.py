@@ -16,11 +16,12 @@ from ehrstudy.privacy import quantiles, shares
 from ehrstudy.privacy.quantiles import Guess
 from ehrstudy.privacy.sums import Sums
 from ehrstudy.synthesis import numbers, words
-from ehrstudy.synthesis.columns import MOST_BINS, Category, Column, Number, as_column
+from ehrstudy.synthesis.columns import Category, Column, Number, as_column
 from ehrstudy.synthesis.numbers import Grid
 
 EVENT, COMPETING, CENSORED = range(3)
-_PREDICTOR_BINS, _TIME_BINS = 0.15, 0.15  # for each unit of the square root of size over noise
+_BINS = 0.45  # of a number, for each unit of the square root of the size over the noise
+_PREDICTOR_BINS, _TIME_BINS = (5, 24), (6, 32)  # the fewest and the most
 _TIME_REACH = 1.0  # follow-up ends when a study does, so its tail is short
 _CALENDAR = Guess(  # in days since 1970
     (np.array([1850, 1950, 1990, 2030, 2100]) - 1970) * YEAR, np.array([0, 0.05, 0.25, 0.97, 1])
@@ -35,6 +36,7 @@ class Layout:
         header: The copy's columns in order.
         columns: The predictors, and last the entry if there is one.
         times: The bins of the time from entry, which is in days if there are dates.
+        horizon: The longest, in the same unit.
         statuses: The spellings of the event, of a competing one and of censoring.
         named: The columns of the ``id`` and ``status``, and of any ``time`` and ``entry``.
     """
@@ -42,6 +44,7 @@ class Layout:
     header: list[str]
     columns: list[Column]
     times: Grid | None
+    horizon: float
     statuses: list[pd.Series]
     named: dict[str, str]
     dated: bool
@@ -67,13 +70,13 @@ class Layout:
         numeric = [each for each in predictors if each.levels is None]
         values = {each.name: each.numbers(frame[each.name]) for each in numeric}
         guesses = {each.name: numbers.guess_of(each) for each in numeric if not _is_flag(each)}
-        for name, (times, guess) in _times(table, named, sums, date_order).items():
-            values[name], guesses[name] = times, guess
+        for name, (cells, guess) in _times(table, named, sums, date_order).items():
+            values[name], guesses[name] = cells, guess
         found = numbers.formats([values[name] for name in guesses], list(guesses.values()), sums)
         formats = dict(zip(guesses, found, strict=True))
 
-        roomy = np.sqrt(sums.size / sums.noise())
-        width = int(np.clip(_PREDICTOR_BINS * roomy * 3 / len(predictors or [0]) ** 0.25, 5, 24))
+        affordable = _BINS * np.sqrt(sums.size / sums.noise())
+        width = int(np.clip(affordable / len(table.predictors) ** 0.25, *_PREDICTOR_BINS))
         columns: list[Column] = []
         bins = np.empty((len(predictors) + bool(asked.entry), len(frame)), np.int16)
         for position, each in enumerate(predictors):
@@ -94,15 +97,17 @@ class Layout:
 
         label, _, competing = table.truth
         is_competing = np.zeros(len(label), bool) if competing is None else competing
-        outcomes, times = np.select([label == 1, is_competing], [EVENT, COMPETING], CENSORED), None
+        outcomes = np.select([label == 1, is_competing], [EVENT, COMPETING], CENSORED)
+        times = None
+        horizon = max(table.horizons.values(), default=0) * (YEAR if asked.dated else 1)
         if time := named.get("time"):
-            width = int(np.clip(_TIME_BINS * roomy * 3, 6, MOST_BINS))
+            width = int(np.clip(affordable, *_TIME_BINS))
             times = Grid.of(guesses[time], replace(formats[time], has_negatives=False), width)
-            times = _reaching(times, max(table.horizons.values()) * (YEAR if asked.dated else 1))
+            times = _reaching(times, horizon)
             outcomes += 3 * times.bins(values[time])
         statuses = words.status_spellings(spellings[named["status"]], asked)
         header = header if asked.id else [named["id"], *header]
-        return cls(header, columns, times, statuses, named, asked.dated), bins, outcomes
+        return cls(header, columns, times, horizon, statuses, named, asked.dated), bins, outcomes
 
     def rows(
         self, bins: np.ndarray, outcomes: np.ndarray, rng: np.random.Generator

@@ -13,6 +13,7 @@ from ehrstudy.privacy.sums import Sums
 
 _MOST_DECIMALS = 6
 _CLEAR = 3.5  # standard deviations of the noise
+_CEILING = 3.0  # the same, for a bin past a ceiling
 _LEAST_SHARE = 0.02  # of a column's numbers, for their decimals to be the column's
 _FEW = 8  # possible values, which each get a bin however large the noise is
 _TINY = 1e-9  # the share of an empty bin, so that the distribution function keeps rising
@@ -143,6 +144,13 @@ class Grid:
     def bins(self, numbers: np.ndarray) -> np.ndarray:
         """Each number's bin. A missing value comes after the last."""
         return np.where(np.isnan(numbers), len(self), self.edges.searchsorted(numbers))
+
+    def occupied(self, counts: np.ndarray, noise: float) -> int:
+        """How many bins to keep: none past the last clear one if that is one value, a ceiling."""
+        last = int(np.flatnonzero(counts > _CEILING * noise).max(initial=0))
+        widths = np.diff(self.edges, prepend=-np.inf, append=np.inf)
+        is_single = self.expected is None or widths[last] < 1.5 * 10.0**-self.decimals
+        return last + 1 if is_single else len(self)
 
     def bounds(self, shares: np.ndarray, reach: float) -> np.ndarray:
         """The edges, and an end for each outer bin.

@@ -19,7 +19,7 @@ from ehrstudy.backend import tf
 from ehrstudy.privacy import shares
 from ehrstudy.privacy.sums import Sums
 from ehrstudy.synthesis.columns import with_total
-from ehrstudy.synthesis.layout import CENSORED, COMPETING, EVENT
+from ehrstudy.synthesis.layout import CENSORED, COMPETING, EVENT, Layout
 from ehrstudy.synthesis.moments import Features, pieces
 from ehrstudy.synthesis.numbers import Grid
 from ehrstudy.synthesis.optimise import Arrays, Minimiser
@@ -54,11 +54,22 @@ class LifeTable:
     shares: np.ndarray
 
     @classmethod
-    def measure(cls, outcomes: np.ndarray, times: Grid | None, competing: bool, sums: Sums) -> Self:
-        """From each patient's outcome, which is three times her bin plus her ending."""
-        share = shares.SYNTHETIC_LIFE_TABLE if times else shares.SYNTHETIC_LABELS
-        name, width = "life table" if times else "number of each label", len(times or [0])
-        (counts,), noise = sums.tally(name, outcomes[None], 3 * width, share)
+    def measure(cls, outcomes: np.ndarray, layout: Layout, competing: bool, sums: Sums) -> Self:
+        """From each patient's outcome, which is three times her bin plus her ending.
+
+        Bins past the end of follow-up are dropped, and ``outcomes`` are moved out of them.
+        """
+        if times := layout.times:
+            share = shares.SYNTHETIC_LIFE_TABLE
+            (counts,), noise = sums.tally("life table", outcomes[None], 3 * len(times), share)
+            totals = counts.reshape(-1, 3) @ [1, competing, 1]
+            reaching = 1 + int(times.bins(np.array(layout.horizon)))
+            width = max(times.occupied(totals, noise * np.sqrt(2 + competing)), reaching)
+            counts = counts[: 3 * width]
+            outcomes[:] = 3 * np.minimum(outcomes // 3, width - 1) + outcomes % 3
+        else:
+            share, width = shares.SYNTHETIC_LABELS, 1
+            (counts,), noise = sums.tally("number of each label", outcomes[None], 3, share)
         possible = np.array([True, competing, True])
         kept = np.tile(possible, width)
         positive = (with_total(counts, kept, max(counts @ kept, noise)) + 0.1 * noise) * kept
@@ -124,9 +135,9 @@ class Outcomes:
     def __init__(self, life_table: LifeTable, times: Grid | None, norm: float) -> None:
         self.life_table, self.centre = life_table, 0.0
         count = len(life_table.shares)
-        self.widths = (
-            np.diff(times.bounds(life_table.shares.sum(axis=1), 1)) if times else np.ones(1)
-        )
+        self.widths = np.ones(1)
+        if times:
+            self.widths = np.diff(times.bounds(np.ones(len(times)), reach=1))[:count]
         self.scales = (
             np.vstack([_EFFECTS, np.tile(_DRIFTS / np.sqrt(count), (count - 1, 1))]) / norm
         )
@@ -142,11 +153,10 @@ class Outcomes:
         logits = tf.reshape(
             np.float32(values) @ tf.reshape(effects, (-1, 3 * count)), (-1, count, 3)
         )
-        by_score = np.float32(np.outer(score - self.centre, np.eye(3)[EVENT]))[:, None]
+        by_score = np.outer(score - self.centre, np.eye(3)[EVENT]).astype(np.float32)[:, None]
         logits += self.start + weights["baseline"] + (1 + _SLOPE * weights["slope"]) * by_score
-        stays = np.float32(np.append(np.zeros(count - 1), _NEVER))[
-            :, None
-        ]  # all end in the last bin
+        stays = np.zeros((count, 1), np.float32)
+        stays[-1] = _NEVER  # all follow-up ends in the last bin
         logits = tf.concat([logits, stays + tf.zeros_like(logits[..., :1])], axis=2)
         steps = tfd.Categorical(logits=logits).probs_parameter()
         reached = tf.exp(tf.cumsum(tf.math.log(steps[..., 3:] + 1e-20), axis=1, exclusive=True))

@@ -118,7 +118,7 @@ def _copy(table: Table, sums: Part, rows: int | None, seed: int, order: str | No
     layout, bins, outcomes = Layout.learn(table, encoder.columns, sums, order)
 
     rest = sums.part(sums.left())
-    life_table = LifeTable.measure(outcomes, layout.times, bool(asked.competing), rest)
+    life_table = LifeTable.measure(outcomes, layout, bool(asked.competing), rest)
     trust.require_events(life_table, sums)
     size, count_noise = columns.count(layout.columns, bins, rest)
     moments = Moments.measure(layout.columns, bins, size, rest, rng)

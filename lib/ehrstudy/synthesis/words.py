@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts import predictors, status
+from ehrprep.cohorts.design import Outside
 from ehrprep.cohorts.predictors import BUCKETS, PLAIN, Predictor
 from ehrprep.cohorts.values import MISSING, as_words
 from ehrprep.question import Declared, Question, spelled
@@ -68,7 +69,7 @@ def _passing(
     name: str, columns: dict[str, pd.Series], clip: float, noise: float, sums: Sums
 ) -> dict[str, pd.Series]:
     assert sums.ledger is not None
-    blocks = []
+    blocks: Outside = []
     for column in columns.values():
         spellings, position = column.cat.categories, column.cat.codes.to_numpy(int)
         # One name that nobody has keeps an empty column's block from having no width.
