@@ -73,6 +73,9 @@ class Number(Column):
             kept = is_clear | (is_between & (counts > _LIKELY * noise))
         else:  # the James-Stein estimator, toward the shares that the quantiles imply
             kept = np.arange(len(counts)) < self.grid.occupied(counts, noise)
+            if self.grid.spare is not None:
+                kept &= ~self.grid.spare | (counts > _CLEAR * noise)
+                kept[counts.argmax()] = True
             apart = counts - filled * expected
             apart -= apart.mean()
             counts = counts - apart * np.clip(

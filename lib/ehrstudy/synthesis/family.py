@@ -9,7 +9,7 @@ Gaussian and of known size. The latents are integrated out over fixed quasi-rand
 are drawn from those same points.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
@@ -27,7 +27,7 @@ from tensorflow_probability import distributions as tfd
 _DEEPER_BELOW = (0.05,)  # the noise in a correlation, for each further layer
 _POINTS = 512
 _LATENTS, _TOP, _HIDDEN = 12, 3, 12
-_STEPS = 80  # before the correction for clipping, and again after it
+_STEPS = 80  # for each degree of the features, before the correction for clipping and after it
 _SHRINKAGE = 0.3  # eigenvalues shrink by this multiple of the noise times the root of the features
 _LEAST_NOISE = 0.004  # a closer fit of the moments would only be slower
 _SIMULATED = 8192  # rows, from which the effect of clipping is estimated
@@ -46,10 +46,12 @@ class Family:
     Attributes:
         chances: Of each bin at each point of the latents, shape (points, columns, bins).
         depth: Its number of layers of latents.
+        misfit: The root mean square difference between its covariances and the noisy moments.
     """
 
     chances: np.ndarray
     depth: int
+    misfit: float = 0.0
 
     @classmethod
     def fit(
@@ -100,11 +102,13 @@ class Family:
             weights[f"loadings {layer}"] = rng.normal(0, 0.1, (_HIDDEN, below))
         minimiser, target = Minimiser(loss, weights), moments.mean
         for _ in range(2):
-            weights = minimiser.run(weights, _STEPS, target)
+            weights = minimiser.run(weights, _STEPS * moments.degree, target)
             chances = observed(tf.nest.map_structure(tf.constant, weights)).probs_parameter()
             family = cls(_with_shares(chances.numpy().astype(float), shares), depth)
             target = moments.mean + moments.lost_to_clipping(family.draw(_SIMULATED, rng))
-        return family
+        means = family.chances.reshape(_POINTS, -1) @ statistics.numpy()
+        apart = (np.atleast_2d(np.cov(means.T, bias=True)) - target)[features.pairs]
+        return replace(family, misfit=float(np.sqrt(apart @ apart / max(len(apart), 1))))
 
     def draw(self, rows: int, rng: np.random.Generator) -> np.ndarray:
         """The bins of so many new rows, shape (columns, rows)."""

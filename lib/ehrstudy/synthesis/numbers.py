@@ -1,6 +1,6 @@
 """A numeric column as bins, and back again. The bins and the decimals rest on noisy counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ _CLEAR = 3.5  # standard deviations of the noise
 _CEILING = 3.0  # the same, for a bin past a ceiling
 _LEAST_SHARE = 0.02  # of a column's numbers, for their decimals to be the column's
 _FEW = 8  # possible values, which each get a bin however large the noise is
+_BINS_A_TAIL_BIN = 6  # a column gets one more bin in each tail for so many others
 _TINY = 1e-9  # the share of an empty bin, so that the distribution function keeps rising
 
 
@@ -92,19 +93,36 @@ class Grid:
     Attributes:
         limits: The least and the greatest value that may be drawn.
         expected: Each bin's share before it is counted; None if each bin is one value.
+        spare: A mask of the bins far out in the tails, which may well be empty.
     """
 
     edges: np.ndarray
     decimals: int
     limits: tuple[float, float]
     expected: np.ndarray | None = None
+    spare: np.ndarray | None = None
 
     @classmethod
     def of_predictor(cls, predictor: Predictor, written: Format, bins: int) -> Self:
         """The grid of a column that the private encoder has read."""
         if predictor.values == FLAG_RANGE:
             return cls(np.array([0.5]), 0, (0.0, 1.0))
-        return cls.of(guess_of(predictor), written, bins, predictor.range)
+        guess = guess_of(predictor)
+        grid = cls.of(guess, written, bins, predictor.range)
+        if grid.expected is None or len(grid) < 3:
+            return grid
+        return grid._with_tails(guess, bins // _BINS_A_TAIL_BIN)
+
+    def _with_tails(self, guess: Guess, count: int) -> Self:
+        """With so many more bins at each end, each twice as far out as the one before."""
+        step, ends = 10.0**-self.decimals, self.edges[[0, -1]]
+        reach = (ends - guess.at(0.5)) / 4 / step
+        further = ends + np.outer(2.0 ** np.arange(count), reach).round() * step
+        further = further[(further > self.limits[0]) & (further < self.limits[1])]
+        edges = np.union1d(self.edges, further)
+        spare = np.append(edges < ends[0], False) | np.append(False, edges > ends[1])
+        expected = np.diff(np.r_[0, np.interp(edges, *guess), 1])
+        return replace(self, edges=edges, expected=expected, spare=spare)
 
     @classmethod
     def of(

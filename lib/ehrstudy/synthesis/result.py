@@ -29,8 +29,8 @@ finding on the real data.
 
 ## How far the copy can be trusted
 
-These figures come from the noisy statistics alone, so they cost no more privacy. Each margin is a
-95% one, for the noise only.
+These figures come from the noisy statistics alone, so they cost no more privacy. Each margin is
+roughly a 95% one.
 
 {trust}
 

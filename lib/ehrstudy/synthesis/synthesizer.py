@@ -144,7 +144,7 @@ def _copy(table: Table, sums: Part, rows: int | None, seed: int, order: str | No
 
     categories = [column for column in layout.columns if isinstance(column, Category)]
     unnamed = {each.name: each.without_names for each in categories if each.without_names}
-    pair_noise = moments.noise if len(layout.columns) > 1 else None
+    pair_noise = max(moments.noise, family.misfit) if len(layout.columns) > 1 else None
     margins = trust.Trust.of(size, count_noise, pair_noise, seen.noise, life_table, unnamed)
     statement = sums.statement()
     assert statement is not None and statement.epsilon <= sums.epsilon

@@ -15,6 +15,9 @@ _LEAST_PATIENTS_A_ROOT_COLUMN = 60
 _LEAST_EVENTS = 25
 _FEWEST_PATIENTS, _FEWEST_EVENTS = 100, 20  # at any epsilon
 _Z = 1.96
+_LEAST_MARGIN = 0.005  # of a share, which the bins and the drawing of rows may move by as much
+_LEAST_EFFECT_MARGIN = 0.03
+_EFFECT_INFLATION = 2.0  # for clipping, and for correlated predictors; chosen on simulated cohorts
 _REMEDY = "Give a larger epsilon, or more patients"
 
 
@@ -49,7 +52,7 @@ def require_events(life_table: LifeTable, sums: Sums) -> None:
 
 @dataclass(frozen=True)
 class Trust:
-    """How far the noise may have moved a copy from the real table. Each is a 95% margin.
+    """How far a copy may be from the real table. Each is roughly a 95% margin.
 
     Attributes:
         patients, events: About how many the real table has.
@@ -57,6 +60,7 @@ class Trust:
         correlation: That of a rank correlation between two predictors; None if there is only one.
         incidence: That of the share who have the event, by any one time.
         effect: That of a log hazard ratio or log odds ratio, for a standard deviation of a number.
+            Bins may also move the ratio's logarithm by a fifth of its size.
         sampling: The same margin in the real table, from chance alone.
         unnamed: For each column that has levels with no name, the share of the patients in them.
     """
@@ -91,10 +95,12 @@ class Trust:
         return cls(
             patients=_rounded(size),
             events=_rounded(size * rate),
-            share=_Z * count_noise / size,
+            share=max(_Z * count_noise / size, _LEAST_MARGIN),
             correlation=pair_noise and _Z * pair_noise,
-            incidence=_Z * life_table.noise * np.sqrt(bins) / size,
-            effect=_Z * outcome_noise * size / information,
+            incidence=max(_Z * life_table.noise * np.sqrt(bins) / size, _LEAST_MARGIN),
+            effect=max(
+                _EFFECT_INFLATION * _Z * outcome_noise * size / information, _LEAST_EFFECT_MARGIN
+            ),
             sampling=_Z / np.sqrt(information),
             unnamed=unnamed,
         )
@@ -109,11 +115,11 @@ class Trust:
         if self.correlation:
             lines.append(f"It may move a correlation of two predictors by {self.correlation:.2g}.")
         lines.append(
-            f"It may move a log hazard ratio or log odds ratio by {self.effect:.2g} for a standard "
-            f"deviation, where chance moves the real one by {self.sampling:.2g}. The margins are "
-            "wider for a rare level, and among predictors that are correlated."
+            "For a standard deviation of a number, a log hazard ratio or log odds ratio may be off "
+            f"by {self.effect:.2g} plus a fifth of its size. Chance alone moves the real one by "
+            f"{self.sampling:.2g}. It may be further off for a rare level or a long-tailed number."
         )
-        if self.effect > 3 * self.sampling:
+        if self.effect > max(4 * self.sampling, 2 * _LEAST_EFFECT_MARGIN):
             lines.append("So only strong effects survive, and the others are shrunk toward none.")
         for name, share in self.unnamed.items():
             lines.append(
