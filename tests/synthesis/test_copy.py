@@ -145,3 +145,12 @@ def test_ceilings_and_empty_columns_are_kept(real, seeded, hasty):
         assert made[name].eq(ceiling).mean() == pytest.approx(
             table[name].eq(ceiling).mean(), abs=0.04
         )
+
+
+def test_a_count_keeps_its_long_tail(seeded, hasty):
+    rng = np.random.default_rng(0)
+    visits = rng.negative_binomial(0.3, 0.1, 20_000)
+    table = pd.DataFrame({"visits": visits, "died": rng.random(len(visits)) < 0.3})
+    made = seeded(table, epsilon=3, rows=5000, label="died").table
+    expected = table.visits.quantile([0.5, 0.9, 0.99])
+    assert list(made.visits.quantile(expected.index)) == pytest.approx(list(expected), rel=0.15)

@@ -92,7 +92,7 @@ class Grid:
 
     Attributes:
         limits: The least and the greatest value that may be drawn.
-        expected: Each bin's share before it is counted; None if each bin is one value.
+        expected: Each bin's share before it is counted; None if each usual value has a bin.
         spare: A mask of the bins far out in the tails, which may well be empty.
     """
 
@@ -109,9 +109,18 @@ class Grid:
             return cls(np.array([0.5]), 0, (0.0, 1.0))
         guess = guess_of(predictor)
         grid = cls.of(guess, written, bins, predictor.range)
-        if grid.expected is None or len(grid) < 3:
-            return grid
-        return grid._with_tails(guess, bins // _BINS_A_TAIL_BIN)
+        count = bins // _BINS_A_TAIL_BIN
+        if grid.expected is None:
+            return grid._with_upper_tail(count, predictor.range[1] if predictor.range else np.inf)
+        return grid._with_tails(guess, count) if len(grid) > 2 else grid
+
+    def _with_upper_tail(self, count: int, most: float) -> Self:
+        """Bins of one value each, and then so many ever wider ones, as a count of events needs."""
+        step = 10.0**-self.decimals
+        tops = self.limits[1] + 4 * (2.0 ** np.arange(count + 1) - 1) * step
+        tops = np.unique(np.minimum(tops, np.floor(most / step + 1e-9) * step).round(self.decimals))
+        edges = np.append(self.edges, tops[:-1] + step / 2)
+        return replace(self, edges=edges, limits=(self.limits[0], tops[-1]))
 
     def _with_tails(self, guess: Guess, count: int) -> Self:
         """With so many more bins at each end, each twice as far out as the one before."""
