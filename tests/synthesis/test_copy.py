@@ -52,7 +52,9 @@ def test_it_keeps_how_predictors_go_together(real, copy):
         return [table.age.corr(column.astype(float), method="spearman") for column in columns]
 
     assert np.abs(correlations(real)[:3]).min() > 0.15
-    assert correlations(copy.table) == pytest.approx(correlations(real), abs=0.07)
+    margins = copy.trust.correlation * np.array([1, 2, 2, 1])  # as it states them
+    apart = np.subtract(correlations(copy.table), correlations(real))
+    assert (np.abs(apart) < margins).all()
 
 
 @pytest.mark.parametrize("status", ["Relapse", "Died"])
@@ -154,3 +156,10 @@ def test_a_count_keeps_its_long_tail(seeded, hasty):
     made = seeded(table, epsilon=3, rows=5000, label="died").table
     expected = table.visits.quantile([0.5, 0.9, 0.99])
     assert list(made.visits.quantile(expected.index)) == pytest.approx(list(expected), rel=0.15)
+
+
+def test_a_column_of_ones_and_a_few_twos_is_not_taken_for_a_flag(real, seeded, hasty):
+    table = real[["age", "year"]][:2500].assign(died=real.status == "Died")
+    table["histology"] = 1 + (table.index % 16 == 0)
+    made = seeded(table, label="died").table
+    assert made.histology.eq(2).mean() == pytest.approx(1 / 16, abs=0.03)

@@ -55,6 +55,7 @@ class Number(Column):
     grid: Grid
     unit: str = ""
     truth_values: tuple[str, str] | None = None
+    is_flag: bool = False
     may_be_missing: bool = True
 
     def __len__(self) -> int:
@@ -68,9 +69,11 @@ class Number(Column):
         filled, expected = size - missing, self.grid.expected
         if expected is None:
             # A value beyond those that clearly occur must be clear too. One between them need not.
-            is_clear = (counts > _CLEAR * noise) | (counts == counts.max()) | (len(counts) == 2)
+            is_clear = (counts > _CLEAR * noise) | (counts == counts.max())
             is_between = np.cumsum(is_clear) * np.cumsum(is_clear[::-1])[::-1] > 0
             kept = is_clear | (is_between & (counts > _LIKELY * noise))
+            if self.is_flag and not is_clear[2:].any():
+                kept[:2] |= counts[:2] > _LIKELY * noise
         else:  # the James-Stein estimator, toward the shares that the quantiles imply
             kept = np.arange(len(counts)) < self.grid.occupied(counts, noise)
             if self.grid.spare is not None:

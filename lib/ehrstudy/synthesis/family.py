@@ -27,7 +27,8 @@ from tensorflow_probability import distributions as tfd
 _DEEPER_BELOW = (0.05,)  # the noise in a correlation, for each further layer
 _POINTS = 512
 _LATENTS, _TOP, _HIDDEN = 12, 3, 12
-_STEPS = 80  # for each degree of the features, before the correction for clipping and after it
+_ROUNDS = 3  # of fitting, and then correcting the moments for clipping
+_STEPS = 60  # in a round, for each degree of the features
 _SHRINKAGE = 0.3  # eigenvalues shrink by this multiple of the noise times the root of the features
 _LEAST_NOISE = 0.004  # a closer fit of the moments would only be slower
 _SIMULATED = 8192  # rows, from which the effect of clipping is estimated
@@ -101,7 +102,7 @@ class Family:
             weights[f"offset {layer}"] = rng.normal(0, 1, _HIDDEN)
             weights[f"loadings {layer}"] = rng.normal(0, 0.1, (_HIDDEN, below))
         minimiser, target = Minimiser(loss, weights), moments.mean
-        for _ in range(2):
+        for _ in range(_ROUNDS):
             weights = minimiser.run(weights, _STEPS * moments.degree, target)
             chances = observed(tf.nest.map_structure(tf.constant, weights)).probs_parameter()
             family = cls(_with_shares(chances.numpy().astype(float), shares), depth)

@@ -83,7 +83,9 @@ class Layout:
             name, words_of = each.name, spellings.get(each.name, pd.Series(dtype=float))
             if each.levels is None:
                 grid = Grid.of_predictor(each, formats.get(name, numbers.Format()), width)
-                columns.append(Number(name, grid, each.unit, words.flag_spellings(words_of)))
+                if truth_values := words.flag_spellings(words_of):
+                    grid = Grid.of_truth_values()
+                columns.append(Number(name, grid, each.unit, truth_values, _is_flag(each)))
                 bins[position] = grid.bins(values.pop(name))
             else:
                 levels = words.Levels.of(each, words_of, table.schema.get(name))

@@ -105,14 +105,19 @@ class Grid:
     @classmethod
     def of_predictor(cls, predictor: Predictor, written: Format, bins: int) -> Self:
         """The grid of a column that the private encoder has read."""
-        if predictor.values == FLAG_RANGE:
-            return cls(np.array([0.5]), 0, (0.0, 1.0))
+        if predictor.values == FLAG_RANGE:  # by a coarse count, which can overlook a few 2s
+            return cls(np.arange(4) + 0.5, 0, (0.0, 4.0))
         guess = guess_of(predictor)
         grid = cls.of(guess, written, bins, predictor.range)
         count = bins // _BINS_A_TAIL_BIN
         if grid.expected is None:
             return grid._with_upper_tail(count, predictor.range[1] if predictor.range else np.inf)
         return grid._with_tails(guess, count) if len(grid) > 2 else grid
+
+    @classmethod
+    def of_truth_values(cls) -> Self:
+        """The grid of a column of false and true."""
+        return cls(np.array([0.5]), 0, (0.0, 1.0))
 
     def _with_upper_tail(self, count: int, most: float) -> Self:
         """Bins of one value each, and then so many ever wider ones, as a count of events needs."""

@@ -57,7 +57,7 @@ class Trust:
     Attributes:
         patients, events: About how many the real table has.
         share: The margin of the share of the patients who have one level, or are in one bin.
-        correlation: That of a rank correlation between two predictors; None if there is only one.
+        correlation: That of a rank correlation of two numbers; None if there is one predictor.
         incidence: That of the share who have the event, by any one time.
         effect: That of a log hazard ratio or log odds ratio, for a standard deviation of a number.
             Bins may also move the ratio's logarithm by a fifth of its size.
@@ -113,7 +113,10 @@ class Trust:
             f"with the event by {_points(self.incidence)}.",
         ]
         if self.correlation:
-            lines.append(f"It may move a correlation of two predictors by {self.correlation:.2g}.")
+            lines.append(
+                f"It may move a correlation of two numbers by {self.correlation:.2g}, and one with "
+                "a level by about twice that."
+            )
         lines.append(
             "For a standard deviation of a number, a log hazard ratio or log odds ratio may be off "
             f"by {self.effect:.2g} plus a fifth of its size. Chance alone moves the real one by "
