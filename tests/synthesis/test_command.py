@@ -123,3 +123,11 @@ def test_a_rare_status_is_spelled_from_the_question_or_its_opposite(named, asked
     question = Question.of(time="time", event="status", **asked)
     found = words.status_spellings(pd.Series(500.0, pd.Index(named, object)), question)
     assert [list(each.index) for each in found] == expected
+
+
+def test_start_stop_rows_without_an_entry_are_refused(invented, seeded):
+    first = invented(2000)[["mrn", "age", "days"]].assign(since=0, died=0)
+    second = first.assign(since=first.days, days=2 * first.days, died=first.index % 2)
+    table = pd.concat([first, second]).rename(columns={"since": "earlier"})
+    with pytest.raises(DataError, match="join end to start"):
+        seeded(table, time="days", event="died", id="mrn")

@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ehrprep.question import Question
 from ehrprep.records import Records
 from ehrstudy.estimator import Needs
 from ehrstudy.estimator.table_encoder import TableEncoder
-from ehrstudy.privacy import Ledger, budget, shares
+from ehrstudy.privacy import Ledger, budget, screening, shares
 from ehrstudy.synthesis import balance, columns, risk, trust
 from ehrstudy.synthesis.columns import Category
 from ehrstudy.synthesis.family import Family, depth_for
@@ -108,11 +109,30 @@ def _as_table(table: Any, question: dict[str, Any], options: CellOptions | None)
     return table
 
 
+def _with_first_predictors(table: Table) -> Table:
+    """The table with each patient's first predictors in all her rows, as the copy reflects those.
+
+    The encoder then takes its scales from them, and still checks the outcome of every row.
+    """
+    if len(table.frame) == len(table.patients):
+        return table
+    frame, firsts = table.frame.copy(deep=False), table.headline[table.patient]
+    for name in table.predictors:
+        frame[name] = frame[name].array.take(firsts)
+    return replace(table, frame=frame)
+
+
 def _copy(table: Table, sums: Part, rows: int | None, seed: int, order: str | None) -> Synthetic:
     asked, rng = table.question, np.random.default_rng([seed, 2])
     trust.require_patients(sums, len(table.predictors))
     encoder = TableEncoder(Needs(keeps="declared", private=True))
-    read, _ = encoder.fit_transform(table, sums.part(shares.SYNTHETIC_READING))
+    reading = sums.part(shares.SYNTHETIC_READING)
+    if asked.id:
+        table = table.by_patient()
+        if asked.time:
+            screening.refuse_joined_rows(table, reading)
+        table = _with_first_predictors(table)
+    read, _ = encoder.fit_transform(table, reading)
     assert isinstance(read, Table) and encoder.reading is not None
     table = read.firsts() if asked.id else read
     layout, bins, outcomes = Layout.learn(table, encoder.columns, sums, order)

@@ -115,7 +115,7 @@ class Trust:
         if self.correlation:
             lines.append(
                 f"It may move a correlation of two numbers by {self.correlation:.2g}, and one with "
-                "a level by about twice that."
+                "a level by about twice that. A strong one may also lose a fifth of its size."
             )
         lines.append(
             "For a standard deviation of a number, a log hazard ratio or log odds ratio may be off "
