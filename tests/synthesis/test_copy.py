@@ -20,7 +20,8 @@ def copy(real, seeded, question):
 
 
 def log_hazard_ratios(table, status):
-    x = np.column_stack([table.age / 10, table.ward == "ICU-b", table.year / 3])
+    """For about a standard deviation of each predictor."""
+    x = np.column_stack([table.age / 10, 2 * (table.ward == "ICU-b"), table.year / 3])
     return PHReg(table.days, x, table.status == status).fit().params
 
 
@@ -62,7 +63,7 @@ def test_it_keeps_how_predictors_go_together(real, copy):
 def test_it_keeps_the_hazard_ratios_of_each_cause(real, copy, status):
     expected = log_hazard_ratios(real, status)
     assert abs(expected[0]) > 0.4
-    assert log_hazard_ratios(copy.table, status) == pytest.approx(expected, abs=0.2)
+    assert log_hazard_ratios(copy.table, status) == pytest.approx(expected, abs=0.15)
 
 
 def test_censoring_depends_on_the_predictors(real, copy):
