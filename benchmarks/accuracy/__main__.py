@@ -10,7 +10,9 @@ _RESULTS = Path(__file__).resolve().parents[2] / "lib" / "ehrstudy" / "study" / 
 
 
 @click.command()
-@click.argument("name", type=click.Choice(["survival", "private", "synthetic"]))
+@click.argument(
+    "name", type=click.Choice(["survival", "labels", "private", "updating", "synthetic"])
+)
 def main(name: str) -> None:
     """Score ehrstudy and its peers on the public tables, and store the figures for the book."""
     table = pd.DataFrame(import_module(f"benchmarks.accuracy.{name}").rows())

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import sys
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -44,3 +45,11 @@ def release() -> None:
     """Hand freed memory back to the system. glibc would keep it, in a pool for each thread."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+@lru_cache(maxsize=2)
+def spread_out(size: int, most: float) -> np.ndarray | slice:
+    """So many of ``size`` rows, at random but the same each time."""
+    if size <= most:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(size, int(most), replace=False))

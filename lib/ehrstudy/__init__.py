@@ -25,6 +25,7 @@ _HOMES = {
     "Evaluation": "ehrstudy.evaluation",
     "PrivateEvaluation": "ehrstudy.evaluation.private",
     "pool": "ehrstudy.pooling",
+    "synthesize": "ehrstudy.synthesis",
     "Budget": "ehrstudy.privacy.budget",
     "load": "ehrstudy.saved",
 }

@@ -106,7 +106,8 @@ def findings(table):
     run += ["-p", "horizons", "3650", "--out", table.with_suffix("")]
     subprocess.run(run, check=True, capture_output=True)
     rows = pd.read_csv(table.with_suffix("") / "results.csv").query("metric == 'concordance'")
-    return rows.set_index("model").apply("{0.value:.2f} ({0.low:.2f} to {0.high:.2f})".format, axis=1)
+    interval = "{0.value:.2f} ({0.low:.2f} to {0.high:.2f})".format
+    return rows.set_index("model").apply(interval, axis=1)
 
 
 # %%

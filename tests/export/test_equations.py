@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from ehrprep.cohorts.predictors import is_unnamed
+from ehrprep.cohorts.buckets import is_unnamed
 from ehrstudy import Boosting, Classifier, DataError, load
 from ehrstudy.cli import app
 from tests.export.conftest import ALONE, LABEL, MODELS, ODD_LEVEL, ODD_NAME, simulated

@@ -11,7 +11,7 @@ import pytest
 from pydantic import TypeAdapter
 from scipy import optimize, sparse, stats
 
-from ehrprep.cohorts.predictors import PLAIN
+from ehrprep.cohorts.buckets import PLAIN
 from ehrprep.errors import DataError
 from ehrstudy import Classifier, Cohort, DeepSurvival, evaluate
 from ehrstudy.privacy import Charge, Ledger, Statement, accounting, ledger, tables, total

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrprep.cohorts.predictors import Predictor, bucket, unnamed
+from ehrprep.cohorts.buckets import bucket, unnamed
+from ehrprep.cohorts.predictors import Predictor
 from ehrprep.errors import DataError
 from ehrprep.question import Question
 from ehrstudy.privacy.budget import Budget

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from statsmodels.duration.hazard_regression import PHReg
 
-from ehrstudy import Cohort, Cox
+from ehrstudy import Classifier, Cohort, Cox, DataError
 from ehrstudy.synthesis import balance
 
 
@@ -93,6 +93,9 @@ def test_a_label_with_a_schema_and_no_id(real, seeded):
     table.loc[:99, "rare"], table["ef"] = "Seldom", (real.age // 2).astype(str) + "%"
     schema = {"rare": {"levels": ["common", "Seldom"]}, "age": {"range": [40, 80]}}
     made = seeded(table, rows=3000, label="relapse", ignore="year", schema=schema).table
+    Classifier().fit(made, label="relapse", ignore="year", schema=schema)  # the same question
+    with pytest.raises(DataError, match="year is missing"):
+        Classifier().fit(made.assign(patient_id=made.index), label="relapse", ignore="year")
     assert (
         list(made) == ["patient_id", "age", "ward", "relapse", "rare", "ef"] and len(made) == 3000
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 from sklearn.base import clone
 
 from ehrstudy import (
@@ -182,6 +182,31 @@ def test_no_output_is_overwritten_and_no_budget_is_passed(folders, command):
         *update, "--budget", 0.5, "--out", folders / "b", fails=True
     )
     assert not (folders / "b").exists() and not Budget(data=folders / "1.csv").entries()
+
+
+def refuted_epsilon(tmp_path, epsilon, **asked):
+    """A canary audit from file to folder. Each canary has a level of her own, in many rows."""
+    tags = [f"tag {number}" for number in range(100)]
+    first = site(3000, 0)[0].assign(tag=np.resize(tags, 3000), who=range(3000))
+    model = Classifier("lr").fit(first, **LABEL | {"ignore": ["days", "status", "who"]})
+    planted = np.random.default_rng(0).permutation(100) < 50
+    others = site(12_000, 1)[0].assign(tag="other", who=range(12_000))
+    canaries = others[:100].assign(tag=tags, label=1, who=tags)[planted]
+    pd.concat([others, *[canaries] * 100]).to_csv(tmp_path / "site.csv", index=False)
+    model.update(tmp_path / "site.csv", epsilon, **asked).save(tmp_path / "new")
+    new = load(tmp_path / "new")
+    probes = others[:1].loc[[0] * 100].assign(tag=tags)
+    moved = special.logit([each.predict_proba(probes)[:, 1] for each in (model, new)])
+    right = ((stats.rankdata(moved[1] - moved[0], "ordinal") > 50) == planted).sum()
+    return special.logit(stats.beta.ppf(0.001, right, 100 - right + 1))
+
+
+def test_canaries_do_not_refute_the_epsilon_of_an_update(tmp_path):
+    assert refuted_epsilon(tmp_path, 1, id="who") < 1
+
+
+def test_the_audit_catches_a_guarantee_for_rows_and_not_patients(tmp_path):
+    assert refuted_epsilon(tmp_path, 1, schema={"who": "category"}) > 1
 
 
 FAULTS = {

@@ -1,18 +1,19 @@
 """How a model reads one column of a table: as a number or as a category."""
 
 import re
-import zlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from ehrprep.arrays import spread_out
 from ehrprep.cohorts import diagnoses, numbered
+from ehrprep.cohorts.buckets import bucket, is_unnamed, unnamed
 from ehrprep.cohorts.design import CLIP
+from ehrprep.cohorts.missing_codes import among, repeated_codes
 from ehrprep.cohorts.values import (
     LARGEST,
     MISSING,
@@ -27,27 +28,16 @@ from ehrprep.cohorts.values import (
     worded,
 )
 from ehrprep.errors import DataError
-from ehrprep.question import Declared, spelled
+from ehrprep.question import Declared
 
 MOST_LEVELS = 200
-BUCKETS = 1024
-PLAIN = (
-    MISSING,
-    *("no", "yes", "n", "y", "f", "m", "t", "female", "male", "negative", "positive", "none"),
-    *("other", "unknown", "i", "ii", "iii", "iv", "a", "b", "c", "d", *map(str, range(10))),
-)
-"""Words that each have a `bucket` to themselves. Saved models depend on their order."""
-SURE_CODES = (-99, 999, -999, 9999, -9999, 99_999, -99_999, 999_999)
-MISSING_CODES = (*SURE_CODES, -1, 9, -9, 99, 99.9, 999.9, 777, 888, 998, 7777, 8888, 9998, -88, -98)
-"""Numbers that people type for a missing value. `SURE_CODES` are seldom anything else."""
 FLAG_RANGE = (-1.0, 2.0)
 """The ``values`` of a column in which a private fit found only 0 and 1."""
 
-_UNNAMED = "Unnamed "  # no level has a capital
 _FEW = 10  # distinct numbers, which may be the names of levels; or distinct words among numbers
 _STRAY = 0.1  # the share of a numeric column's cells that may be words of any kind
 _MOST_UNITS = 5  # with more different endings, cells are codes and not quantities
-_LEAST_ROWS = 3  # of a level, and of a code for a missing value
+_LEAST_ROWS = 3  # of a level, or of a unit
 _KNOTS = 64  # of a number's normal scores
 _SAMPLE = 50_000  # rows behind a number's scale
 # Every float32 of 16 significant bits or so, at the middle of those that round to it.
@@ -101,7 +91,7 @@ class Predictor:
         blank = cls(name, range=declared.range, unit=unit)
         numbers = blank.numbers(column)
         if not declared.range:
-            blank = replace(blank, missing_codes=_missing_codes(numbers))
+            blank = replace(blank, missing_codes=repeated_codes(numbers))
             numbers = blank.without_codes(numbers)
         return blank._scaled_to(numbers[~np.isnan(numbers)])
 
@@ -155,7 +145,7 @@ class Predictor:
 
     def without_codes(self, numbers: np.ndarray) -> np.ndarray:
         """The numbers, with NaN in place of the ``missing_codes``."""
-        is_code = _among(numbers, self.missing_codes)
+        is_code = among(numbers, self.missing_codes)
         return np.where(is_code, np.nan, numbers) if is_code.any() else numbers
 
     def typed(self, column: pd.Series) -> pd.Series:
@@ -257,7 +247,7 @@ class Predictor:
         if self.levels is not None:
             return self._how_levels_are_read(column)
         written = self._written(column)
-        codes = np.unique(written[_among(written, self.missing_codes)])
+        codes = np.unique(written[among(written, self.missing_codes)])
         sentences = [self.about_codes(codes)] if len(codes) else []
         if self.range and ((written < self.range[0]) | (written > self.range[1])).any():
             sentences.append(
@@ -336,45 +326,9 @@ class Predictor:
         return [f"The column {self.name} is read with {', '.join(merged)}."] if merged else []
 
 
-def bucket(word: str) -> int:
-    """A word's place among `BUCKETS`, whatever other words there are."""
-    if word in PLAIN:
-        return PLAIN.index(word)
-    return len(PLAIN) + zlib.crc32(word.encode(errors="replace")) % (BUCKETS - len(PLAIN))
-
-
-def unnamed(number: int) -> str:
-    """The level of the words in a `bucket`."""
-    return PLAIN[number] if number < len(PLAIN) else f"{_UNNAMED}{number}"
-
-
-def is_unnamed(level: str) -> bool:
-    """Whether a level is a `bucket` of words."""
-    return level.startswith(_UNNAMED)
-
-
 def declared_levels(declared: Declared) -> tuple[str, ...]:
     """A schema's levels as `as_words` spells them."""
     return tuple(as_words(pd.Series(declared.levels, dtype=object)).fillna(MISSING).unique())
-
-
-def far_codes(codes: Iterable[float], others: np.ndarray) -> tuple[float, ...]:
-    """Those of the ``codes`` that lie far from a column's ``others`` numbers.
-
-    Far is further from each of them than their 10th percentile is from their 90th. A code of -9 or
-    less is far from any numbers that are never negative.
-    """
-    if not len(others) or not np.ptp(others):
-        return ()
-    low, high = np.quantile(others[spread_out(len(others), _SAMPLE)], [0.1, 0.9])
-    distance, least, most = high - low or np.ptp(others), others.min(), others.max()
-
-    def is_far(code: float) -> bool:
-        if least < code < most:
-            return bool(np.abs(others - code).min() > distance)
-        return (code <= -9 and least >= 0) or max(least - code, code - most) > distance
-
-    return tuple(float(code) for code in codes if is_far(code))
 
 
 def mixed_units(name: str, units: Iterable[str]) -> DataError:
@@ -383,31 +337,6 @@ def mixed_units(name: str, units: Iterable[str]) -> DataError:
         f"The column {name} has numbers in several units: {', '.join(sorted(units))}. Convert them "
         "to one unit, or give the column's kind as category in schema."
     )
-
-
-def as_groups(column: pd.Series) -> pd.Categorical:
-    """A column's levels as they are first spelled, or the thirds of its many numbers."""
-    if column.dtype != "category" and (predictor := Predictor.of(column)).levels is None:
-        numbers = predictor.numbers(column)
-        if _distinct(numbers) > _FEW:
-            cuts = np.nanquantile(numbers, [1 / 3, 2 / 3])
-            low, high = cuts.round(1 - int(np.floor(np.log10(np.nanstd(numbers)))))
-            names = [f"up to {low:g}", f"{low:g} to {high:g}", f"over {high:g}", MISSING]
-            third = np.where(np.isnan(numbers), 3, np.searchsorted([low, high], numbers))
-            return pd.Categorical.from_codes(third, names).remove_unused_categories()
-    levels = as_levels(column)
-    if levels.nunique() > 30:
-        raise DataError(f"The column {column.name} has more than 30 levels, too many to group by.")
-    first = column.astype(object).groupby(levels.to_numpy()).first().map(spelled)
-    return pd.Categorical(levels.map(first).fillna(MISSING))
-
-
-@lru_cache(maxsize=2)
-def spread_out(size: int, most: float) -> np.ndarray | slice:
-    """So many of ``size`` rows, at random but the same each time."""
-    if size <= most:
-        return slice(None)
-    return np.sort(np.random.default_rng(0).choice(size, int(most), replace=False))
 
 
 def _unit(column: pd.Series, stated: bool) -> str:
@@ -457,25 +386,6 @@ def _common_levels(column: pd.Series, declared: Declared) -> tuple[str, ...]:
     counts = levels.value_counts(dropna=False)
     counts = counts.groupby(counts.index.fillna(MISSING)).sum()
     return tuple(counts[counts >= _LEAST_ROWS].nlargest(MOST_LEVELS).index)
-
-
-def _missing_codes(numbers: np.ndarray) -> tuple[float, ...]:
-    """The codes that are repeated far from the other numbers, and the sure ones that would be."""
-    is_code = _among(numbers, MISSING_CODES)
-    others = numbers[~is_code & ~np.isnan(numbers)]
-    codes, counts = np.unique(numbers[is_code], return_counts=True)
-    repeated = codes[counts >= np.where(np.isin(codes, SURE_CODES), 2, _LEAST_ROWS)]
-    low, high = others.min(initial=np.inf), others.max(initial=-np.inf)
-    outside = [code for code in SURE_CODES if not low <= code <= high]
-    return far_codes(sorted({*repeated, *outside}), others)
-
-
-def _among(numbers: np.ndarray, codes: Iterable[float]) -> np.ndarray:
-    """`np.isin`, which skips the codes outside the numbers' range."""
-    if not (codes := list(codes)) or not len(numbers):
-        return np.zeros(len(numbers), bool)
-    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-    return np.isin(numbers, [code for code in codes if low <= code <= high])
 
 
 def _distinct(numbers: np.ndarray) -> int:

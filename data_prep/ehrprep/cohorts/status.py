@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ehrprep.cohorts.predictors import SURE_CODES
+from ehrprep.cohorts.missing_codes import SURE_CODES
 from ehrprep.cohorts.values import MISSING, NO, SPELLINGS, UNKNOWN, YES, as_words, coded, snake_case
 from ehrprep.errors import DataError
 from ehrprep.question import Question

@@ -16,6 +16,9 @@ from ehrprep.problems import Unreadable
 from ehrprep.question import Question
 from ehrprep.records import Attrition
 
+SYNTHETIC_ID = "synthetic-"
+"""How every identifier in a synthetic copy starts."""
+
 
 class Excluded(NamedTuple):
     """How many patients have no row left: for an ``unreadable`` outcome, or else ``no_status``."""
@@ -156,9 +159,13 @@ def _landmarked(outcomes: OutcomeCells, owner: np.ndarray, kept: np.ndarray, dat
 
 def predictor_names(frame: pd.DataFrame, question: Question, used: list[str | None]) -> list[str]:
     """The columns that are neither ``used`` by the question nor ignored."""
+    # A synthetic copy takes the real table's question, but has none of its ignored columns.
+    ids = frame.get(question.id or "", pd.Series([""]))
+    is_copy = ids.dtype == object and all(str(each).startswith(SYNTHETIC_ID) for each in ids)
+    ignored = [find(frame, name, required=not is_copy) for name in question.ignore]
     for name in question.schema:
-        find(frame, name)
-    others = {*used, *(find(frame, name) for name in question.ignore)}
+        find(frame, name, required=not (is_copy and name in question.ignore))
+    others = {*used, *ignored}
     if predictors := [name for name in frame if name not in others]:
         return predictors
     raise DataError("The table has no predictors: every column is ignored or used.")

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ehrprep.arrays import spread_out
 from ehrprep.cohorts.outcomes import Truth
-from ehrprep.cohorts.predictors import spread_out
 from ehrprep.errors import DataError
 from ehrprep.splits import MIN_EVENTS
 

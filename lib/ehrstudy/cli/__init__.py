@@ -2,7 +2,7 @@
 
 import click
 
-from ehrstudy.cli import check, evaluate, export, fit, pool, predict, run, update
+from ehrstudy.cli import check, evaluate, export, fit, pool, predict, run, synthesize, update
 from ehrstudy.startup import quicken
 
 
@@ -20,4 +20,5 @@ app.add_command(evaluate.evaluate)
 app.add_command(export.export)
 app.add_command(update.update)
 app.add_command(pool.pool)
+app.add_command(synthesize.synthesize)
 app.add_command(run.run)

@@ -1,8 +1,6 @@
 """The base class of every model: from data to a design, and from a design to risks."""
 
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,7 +33,7 @@ from ehrstudy.estimator.summary import Summary, summarise
 from ehrstudy.estimator.table_encoder import TableEncoder
 from ehrstudy.export.columns import Columns
 from ehrstudy.export.script import Term
-from ehrstudy.privacy import Ledger, Statement, budget
+from ehrstudy.privacy import Statement, budget
 from ehrstudy.privacy.steps import Step
 from ehrstudy.privacy.sums import Sums
 
@@ -45,25 +43,6 @@ def new_encoder(needs: Needs, of_table: bool) -> Encoder:
     if of_table:
         return TableEncoder(needs)
     return VisitEncoder(needs) if needs.reads == "rows" else HourEncoder(needs)
-
-
-@contextlib.contextmanager
-def _summing(
-    data: Any, plan: budget.Plan | None, seed: int | None, ledger: Any = None
-) -> Iterator[Sums]:
-    """The sums of one fit or update. Private ones go in the ledger, unless the data are public."""
-    if isinstance(ledger, str | Path):
-        raise DataError("To name a ledger's file, fit inside `with Budget(FILE):`.")
-    if plan is None:
-        yield Sums()
-        return
-    is_public = getattr(data, "public", False) is True
-    ledger = ledger or Ledger(is_public, seed, plan.delta)
-    entry: Any = contextlib.nullcontext([]) if is_public else None
-    with entry or budget.Budget.current(data).entry(plan) as ledgers:
-        ledgers.append(ledger)
-        # A fit at a set noise multiplier has no target, so its sums take their shares of 1.
-        yield Sums(None, ledger, 1.0 if plan.epsilon is None else plan.epsilon)
 
 
 class Estimator(BaseEstimator, ABC):
@@ -106,8 +85,9 @@ class Estimator(BaseEstimator, ABC):
         )
         for name in sorted(options.keys() - set(allowed)):
             raise DataError(f"fit has no option {name}. {suggest(name, allowed)}")
-        plan, self.steps_ = budget.Plan.of(self) if self.private else None, ()
-        with _summing(X, plan, self.get_params().get("seed"), options.pop("ledger", None)) as sums:
+        plan, seed = budget.Plan.of(self) if self.private else None, getattr(self, "seed", None)
+        self.steps_ = ()
+        with budget.summing(X, plan, seed, options.pop("ledger", None)) as sums:
             cohort = self._at_own_horizons(self._training_cohort(X, y, options, sums))
             self.encoder_ = new_encoder(self.needs(), isinstance(cohort, Table))
             cohort, design = self.encoder_.fit_transform(cohort, sums)
@@ -147,7 +127,7 @@ class Estimator(BaseEstimator, ABC):
         options = question.pop("options", None)
         asked = Question.of(**question).over(self.question_)
         plan = None if epsilon is None else budget.Plan(f"update of {self.name}", epsilon, delta)
-        with _summing(data, plan, seed) as sums:
+        with budget.summing(data, plan, seed) as sums:
             return updating.updated(self, data, asked, sums, options=options)
 
     def predict_risk(self, X: Any, horizons: Any = None, competing: bool = True) -> pd.DataFrame:

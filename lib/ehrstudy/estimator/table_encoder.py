@@ -11,9 +11,10 @@ from scipy import sparse, special, stats
 
 from ehrprep import arrays
 from ehrprep.cohorts import diagnoses, status
+from ehrprep.cohorts.buckets import is_unnamed
 from ehrprep.cohorts.cohort import Cohort, Table
 from ehrprep.cohorts.design import Design, Inputs, Known
-from ehrprep.cohorts.predictors import FLAG_RANGE, Predictor, is_unnamed
+from ehrprep.cohorts.predictors import FLAG_RANGE, Predictor
 from ehrprep.cohorts.values import MISSING
 from ehrprep.errors import DataError, Interpreted
 from ehrprep.question import Question

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ehrprep.cohorts.predictors import as_groups
+from ehrprep.cohorts.groups import as_groups
 from ehrstudy.metrics import Bootstrap
 
 

@@ -10,7 +10,7 @@ from scipy import special
 from tqdm import tqdm
 
 from ehrprep.cohorts.cohort import Cohort, Table
-from ehrprep.cohorts.predictors import as_groups
+from ehrprep.cohorts.groups import as_groups
 from ehrprep.errors import DataError, Unsupported
 from ehrstudy.estimator import Estimator
 from ehrstudy.evaluation.running import checked_thresholds, fitted

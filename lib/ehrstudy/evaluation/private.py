@@ -1,6 +1,5 @@
 """An evaluation that is differentially private as a whole. All its values have noise added."""
 
-import contextlib
 import math
 import warnings
 from collections.abc import Sequence
@@ -21,8 +20,8 @@ from ehrstudy.evaluation.private_counts import ScoredRows, Target
 from ehrstudy.metrics import MIN_EVENTS, Estimate, average
 from ehrstudy.metrics.private_scores import NoisyCounts
 from ehrstudy.metrics.registry import METRICS, named_at
-from ehrstudy.privacy import Ledger, Statement, local, outcomes
-from ehrstudy.privacy.budget import Budget, Plan
+from ehrstudy.privacy import Statement, local, outcomes
+from ehrstudy.privacy.budget import Plan, summing
 from ehrstudy.privacy.statement import unit
 from ehrstudy.privacy.sums import Sums
 
@@ -92,9 +91,7 @@ class PrivateEvaluation(BaseEvaluation):
         thresholds: tuple[float, ...] = (),
     ) -> Self:
         """Enter the ``plan`` in the current budget, and then read the ``data``."""
-        public = getattr(data, "public", False) is True
-        entry: Any = contextlib.nullcontext([]) if public else Budget.current(data).entry(plan)
-        with entry as ledgers, warnings.catch_warnings():
+        with summing(data, plan, seed) as sums, warnings.catch_warnings():
             warnings.simplefilter("ignore", Skipped)
             cohort = model.cohort(data, getattr(model, "question_", None), exact=False)
             if isinstance(cohort, Table):
@@ -106,9 +103,7 @@ class PrivateEvaluation(BaseEvaluation):
                 )
             for name in groups:
                 cohort.column(name)  # refuses an unknown column before any privacy is spent
-            ledger = Ledger(public, seed, plan.delta)
-            ledgers.append(ledger)
-            sums = Sums(len(cohort.patients), ledger, plan.epsilon or 0)
+            sums.count(len(cohort.patients))
             cohort, reading = _checked(model, cohort, times, sums)
             scored, rows, targets = _targets(model, cohort, times, competing)
             groupings = private_groups.groupings(
@@ -117,6 +112,8 @@ class PrivateEvaluation(BaseEvaluation):
             tables, row_limit = private_counts.count(
                 rows, targets, list(groupings), sums, resamples, seed, thresholds
             )
+        spent = sums.statement()
+        assert spent is not None
         classes = cohort.classes if len(cohort.classes) > 2 else ()
         labels = {
             "dataset": cohort.name,
@@ -133,7 +130,7 @@ class PrivateEvaluation(BaseEvaluation):
             )
         return cls(
             model=model,
-            statement=ledger.statement(),
+            statement=spent,
             unit=unit(cohort.question),
             horizons=times,
             table=table,

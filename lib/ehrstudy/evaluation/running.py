@@ -11,7 +11,7 @@ from sklearn.base import clone
 from tqdm import tqdm
 
 from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
-from ehrprep.cohorts.predictors import as_groups
+from ehrprep.cohorts.groups import as_groups
 from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import DataError
 from ehrprep.splits import Split

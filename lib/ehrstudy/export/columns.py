@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts import diagnoses
+from ehrprep.cohorts.buckets import BUCKETS, PLAIN, is_unnamed, unnamed
 from ehrprep.cohorts.design import CLIP
-from ehrprep.cohorts.predictors import BUCKETS, PLAIN, Predictor, is_unnamed, unnamed
+from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.values import LARGEST, MISSING, other_spellings
 from ehrprep.files.cells import GAPS
 from ehrstudy.export.script import Script, Term

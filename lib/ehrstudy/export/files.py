@@ -9,7 +9,8 @@ from typing import Any
 import jinja2
 
 from ehrprep.cohorts import diagnoses
-from ehrprep.cohorts.predictors import BUCKETS, FLAG_RANGE, PLAIN, Predictor, is_unnamed
+from ehrprep.cohorts.buckets import BUCKETS, PLAIN, is_unnamed
+from ehrprep.cohorts.predictors import FLAG_RANGE, Predictor
 from ehrprep.cohorts.table_columns import plain
 from ehrprep.cohorts.values import LARGEST, MISSING
 from ehrprep.errors import Unsupported

@@ -151,7 +151,7 @@ class Script(ABC):
 
     @abstractmethod
     def bucket(self, word: Term, letters: str) -> Term:
-        """A word's CRC-32 as `predictors.bucket` reduces it, in digits.
+        """A word's CRC-32 as `buckets.bucket` reduces it, in digits.
 
         A language that cannot read a character's bytes knows at least those of the ``letters``.
         """

@@ -10,7 +10,7 @@ from itertools import pairwise
 from string import ascii_lowercase, printable
 from typing import Any, ClassVar
 
-from ehrprep.cohorts.predictors import BUCKETS, PLAIN
+from ehrprep.cohorts.buckets import BUCKETS, PLAIN
 from ehrprep.errors import Unsupported
 from ehrstudy.export.script import Script, Step, Term, as_term, total
 

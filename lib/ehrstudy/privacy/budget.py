@@ -25,6 +25,7 @@ from ehrstudy.privacy import accounting
 from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 from ehrstudy.privacy.ledger import Ledger
 from ehrstudy.privacy.statement import rounded_up
+from ehrstudy.privacy.sums import Sums
 from ehrstudy.writing import write_atomically
 
 State = Literal["reserved", "finished", "stopped"]
@@ -304,6 +305,23 @@ def gathered() -> Iterator[list[Ledger]]:
         yield ledgers
     finally:
         _GATHERED.reset(token)
+
+
+@contextlib.contextmanager
+def summing(data: Any, plan: Plan | None, seed: int | None, ledger: Any = None) -> Iterator[Sums]:
+    """The sums of one fit or report. Private ones go in the ledger, unless the data are public."""
+    if isinstance(ledger, str | Path):
+        raise DataError("To name a ledger's file, fit inside `with Budget(FILE):`.")
+    if plan is None:
+        yield Sums()
+        return
+    is_public = getattr(data, "public", False) is True
+    ledger = ledger or Ledger(is_public, seed, plan.delta)
+    entry: Any = contextlib.nullcontext([]) if is_public else None
+    with entry or Budget.current(data).entry(plan) as ledgers:
+        ledgers.append(ledger)
+        # A fit at a set noise multiplier has no target, so its sums take their shares of 1.
+        yield Sums(None, ledger, 1.0 if plan.epsilon is None else plan.epsilon)
 
 
 def spends(model: Any, data: Any) -> bool:

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ehrprep.cohorts import diagnoses, numbered
-from ehrprep.cohorts.predictors import Predictor, bucket, unnamed
+from ehrprep.cohorts.buckets import bucket, unnamed
+from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.values import MISSING, UNKNOWN, as_words
 from ehrstudy.privacy import shares
 from ehrstudy.privacy.sums import Sums

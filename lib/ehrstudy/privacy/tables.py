@@ -12,18 +12,12 @@ import pandas as pd
 from scipy import special, stats
 
 from ehrprep.cohorts import diagnoses, predictors
+from ehrprep.cohorts.buckets import BUCKETS, bucket, is_unnamed, unnamed
 from ehrprep.cohorts.cohort import Table
 from ehrprep.cohorts.design import Outside
+from ehrprep.cohorts.missing_codes import MISSING_CODES, SURE_CODES, far_codes
 from ehrprep.cohorts.numbered import has_their_name
-from ehrprep.cohorts.predictors import (
-    BUCKETS,
-    FLAG_RANGE,
-    MISSING_CODES,
-    MOST_LEVELS,
-    SURE_CODES,
-    Predictor,
-    is_unnamed,
-)
+from ehrprep.cohorts.predictors import FLAG_RANGE, MOST_LEVELS, Predictor
 from ehrprep.cohorts.reading import Reading
 from ehrprep.cohorts.values import MISSING, as_words, other_spellings, quantities, worded
 from ehrprep.question import Declared
@@ -187,7 +181,11 @@ def _numeric_columns(
             continue
         limits = counts.limits if counts.limits > _CLEAR * noise else 0
         others = counts.small + counts.others + counts.quantities + limits
-        if counts.zeros + counts.ones > max(others, filled[name] / 2) and others < 4 * noise:
+        # A column that is coded 1 and 2 has more twos than zeros.
+        is_binary = (
+            counts.zeros + counts.ones > max(others, filled[name] / 2) and others < 4 * noise
+        )
+        if is_binary and counts.small < counts.zeros + _CLEAR * noise:
             share = (1 + (counts.ones - counts.zeros) / max(filled[name], noise)) / 2
             flags[name] = _flag(blank, float(np.clip(share, 0.1, 0.9)))
         else:
@@ -203,7 +201,7 @@ def _numeric_columns(
         if not predictor.range:
             # The outer knots mark the tails, and are no quantiles.
             usual = np.array([0, 1] if name in flags else predictor.values[2:-2])
-            codes = predictors.far_codes(sorted({*SURE_CODES, *repeated}), usual)
+            codes = far_codes(sorted({*SURE_CODES, *repeated}), usual)
             found[name] = predictor = replace(predictor, missing_codes=codes)
         if used := sorted(repeated.intersection(predictor.missing_codes)):
             remarks.append(predictor.about_codes(used))
@@ -338,7 +336,7 @@ def _levels(cells: dict[str, pd.Series], sums: Sums) -> dict[str, list[str]]:
         levels[name] = sorted(named.index)
         # What no named level holds, if it is clearly something.
         if sums.size - named.sum() > clip * noise * np.sqrt(len(named)) + sums.size / 50:
-            buckets = np.array([predictors.bucket(word) for word in words], int)
+            buckets = np.array([bucket(word) for word in words], int)
             rest[name] = np.where(words.isin(named.index), -1, buckets)[at]
     if rest:
         rows, share = np.array(list(rest.values())), shares.UNNAMED_LEVELS
@@ -347,5 +345,5 @@ def _levels(cells: dict[str, pd.Series], sums: Sums) -> dict[str, list[str]]:
             empty = stats.false_discovery_control(stats.norm.sf(each / noise))
             common = pd.Series(each)[empty < _EMPTY]
             common = common.nlargest(MOST_LEVELS - len(levels[name])).sort_index()
-            levels[name] += map(predictors.unnamed, common.index)
+            levels[name] += map(unnamed, common.index)
     return levels

@@ -10,7 +10,7 @@ import numpy as np
 
 from ehrprep import presets
 from ehrprep.cohorts.cohort import Table
-from ehrprep.cohorts.predictors import as_groups
+from ehrprep.cohorts.groups import as_groups
 from ehrprep.cohorts.values import MISSING
 from ehrprep.cohorts.windows import Windows
 from ehrprep.errors import DataError

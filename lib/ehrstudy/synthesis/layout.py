@@ -11,6 +11,7 @@ from ehrprep.cohorts.cohort import Table
 from ehrprep.cohorts.entry import Dates, as_times
 from ehrprep.cohorts.predictors import FLAG_RANGE, Predictor
 from ehrprep.cohorts.table_columns import find
+from ehrprep.cohorts.table_rows import SYNTHETIC_ID
 from ehrprep.records import YEAR
 from ehrstudy.privacy import quantiles, shares
 from ehrstudy.privacy.quantiles import Guess
@@ -117,7 +118,7 @@ class Layout:
         """A table with a new patient for each of the ``outcomes``, who has cells in these bins."""
         cells = {it.name: it.cells(of, rng) for it, of in zip(self.columns, bins, strict=True)}
         count, named = len(outcomes), self.named
-        cells[named["id"]] = "synthetic-" + pd.Series(np.arange(1, count + 1)).astype(str)
+        cells[named["id"]] = SYNTHETIC_ID + pd.Series(np.arange(1, count + 1)).astype(str)
         statuses, durations = np.empty(count, object), np.zeros(count)
         for ending in np.unique(outcomes % 3):
             rows = outcomes % 3 == ending

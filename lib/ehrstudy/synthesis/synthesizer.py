@@ -1,6 +1,5 @@
 """From a table to its private copy: every step that reads the patients, and then the drawing."""
 
-import contextlib
 import operator
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from ehrprep.question import Question
 from ehrprep.records import Records
 from ehrstudy.estimator import Needs
 from ehrstudy.estimator.table_encoder import TableEncoder
-from ehrstudy.privacy import Ledger, budget, screening, shares
+from ehrstudy.privacy import budget, screening, shares
 from ehrstudy.synthesis import balance, columns, risk, trust
 from ehrstudy.synthesis.columns import Category
 from ehrstudy.synthesis.family import Family, depth_for
@@ -73,12 +72,9 @@ def synthesize(
         raise DataError(f"The number of rows is a whole number from 1 to {MOST_ROWS:,}.")
     if not hasattr(seed, "__index__") or seed < 0:
         raise DataError("The seed is a whole number of zero or more.")
-    is_public = isinstance(table, Table) and table.public
-    entry: Any = contextlib.nullcontext([])
-    with entry if is_public else budget.Budget.current(table).entry(planned) as ledgers:
-        ledgers.append(ledger := Ledger(is_public, seed, delta))
+    with budget.summing(table, planned, seed) as whole:
         cohort = _as_table(table, question, options)
-        sums = Part(len(cohort.patients), ledger, float(epsilon))
+        sums = Part(len(cohort.patients), whole.ledger, float(epsilon))
         date_order = options.date_order if options else None
         return _copy(cohort, sums, rows and operator.index(rows), seed, date_order)
 

@@ -6,16 +6,17 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ehrprep.cohorts import predictors, status
+from ehrprep.cohorts import status
+from ehrprep.cohorts.buckets import BUCKETS, PLAIN, unnamed
 from ehrprep.cohorts.design import Outside
-from ehrprep.cohorts.predictors import BUCKETS, PLAIN, Predictor
+from ehrprep.cohorts.predictors import Predictor
 from ehrprep.cohorts.values import MISSING, as_words
 from ehrprep.question import Declared, Question, spelled
 from ehrstudy.privacy import shares
 from ehrstudy.privacy.sums import Sums, one_hot
 
 OTHER = "other level"
-_UNNAMED = frozenset(map(predictors.unnamed, range(len(PLAIN), BUCKETS)))
+_UNNAMED = frozenset(map(unnamed, range(len(PLAIN), BUCKETS)))
 _CASES = (str.lower, str.capitalize, str.title, str.upper)
 _OPPOSITES = (("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"), ("false", "true"))
 _SMALLEST_NAMED = 0.001  # the share of the patients that a level needs where the noise is slight
