@@ -44,6 +44,7 @@ class Recalibration:
         patient: The number of each row's patient.
         worth: What the earlier patients are worth against these.
         earlier_noisy: Whether they were read with noise added too.
+        levels: After `run`, how far it moved the average patient, shape (outcomes, intervals).
     """
 
     earlier: Correction
@@ -62,6 +63,7 @@ class Recalibration:
         self.lever = earlier.lever(self.scores)
         self.offset = earlier.shifts + earlier.of_rows(self.scores, self.inputs)[..., None]
         self.moves = np.zeros((len(earlier.pivot), len(earlier.ends) + 1))  # shifts, then slope
+        self.levels = np.zeros_like(earlier.shifts)
         self.clip, self.rounds = _CLIP, 0
         if self.sums.private and has_repeated_rows:
             self.clip = clip_norm(self._records(), self.sums, least=_CLIP)
@@ -117,6 +119,8 @@ class Recalibration:
             # From far too few expected events, Newton's step overshoots its logarithm.
             moves += np.where(step > 0, np.log1p(np.abs(step)), np.maximum(step, -1.5))
             curvatures.append(hessian[:-1, :-1].sum())
+            mean_lever = hessian[-1, :-1].sum() / curvatures[-1] / _LEVER_SCALE
+            self.levels[outcome] = moves[:-1] + moves[-1] * mean_lever
         return np.array(curvatures)
 
     def _means(self, features: np.ndarray) -> np.ndarray:

@@ -150,7 +150,7 @@ def summarise(model: Any) -> Summary:
     if correction := model.correction_:
         logs = logs + correction.of_rows(logs, model._inputs_of(design))
         if errors is not None:
-            errors = None if correction.reads_inputs else errors * (1 + correction.slopes)
+            errors = None if correction.reads_inputs else errors * abs(1 + correction.slopes)
     contrasts = Contrasts(list(scores), logs - logs[reference], errors)
     return Summary._of(model.measure, inputs, contrasts, _notes(model, contrasts))
 

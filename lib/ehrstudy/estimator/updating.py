@@ -58,7 +58,7 @@ def updated(model: Any, data: Any, asked: Question, sums: Sums, **options: Any) 
         earlier_noisy=model.statement is not None,
     )
     correction = recalibration.run(_has_repeated_rows(cohort, design, sums))
-    _require_believable(model, population, recalibration.moves[0], earlier)
+    _require_believable(model, population, recalibration.levels[0], earlier)
 
     new.weights_ = new.weights_ | correction.arrays()
     step = Step(date.today(), _rounded(sums.size), sums.statement(), reading, cohort.question.id)
