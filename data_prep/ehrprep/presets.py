@@ -46,7 +46,8 @@ def windows(records: Records, task: str, inputs: Names | None = None) -> Windows
     others = None
     if inputs is None:
         having = [_local(records, kinds) for kinds in (catalogue.MEASURED, catalogue.CODED)]
-        if any(names for names, _ in having):
+        # Whether a private call can ask for local inputs must not rest on who has one.
+        if not records.public or any(names for names, _ in having):
             rebuild = partial(windows, records, task)
             others = Others(records.patients.patient_id, having, rebuild)
         variables = catalogue.of_kind(records.variables, catalogue.MEASURED)

@@ -212,8 +212,8 @@ def _labels(records: Records, file: str) -> tuple[pd.DataFrame, Attrition]:
     steps = Attrition(len(rows), pd.DataFrame([["In the label file", 0, len(rows)]]))
     steps.drop("Not in the records", rows.patient < 0)
     steps.drop("Repeats another row", rows.duplicated())
-    if rows[steps.kept].duplicated(["patient", "time"]).any():
-        raise DataError("The label file has one subject_id and time as both true and false.")
+    labels_given = rows.groupby(["patient", "time"]).event.transform("nunique")
+    steps.drop("Labelled both true and false at one time", labels_given > 1)
     life = records.patients[["birth", "death"]].to_numpy()[rows.patient].T
     steps.drop(
         "Before birth, or after death", (rows.time < life[0] - YEAR) | (rows.time > life[1] + 1)

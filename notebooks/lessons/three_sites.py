@@ -70,7 +70,7 @@ for name, patients in sites.items():
     with ledgers[name]:
         reports[name] = evaluate(model, patients[1::2], epsilon=2)
 pooled = pool(reports)
-assert pooled.score("auroc").value > 0.75
+assert pooled.score("auroc").mean.value > 0.75
 
 # %%
 alt = "Forest plots with a row for each site, and the pooled estimate below them."

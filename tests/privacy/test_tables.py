@@ -236,3 +236,21 @@ def test_a_schema_that_few_patients_fit_is_warned_of(frame, model):
     with pytest.warns(UserWarning, match="does not fit its schema") as said:
         model.fit(table, **TIMED, horizons=365, schema=wrong | right, ledger=Ledger(True, 0))
     assert re.findall(r"most of the column (\w+)", str([it.message for it in said])) == [*wrong]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_hundred_columns_with_units_stay_within_epsilon():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(100, 9, (2500, 100)).round(1)).astype(str) + " mg/l"
+    table = table.add_prefix("lab ").assign(died=rng.integers(2, size=2500))
+    model = Classifier(epsilon=1).fit(table, label="died")
+    assert model.statement.epsilon <= 1
+    assert [charge.name for charge in model.statement.charges].count("units") == 1
+
+
+def test_a_sum_that_would_pass_the_target_is_not_drawn():
+    sums = Sums(1000, Ledger(public=False, target=1), epsilon=1)
+    sums.total("first", np.ones((1000, 1)), 1.0, share=0.7)
+    with pytest.raises(DataError, match="used up the privacy budget"):
+        sums.total("second", np.ones((1000, 1)), 1.0, share=0.3)
+    assert sums.statement().epsilon < 0.9

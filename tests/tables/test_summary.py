@@ -150,6 +150,23 @@ def test_a_report_withholds_what_rests_on_a_few_training_patients():
     assert "stage=iii" in set(shared.table.term)
 
 
+@pytest.mark.parametrize("model", [Classifier(), Classifier("lr")], ids=repr)
+def test_a_report_withholds_a_rare_number_a_rare_reference_and_one_patients_many_rows(model):
+    table = simulated(800).assign(
+        patient_id=np.maximum(np.arange(800), 14), rare=np.nan, clinic=None
+    )
+    table.loc[100:104, "rare"], table.loc[200:203, "clinic"] = (
+        [15.75, 877, 6001, 40321, 12],
+        "Secret",
+    )
+    table.loc[:14, "stage"] = "Hers"
+    assert {"rare", "clinic"} <= set(model.fit(table, **LABEL).summary().table.input)
+    shared = model_summary.to_share(model, 11)
+    text = shared.table.to_csv() + shared.curves.to_csv()
+    assert not any(secret in text for secret in ("rare", "secret", "hers"))
+    assert "stage=ii" in text
+
+
 def test_the_spline_model_finds_the_true_risks_and_explains_them(invented, asked):
     (table, _), (new, truth) = invented(4000), invented(500, seed=1)
     model = SplineHazard(horizons=365).fit(table, **asked)

@@ -195,9 +195,9 @@ def refuted_epsilon(tmp_path, epsilon, **asked):
     pd.concat([others, *[canaries] * 100]).to_csv(tmp_path / "site.csv", index=False)
     model.update(tmp_path / "site.csv", epsilon, **asked).save(tmp_path / "new")
     new = load(tmp_path / "new")
-    probes = others[:1].loc[[0] * 100].assign(tag=tags)
-    moved = special.logit([each.predict_proba(probes)[:, 1] for each in (model, new)])
-    right = ((stats.rankdata(moved[1] - moved[0], "ordinal") > 50) == planted).sum()
+    moved = pd.Series(new.correction_.linear[0, -len(new.codes_) :], new.codes_)
+    guessed = stats.rankdata(moved[[f"tag={tag}" for tag in tags]], "ordinal") > 50
+    right = (guessed == planted).sum()
     return special.logit(stats.beta.ppf(0.001, right, 100 - right + 1))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 import ehrstudy
-from ehrstudy.cli.options import PATH, in_ledger, with_parameters
+from ehrstudy.cli.options import PATH, hiding_unexpected_errors, in_ledger, with_parameters
 from ehrstudy.errors import StudyError
 from ehrstudy.parameters import Parameters
 from ehrstudy.writing import claimed
@@ -28,7 +28,8 @@ def update(model: Path, data: Path, out: Path, params: Parameters) -> None:
     """
     from ehrstudy.estimator.storage import require_new
     from ehrstudy.privacy.budget import Plan
-    from ehrstudy.privacy.statement import rounded_up, unit
+    from ehrstudy.privacy.statement import rounded_up
+    from ehrstudy.privacy.steps import units
 
     model, data, out = model.expanduser(), data.expanduser(), require_new(out)
     if any(out.resolve().is_relative_to(path.resolve()) for path in (model, data)):
@@ -38,7 +39,7 @@ def update(model: Path, data: Path, out: Path, params: Parameters) -> None:
     old, options = ehrstudy.load(model), params.source_options()
     epsilon = params.epsilon if "epsilon" in params.model_fields_set else None
     plan = None if epsilon is None else Plan(f"update of {old.name}", epsilon, params.delta)
-    with claimed(out, replaced=True):
+    with claimed(out, replaced=True), hiding_unexpected_errors():
         with in_ledger(plan, params, data, model, out):
             source = ehrstudy.read(data, options) if data.is_dir() else data
             new = old.update(source, epsilon, params.delta, options=options, **params.given())
@@ -49,10 +50,11 @@ def update(model: Path, data: Path, out: Path, params: Parameters) -> None:
         click.echo("\n".join(step.reading.lines()))
     click.echo(new.about())
     if step.statement:
-        spent, each = (
-            rounded_up(step.statement.epsilon),
-            unit(new.question_.model_copy(update={"id": step.id})),
-        )
-        click.echo(f"Epsilon is {spent} for this step, for {each}.")
-    whole = "Every step is private" if new.statement else "The model has no privacy guarantee"
+        spent = rounded_up(step.statement.epsilon)
+        click.echo(f"Epsilon is {spent} for this step, for {units(new)[-1]}.")
+    whole = (
+        "Every step is private"
+        if new.statement and new.statement.guarantees
+        else "The model has no privacy guarantee"
+    )
     click.echo(f"{whole}; see privacy.md.\nModel: {out}")

@@ -33,7 +33,8 @@ class Population:
     Attributes:
         description: Who they were, in words.
         protocol: What the ICU tasks meant in their records.
-        size: Their number.
+        size: Their number; or without privacy, that of their rows.
+        patients, most_rows: Without privacy, their number, and the most rows that any one has.
         follow_up: The longest, where it limits the model's horizons.
         share: For each of the model's variables and then codes, the share who had it, at least.
         mean, error, spread: Of each variable's scaled values: the mean, how far chance or noise
@@ -50,6 +51,8 @@ class Population:
     error: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
     winsorised: bool = False
+    patients: int | None = None
+    most_rows: int = 1
 
     @classmethod
     def of(cls, cohort: Cohort, design: Design, sums: Sums) -> "Population":
@@ -63,6 +66,8 @@ class Population:
         is_entry = [plain(name) == plain(entry) if entry else False for name in design.variables]
         unchecked = np.where(is_entry, np.inf, 0)
         if not sums.private:
+            rows = np.bincount(design.person[design.first_rows])
+            population = replace(population, patients=len(rows), most_rows=int(rows.max()))
             (mean, spread), counts = known.scale(), known.counts()
             error = 1 / np.sqrt(np.maximum(counts[: known.width], 1))
             return population.having(counts / len(known.values), mean, error + unchecked, spread)

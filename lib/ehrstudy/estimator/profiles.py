@@ -47,6 +47,13 @@ class Varied(NamedTuple):
     reference: Setting
     others: list[Setting]
 
+    def among(self, measured: float) -> "Varied":
+        """With its shares taken of all the patients, when only a share of them was ``measured``."""
+        reference, *others = (
+            it._replace(share=it.share * measured) for it in (self.reference, *self.others)
+        )
+        return self._replace(reference=reference, others=others)
+
 
 def curve(
     name: str, place: int, numbers: np.ndarray, scaled: np.ndarray, shares: np.ndarray | None = None

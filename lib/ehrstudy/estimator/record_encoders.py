@@ -54,7 +54,8 @@ class RecordEncoder(Encoder):
 
     def _keep(self, known: Known, cohort: Cohort) -> None:
         self.variables, self.codes = known.names[: known.width], known.names[known.width :]
-        described = cohort.input_names
+        # A dictionary may list only the codes that occur, and so depend on single patients.
+        described = {} if self.needs.private else cohort.input_names
         self.descriptions = {name: described[name] for name in known.names if name in described}
 
     def varied(self, population: Population) -> tuple[np.ndarray, list[Varied]]:
@@ -67,7 +68,7 @@ class RecordEncoder(Encoder):
             *(self._varied_variable(at, population) for at in variables if share[at] > 0),
         ]
         for at in codes:
-            recorded = Setting("recorded", [1], share=share[width + at])
+            recorded = Setting("recorded", [1], share=min(share[width + at], 1 - share[width + at]))
             name, place = self._described(self.codes[at]), FIRST_VARIABLE + width + at
             inputs.append(Varied(name, [place], Setting("not recorded", [0]), [recorded]))
         is_usual = share > 0.5
@@ -85,7 +86,11 @@ class RecordEncoder(Encoder):
         numbers = np.fmin(np.fmax(numbers, entry.low), entry.high)
         shares, middle = None, len(numbers) // 2
         if (entry.low, entry.high) == (0, 1) and not entry.unit:
-            numbers, shares, middle = np.array([0.0, 1.0]), np.full(2, np.nan), 0
+            numbers, shares, middle = (
+                np.array([0.0, 1.0]),
+                np.full(2, _rarer_side(scaling, population.mean[position])),
+                0,
+            )
 
         def scaled(values: np.ndarray) -> np.ndarray:
             cells = scaling.scale(values, np.zeros(len(values), int))
@@ -95,9 +100,7 @@ class RecordEncoder(Encoder):
         unit = entry.unit.partition("|")[0] if isinstance(entry.unit, str) else ""
         label = self._described(name) + (f" ({unit})" if unit else "")
         if not self.needs.linear or scaling.log[0] or np.isnan(entry.centre):
-            varied = profiles.curve(label, place, numbers, scaled(numbers), shares)
-            others = [it._replace(share=it.share * measured) for it in varied.others]
-            return varied._replace(others=others)
+            return profiles.curve(label, place, numbers, scaled(numbers), shares).among(measured)
         low, high = scaled(numbers[middle] + np.array([0, entry.spread]))
         slope = Setting("per 1", [high], share=measured, units=entry.spread)
         return Varied(label, [place], Setting(f"{numbers[middle]:g}", [low]), [slope])
@@ -320,6 +323,12 @@ class HourEncoder(RecordEncoder):
         if isinstance(X, Records):
             X = replace(X, care="visits" if self.length == 1 else "icu")
         return super().cohort_of(X, own, asked, exact)
+
+
+def _rarer_side(scaling: Scaling, scaled_mean: float) -> float:
+    """The share of the rarer value of a variable that is 0 or 1."""
+    (mean,) = scaling.unscale(np.array([scaled_mean]))
+    return min(mean, 1 - mean)
 
 
 def _varied_age(linear: bool) -> Varied:

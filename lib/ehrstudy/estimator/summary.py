@@ -167,9 +167,9 @@ def _notes(model: Any, contrasts: Contrasts) -> list[str]:
             notes.append(f"A hazard ratio is that of the cumulative hazards by {horizon}.")
     if "competing" in contrasts.outcomes:
         notes.append("The hazards are cause-specific.")
-    if model.statement_:
+    if model.statement_ or model.private:
         notes.append(
-            "The model is private. Its ratios follow from its weights alone, and are shrunk "
+            "The fit was private. Its ratios follow from the weights alone, and are shrunk "
             "toward 1 with noise added, so they have no intervals."
         )
     elif contrasts.error is None:
@@ -190,5 +190,6 @@ def _described(varied: Varied) -> list[tuple]:
         is_only = len(listed) == 1 and each is listed[0]
         term = name if is_only else f"{name}={each.label}"
         against = reference.label if np.isnan(each.units) else ""
-        rows.append((term, name, each.label, against, each.number, *each[3:]))
+        share = np.fmin(each.share, reference.share) if against else each.share
+        rows.append((term, name, each.label, against, each.number, each.is_term, share, each.units))
     return rows

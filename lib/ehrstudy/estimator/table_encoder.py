@@ -232,7 +232,8 @@ class TableEncoder(Encoder):
         for each in self.columns:
             if each.name in self.variables and len(each.values) > 1:
                 position = self.variables.index(each.name)
-                inputs.append(_varied_number(each, FIRST_VARIABLE + position, self.needs))
+                varied = _varied_number(each, FIRST_VARIABLE + position, self.needs)
+                inputs.append(varied.among(share[position]))
                 if share[position] < complete:
                     inputs[-1].others.append(Setting(MISSING, [np.nan], share=1 - share[position]))
             elif each.levels:
@@ -296,7 +297,7 @@ def _varied_number(predictor: Predictor, place: int, needs: Needs) -> Varied:
     varied = profiles.curve(predictor.name, place, values, scaled, shares)
     if not needs.linear:
         return varied
-    label, others = f"per 1 {predictor.unit}".strip(), np.nan if shares is None else 1 - max(shares)
+    label, others = f"per 1 {predictor.unit}".strip(), 1.0 if shares is None else 1 - max(shares)
     slope = Setting(label, [varied.reference.cells[0] + 1], share=others, units=predictor.spread)
     return varied._replace(reference=varied.reference._replace(number=np.nan), others=[slope])
 

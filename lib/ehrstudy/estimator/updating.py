@@ -44,13 +44,15 @@ def updated(model: Any, data: Any, asked: Question, sums: Sums, **options: Any) 
     if not (sums.private or earlier.reads_inputs):
         new.weights_ = model._refitted(design)
     moves_coefficients = new.weights_ is model.weights_ and design.read_inputs is not None
-    first_step = Step(None, _rounded(model.population_.size), model.statement)
+    first_step = Step(
+        None, _rounded(model.population_.patients or model.population_.size), model.statement
+    )
     steps = model.steps_ or (first_step,)
     earlier_patients = sum(it.patients * (_NOISY_WORTH if it.statement else 1) for it in steps)
     recalibration = Recalibration(
         earlier,
         new._residuals(design, earlier.ends, sums),
-        np.column_stack(list(new._scores(design).values()))[:, : len(earlier.pivot)],
+        np.column_stack(list(new._scores(design).values())),
         design.inputs(design.scored) if moves_coefficients else None,
         design.person[design.scored],
         sums,

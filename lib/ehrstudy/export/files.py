@@ -19,7 +19,8 @@ from ehrstudy.export.columns import Columns
 from ehrstudy.export.programs import JavaScript, R, r_string
 from ehrstudy.export.script import Script, Term
 from ehrstudy.export.sql import Sql
-from ehrstudy.privacy.statement import rounded_up, unit
+from ehrstudy.privacy.statement import rounded_up
+from ehrstudy.privacy.steps import units
 from ehrstudy.writing import as_text, write_atomically
 
 _RESEARCH = "This is a research tool, and is not validated for the care of patients."
@@ -57,9 +58,10 @@ def about(model: Any) -> list[str]:
         "it, so protect this file as you protect their records."
     )
     if statement and statement.guarantees:
+        unit = ", or ".join(dict.fromkeys(units(model)))
         guarantee = (
             f"The model is ({rounded_up(statement.epsilon)}, {statement.delta:.2g})-differentially "
-            f"private, and so is this file. The unit of privacy is {unit(model.question_)}."
+            f"private, and so is this file. The unit of privacy is {unit}."
         )
     elif statement:
         guarantee = "The model has no privacy guarantee, since its noise came from a known seed."
@@ -116,8 +118,10 @@ def _calculator(model: Any) -> str:
         label = f"Risk by {name} ({time})" if time else f"Risk by {name}"
         shown[f"risk_{name}" if position else "risk"] = label
     used = [each for each in model.columns_ if each.levels or each.name in model.variables_]
-    units = {plain(name): declared.unit for name, declared in model.question_.schema.items()}
-    fields = [_Field.of(each, units.get(plain(each.name)), model.private) for each in used]
+    declared_units = {
+        plain(name): declared.unit for name, declared in model.question_.schema.items()
+    }
+    fields = [_Field.of(each, declared_units.get(plain(each.name)), model.private) for each in used]
     context = {"about": about(model), "shown": shown, "fields": fields}
     return _rendered("calculator.html.jinja", model, JavaScript(), **context)
 

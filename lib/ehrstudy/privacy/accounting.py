@@ -95,6 +95,7 @@ def at_usual_delta(charges: list[Charge]) -> Statement:
     return Statement(spent, delta, "PLD", tuple(charges), False)
 
 
+@lru_cache(maxsize=64)
 def gaussian_noise(target: float, delta: float) -> float:
     """The multiplier of the one Gaussian mechanism that spends `target`, but for rounding."""
     root = brentq(lambda log: _gaussian_delta(math.exp(log), target) - delta, -20, 40)

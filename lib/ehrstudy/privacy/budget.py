@@ -316,7 +316,7 @@ def summing(data: Any, plan: Plan | None, seed: int | None, ledger: Any = None) 
         yield Sums()
         return
     is_public = getattr(data, "public", False) is True
-    ledger = ledger or Ledger(is_public, seed, plan.delta)
+    ledger = ledger or Ledger(is_public, seed, plan.delta, plan.epsilon)
     entry: Any = contextlib.nullcontext([]) if is_public else None
     with entry or Budget.current(data).entry(plan) as ledgers:
         ledgers.append(ledger)

@@ -12,6 +12,7 @@ from randomgen import AESCounter
 from scipy import sparse, special
 
 from ehrprep.cohorts.design import Outside
+from ehrprep.errors import Unsupported
 from ehrstudy.privacy import accounting
 from ehrstudy.privacy.accounting import DELTA, Charge, Statement
 
@@ -21,6 +22,7 @@ _SAMPLING_SHARE = 0.1  # of delta, for the tail in which sampled steps are unlik
 _CLEAR = 2.5  # standard deviations of the noise
 _TRAINING = "DP-SGD"
 _KEY_BYTES = 16
+_SLACK = 1.001  # for the accountant's grid
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,18 @@ class Ledger:
 
     Only `public` data may `seed` the noise and the batches. For any other data they come from
     AES in counter mode, whose key is from the system's entropy and is never stored. Unless `delta`
-    is given it is 1e-5, lowered on such data to a tenth of one over the noisy cohort size.
+    is given it is 1e-5, lowered on such data to a tenth of one over the noisy cohort size. A sum
+    that would take it past its `target` epsilon, if it has one, is refused before it is drawn.
     """
 
-    def __init__(self, public: bool, seed: int | None = None, delta: float | None = None) -> None:
+    def __init__(
+        self,
+        public: bool,
+        seed: int | None = None,
+        delta: float | None = None,
+        target: float | None = None,
+    ) -> None:
+        self.target = target
         self.seeded = public and seed is not None
         self.delta = delta or DELTA
         self.charges: list[Charge] = []
@@ -101,6 +111,7 @@ class Ledger:
         """
         from ehrstudy.privacy import tf_privacy
 
+        self._require_room(noise)
         pieces = records if isinstance(records, Iterator) else [records]
         total = np.sum([_clipped_sum(piece, clip) for piece in pieces], axis=0)
         draws = self._rng.standard_normal(total.shape)
@@ -179,6 +190,17 @@ class Ledger:
     def statement(self) -> Statement:
         """The guarantee for everything accounted so far."""
         return accounting.statement(self.charges, self.delta, self.seeded)
+
+    def _require_room(self, noise: float) -> None:
+        """Sums over all the patients add up in their precision."""
+        if self.target is None:
+            return
+        spent = sum(it.steps / it.noise**2 for it in self.charges if it.rate == 1)
+        if spent + noise**-2 > accounting.gaussian_noise(self.target, self.delta) ** -2 * _SLACK:
+            raise Unsupported(
+                "Checking these data has used up the privacy budget. They have too few patients, "
+                "or too many columns, for this epsilon."
+            )
 
     def _bounded(self, charge: Charge) -> Charge:
         return accounting.as_gaussian(charge, _SAMPLING_SHARE * self.delta)

@@ -24,7 +24,7 @@ class Range(NamedTuple):
 COHORT_SIZE = 0.005
 OUTCOME_LOOKS = (0.005, 0.03, 0.15)  # for the statuses, and again for those who reach the horizon
 LENGTH_OF_FOLLOW_UP = 0.01
-COMMON_WORDS = Range(0.01, 0.2)  # the names of statuses, of classes, or of a column's unit
+COMMON_WORDS = Range(0.01, 0.2)  # the names of statuses, of classes, or of the columns' units
 
 # Reading a table
 NUMBER_OF_EVENTS = 0.005  # this and the next only if no horizon is given

@@ -38,6 +38,12 @@ class Step:
     id: str | None = None
 
 
+def units(model: Any) -> list[str]:
+    """What the first fit of a model, and each update, took for one patient."""
+    updates = [model.question_.model_copy(update={"id": step.id}) for step in model.steps_[1:]]
+    return [statement.unit(asked) for asked in (model.question_, *updates)]
+
+
 def page(model: Any) -> str:
     """A model's `statement.page`; or if it was updated, its steps and the page of each."""
     if not model.steps_:
@@ -54,8 +60,8 @@ def page(model: Any) -> str:
         size = f"about {step.patients:,}" if step.patients else "not known"
         rows.append(f"| {title} | {size} | {guarantee} |")
         if spent:
-            asked = model.question_.model_copy(update={"id": step.id} if number > 1 else {})
-            own = statement.page(spent, model, of=statement.unit(asked)).partition("\n")[2]
+            own = statement.page(spent, model, of=units(model)[number - 1]).partition("\n")[2]
+            own = re.sub(r"(?m)^\| Date .*\n", "", own)  # which would be that of saving
             own = own.replace("**This model ", "**This step ")
             pages.append(f"## Step {title}\n{re.sub('(?m)^#', '##', own)}")
     return "\n\n".join(["# Privacy statement", verdict, "\n".join(rows), *pages]).rstrip() + "\n"

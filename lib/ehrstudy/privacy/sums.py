@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ehrprep.cohorts.design import Outside
 from ehrstudy.privacy import shares
 from ehrstudy.privacy.accounting import Statement
 from ehrstudy.privacy.ledger import Ledger
@@ -106,12 +107,20 @@ class Sums:
         ``words`` has at most one for each patient. A small cohort spends more on this, so that a
         word of half its patients can pass the threshold.
         """
+        return self.common_in_each(name, [words])[0]
+
+    def common_in_each(self, name: str, columns: Sequence[pd.Series]) -> list[pd.Series]:
+        """The `common_words` of several columns, which share one part of the budget."""
         assert self.ledger is not None
-        position, names = pd.factorize(words)
-        having = one_hot(position[None], len(names))
-        share = float(f"{shares.COMMON_WORDS.clip((20 * self.noise() / self.size) ** 2):.1g}")
-        (counts,) = self.ledger.common(name, [(list(names), having)], 1.0, self.noise(share), 1)
-        return counts.sort_values(ascending=False, kind="stable")
+        blocks: Outside = [
+            (list(names), one_hot(position[None], len(names)))
+            for position, names in map(pd.factorize, columns)
+        ]
+        clip = np.sqrt(len(blocks))
+        wanted = shares.COMMON_WORDS.clip((20 * clip * self.noise() / self.size) ** 2)
+        noise = self.noise(float(f"{wanted:.1g}"))
+        counts = self.ledger.common(name, blocks, clip, noise, len(blocks))
+        return [each.sort_values(ascending=False, kind="stable") for each in counts]
 
     def sample(self, width: int) -> tuple[Self, Any]:
         """Sums over no more patients than make the noise in ``width`` means slight; and those."""

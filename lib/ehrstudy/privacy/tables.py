@@ -171,10 +171,10 @@ def _numeric_columns(
 ) -> tuple[dict[str, Predictor], list[str]]:
     """The predictors that are numbers, and remarks on what in them is not read as it looks."""
     flags, measured, filled = {}, [], {}
+    with_units = [name for name, counts in sorts.items() if counts.quantities > _SURE * noise]
+    units = _units({name: cells[name] for name in with_units}, sums)
     for name, counts in sorts.items():
-        blank = Predictor(name, range=schema[name].range)
-        if counts.quantities > _SURE * noise:
-            blank = replace(blank, unit=_unit(cells[name], sums))
+        blank = Predictor(name, range=schema[name].range, unit=units.get(name, ""))
         missing = sum(count for count in (counts.unknown, counts.empty) if count > _CLEAR * noise)
         filled[name] = sums.size - missing
         if not (schema[name].stated or _holds_numbers(counts, blank.unit, filled[name], noise)):
@@ -266,13 +266,17 @@ def _holds_numbers(counts: Sorts, unit: str, filled: float, noise: float) -> boo
     return not (mostly_text or words > 0.1 * filled + _CLEAR * noise)
 
 
-def _unit(column: pd.Series, sums: Sums) -> str:
-    """The unit in which very many of a column's numbers are written, if there is one."""
-    units = pd.Series(quantities(column)[1]).replace("", None)
-    common = sums.common_words(f"unit of {column.name}", units)
-    if len(common) > 1:
-        raise predictors.mixed_units(str(column.name), common.index)
-    return str(next(iter(common.index), ""))
+def _units(cells: dict[str, pd.Series], sums: Sums) -> dict[str, str]:
+    """For each column, the unit in which very many of its numbers are written, if there is one."""
+    if not cells:
+        return {}
+    units = [pd.Series(quantities(column)[1]).replace("", None) for column in cells.values()]
+    found = {}
+    for name, common in zip(cells, sums.common_in_each("units", units), strict=True):
+        if len(common) > 1:
+            raise predictors.mixed_units(name, common.index)
+        found[name] = str(next(iter(common.index), ""))
+    return found
 
 
 def _flag(blank: Predictor, share: float) -> Predictor:

@@ -17,9 +17,10 @@ _RATIOS = ["ratio", "low", "high"]
 
 def to_share(model: Estimator, smallest: int) -> Summary:
     """A model's summary, rounded, without what rests on under ``smallest`` training patients."""
-    summary, size = model.summary(), model.population_.size
+    summary, population = model.summary(), model.population_
     is_private = model.statement and model.statement.guarantees
-    least_share = 0 if is_private else (smallest - 0.5) / max(size, 1)
+    fewest_rows = (smallest - 1) * population.most_rows + 0.5  # that so many patients must have
+    least_share = 0 if is_private else fewest_rows / max(population.size, 1)
 
     def shown(rows: pd.DataFrame) -> pd.DataFrame:
         rows = rows[~(rows.share < least_share)]

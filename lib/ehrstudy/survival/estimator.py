@@ -140,9 +140,18 @@ class SurvivalEstimator(Estimator):
         horizon = next(iter(self.horizons_.values()))
         event, competing = self._hazards_by(design, np.array([horizon]))[..., 0].T
         scores = {"event": np.log(np.maximum(event, 1e-300))}
-        if competing.max() > _NEVER and (self.question_.competing or not self.columns_):
+        if self._has_competing_hazard():
             scores["competing"] = np.log(np.maximum(competing, 1e-300))
         return scores
+
+    def _has_competing_hazard(self) -> bool:
+        """Whether competing events were asked about, and happened in training."""
+        if self.columns_ and not self.question_.competing:
+            return False
+        typical, _ = self.encoder_.varied(self.population_)
+        design = self.encoder_.design_of(typical[None].astype(np.float32))
+        horizon = max(self.horizons_.values())
+        return bool(self._hazards_by(design, np.array([horizon]))[0, 1, 0] > _NEVER)
 
     def _at_own_horizons(self, cohort: Cohort) -> Cohort:
         if cohort.truth.duration is None:
