@@ -242,7 +242,7 @@ def test_a_run_compares_the_models_on_a_label(table, python, tmp_path, check_fig
     assert done.returncode == 0, done.stderr
     check_figures("own_question", rows := pd.read_csv(tmp_path / "runs/hospital/results.csv"))
     rows = rows.query("metric == 'auroc'")
-    assert list(rows.model) == ["lr", "boosting"] and rows.value.min() > 0.65
+    assert list(rows.model) == ["spline", "boosting", "lr"] and rows.value.min() > 0.65
     assert not Budget(data=tmp_path / "cohort.csv").ledger.exists()
 
 
@@ -253,7 +253,7 @@ def test_a_run_compares_a_private_model_if_it_is_given_an_epsilon(table, python,
     done = python("ehrstudy", "run", "hospital", *asked, cwd=tmp_path)
     assert "started a new ledger" in done.stderr
     rows = pd.read_csv(tmp_path / "runs/hospital/results.csv").query("metric == 'auroc'")
-    assert list(rows.setting) == ["none", "none", "eps2"]
+    assert list(rows.setting) == ["none", "none", "none", "eps2"]
     assert len(Budget(data=tmp_path / "cohort.csv").entries()) == 3
 
 

@@ -33,6 +33,8 @@ from ehrprep.question import Declared
 MOST_LEVELS = 200
 FLAG_RANGE = (-1.0, 2.0)
 """The ``values`` of a column in which a private fit found only 0 and 1."""
+MOSTLY_ONES = (-1.0, 0.0, 1.0, 2.0, 3.0, 4.0)
+"""Those of one in which it found mostly 1, no 0, and otherwise small whole numbers such as 2."""
 
 _FEW = 10  # distinct numbers, which may be the names of levels; or distinct words among numbers
 _STRAY = 0.1  # the share of a numeric column's cells that may be words of any kind

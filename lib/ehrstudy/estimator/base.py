@@ -161,8 +161,8 @@ class Estimator(BaseEstimator, ABC):
     def export(self, path: str | Path) -> None:
         """Write a table's model into a new file, in a form that needs no Python.
 
-        The suffix says which: ``.csv`` for the terms of `summary`, ``.sql`` for a query, ``.R`` for
-        a function, or ``.html`` for a calculator.
+        The suffix of ``path`` says which: ``.csv`` for the terms of `summary`, ``.sql`` for a
+        query, ``.R`` for a function, or ``.html`` for a calculator.
 
         Raises:
             Unsupported: If the model is no equation. The message names the nearest one that is.
@@ -225,7 +225,10 @@ class Estimator(BaseEstimator, ABC):
 
     def has_seen(self, cohort: Cohort) -> bool | None:
         """Whether the model was fitted to many of these patients. None if it cannot tell."""
-        return self.sketch_.overlaps(cohort, self.encoder_) if self.sketch_ else None
+        if self.sketch_ and self.sketch_.overlaps(cohort, self.encoder_):
+            return True
+        has_every_site = self.sketch_ and not any(step.statement for step in self.steps_)
+        return False if has_every_site else None
 
     def times(self, horizons: Any, cohort: Cohort | None = None) -> dict[str, float]:
         """Horizons by name: those given, or else the model's, unless only the cohort names any."""

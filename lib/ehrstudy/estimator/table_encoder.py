@@ -14,7 +14,7 @@ from ehrprep.cohorts import diagnoses, status
 from ehrprep.cohorts.buckets import is_unnamed
 from ehrprep.cohorts.cohort import Cohort, Table
 from ehrprep.cohorts.design import Design, Inputs, Known
-from ehrprep.cohorts.predictors import FLAG_RANGE, Predictor
+from ehrprep.cohorts.predictors import FLAG_RANGE, MOSTLY_ONES, Predictor
 from ehrprep.cohorts.values import MISSING
 from ehrprep.errors import DataError, Interpreted
 from ehrprep.question import Question
@@ -281,8 +281,9 @@ class TableEncoder(Encoder):
 def _varied_number(predictor: Predictor, place: int, needs: Needs) -> Varied:
     """As a slope if the model is linear, and otherwise as a curve."""
     values, shares = np.array(predictor.values), None
-    if predictor.values == FLAG_RANGE:
-        values, shares = np.array([0.0, 1.0]), np.array([1 - predictor.centre, predictor.centre])
+    if needs.private and predictor.values in (FLAG_RANGE, MOSTLY_ONES):
+        values = np.array(predictor.usual_range(is_noisy=True))
+        shares = 1 - np.abs(values - predictor.centre)
     elif len(values) <= _FEW_VALUES:
         # A value's mid-rank is the share below it, plus half its own.
         below = np.tri(len(values)) - np.eye(len(values)) / 2

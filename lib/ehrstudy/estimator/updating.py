@@ -11,6 +11,7 @@ from ehrprep.cohorts.at_index import IndexRows
 from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
 from ehrprep.cohorts.design import Design
 from ehrprep.cohorts.reading import Reading
+from ehrprep.cohorts.values import MISSING
 from ehrprep.errors import DataError, Skipped, Unsupported
 from ehrprep.question import Question
 from ehrprep.splits import MIN_EVENTS
@@ -22,22 +23,27 @@ from ehrstudy.privacy.steps import Step
 from ehrstudy.privacy.sums import Sums
 
 _NOISY_WORTH = 0.5  # of a patient who was read with noise added; chosen on public data
+_COMMON = 0.25  # the share of the model's patients with a level that another site should have too
 _UNBELIEVABLE = 10  # times as many events as expected, or as few
 _OTHER_UNIT = 5  # times as long a follow-up: days and weeks, the nearest units, differ by 7
 
 
 def updated(model: Any, data: Any, asked: Question, sums: Sums, **options: Any) -> Any:
     """A copy of an `Estimator` that has also learned from the ``data``, through ``sums``."""
+    other_kind = DataError(f"{model.about()} Give the same kind of outcome: a time, or a label.")
+    if asked.label and asked.time:
+        raise other_kind
     with warnings.catch_warnings():
         if sums.private:
             warnings.simplefilter("ignore", Skipped)  # these warnings are exact
         cohort = model.cohort(data, asked, exact=not sums.private, **options)
     if (cohort.truth.duration is None) != (not model.horizons_):
-        raise DataError(f"{model.about()} Give the same kind of outcome: a time, or a label.")
+        raise other_kind
     cohort, reading = (_read_privately if sums.private else _read_exactly)(model, cohort, sums)
     firsts = cohort.at(cohort.headline)
     population = Population.of(firsts, model.encode(firsts), sums)
     model.population_.require_like(population, model.variables_)
+    _require_levels(model, firsts, population, sums.private)
 
     new, design = copy.copy(model), model.encode(cohort)
     earlier = model.correction_ or _no_correction(model)
@@ -90,6 +96,7 @@ def _read_exactly(model: Any, cohort: Cohort, sums: Sums) -> tuple[Cohort, Readi
         raise Unsupported(
             f"An update needs at least {MIN_EVENTS} patients with the event{by}, and as many "
             "without it. There are too few events here, or too few others."
+            + (" Check that the time is in the model's unit." if horizon else "")
         )
     if model.has_seen(cohort):
         raise DataError(
@@ -115,6 +122,30 @@ def _read_privately(model: Any, cohort: Cohort, sums: Sums) -> tuple[Cohort, Rea
     if cohort.limits_horizons and model.horizons_:
         outcomes.require_follow_up(cohort, dict(list(model.horizons_.items())[:1]), sums)
     return cohort, reading
+
+
+def _require_levels(model: Any, cohort: Any, population: Population, private: bool) -> None:
+    """Refuse a category that is spelled so differently that none of the model's levels occurs.
+
+    Counts with noise added cannot tell that from an empty column, so they only give a warning.
+    """
+    names = [*model.variables_, *model.codes_]
+    own, here = (dict(zip(names, it.share, strict=True)) for it in (model.population_, population))
+    for each in model.columns_:
+        levels = {it: f"{each.name}={it}" for it in each.levels or () if it != MISSING}
+        if not any(own[it] > _COMMON for it in levels.values()):
+            continue
+        if any(here[it] for it in levels.values()):
+            continue
+        commonest = sorted(levels, key=lambda it: -own[levels[it]])[:3]
+        remark = (
+            f"The column {each.name} has none of the model's levels, such as "
+            f"{' or '.join(commonest)}. Recode it, or leave it empty if it does not apply here."
+        )
+        if not private and each.new_levels(cohort.column(each.name)).any():
+            raise DataError(remark)
+        if private and max(here.values()) > 1 - _COMMON:  # so the noise could not hide a level
+            warnings.warn(remark, stacklevel=4)
 
 
 def _no_correction(model: Any) -> Correction:

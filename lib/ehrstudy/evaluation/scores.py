@@ -420,7 +420,7 @@ class Evaluation(BaseEvaluation):
         return self.follow_up.censoring(self._time(horizon), self.rows_scored)
 
     def among(self, kept: np.ndarray) -> Self:
-        """The same, for a mask of the rows scored."""
+        """The same, for those of the rows scored that the mask ``kept`` selects."""
         return replace(self, rows_scored=self.rows_scored[kept], risks=self.risks[:, kept])
 
     def _classes(self) -> dict[str, Self]:

@@ -18,6 +18,7 @@ from ehrstudy.export.script import Script, Term
 _SIGNIFICANT_BITS = 8  # to which `Predictor.scaled` cuts a distance from the median
 _FLOAT32_ROUNDING = 2.0**-17  # of such a step: the distance is first rounded to float32
 _ALPHABETS = "".join(map(chr, [*range(0xA0, 0x180), *range(0x391, 0x3CA), *range(0x400, 0x460)]))
+_BOOLEANS = {"true": "t", "false": "f"}  # DuckDB imports a column of only F or T as booleans
 _UNLIKE_ASCII = "\xa0²³µ–−"  # other characters that a level's spelling replaces
 
 
@@ -116,8 +117,10 @@ def _by_word(script: Script, column: Predictor, positions: dict[str, int]) -> li
     has_buckets = len(words) < len(positions)
     letters = "".join(words) + (_ALPHABETS.lower() if has_buckets else "")
     word = script.word(column.name, _folding(letters))
-    words += ["", *map(str.lower, GAPS), "true", "false", *other_spellings(positions), *PLAIN]
+    words += ["", *map(str.lower, GAPS), *_BOOLEANS, *_BOOLEANS.values()]
+    words += [*other_spellings(positions), *PLAIN]
     found = dict(zip(words, column.level(pd.Series(words, dtype=object)).tolist(), strict=True))
+    found |= {it: found[letter] for it, letter in _BOOLEANS.items() if found[it] < 0}
     known = {it: position + 1 for it, position in found.items() if position >= 0}
     if not has_buckets:
         return [script.look_up(word, known)]

@@ -17,7 +17,7 @@ from ehrprep.cohorts.cohort import Table
 from ehrprep.cohorts.design import Outside
 from ehrprep.cohorts.missing_codes import MISSING_CODES, SURE_CODES, far_codes
 from ehrprep.cohorts.numbered import has_their_name
-from ehrprep.cohorts.predictors import FLAG_RANGE, MOST_LEVELS, Predictor
+from ehrprep.cohorts.predictors import FLAG_RANGE, MOST_LEVELS, MOSTLY_ONES, Predictor
 from ehrprep.cohorts.reading import Reading
 from ehrprep.cohorts.values import MISSING, as_words, other_spellings, quantities, worded
 from ehrprep.question import Declared
@@ -181,13 +181,16 @@ def _numeric_columns(
             continue
         limits = counts.limits if counts.limits > _CLEAR * noise else 0
         others = counts.small + counts.others + counts.quantities + limits
-        # A column that is coded 1 and 2 has more twos than zeros.
         is_binary = (
             counts.zeros + counts.ones > max(others, filled[name] / 2) and others < 4 * noise
         )
-        if is_binary and counts.small < counts.zeros + _CLEAR * noise:
-            share = (1 + (counts.ones - counts.zeros) / max(filled[name], noise)) / 2
-            flags[name] = _flag(blank, float(np.clip(share, 0.1, 0.9)))
+        size = max(filled[name], noise)
+        # Coded 1 and 2, say. Quantiles would all close in on the 1.
+        starts_at_one = max(counts.zeros, others - counts.small) < _CLEAR * noise
+        if starts_at_one and counts.ones > 0.75 * size and counts.small > counts.zeros + noise:
+            flags[name] = _flag(blank, MOSTLY_ONES, 1, counts.small / size)
+        elif is_binary and counts.small < counts.zeros + _CLEAR * noise:
+            flags[name] = _flag(blank, FLAG_RANGE, 0, (1 + (counts.ones - counts.zeros) / size) / 2)
         else:
             filled[name] -= sum(n for n in (counts.words, *counts.codes) if n > _SURE * noise)
             measured.append(blank if blank.range else replace(blank, missing_codes=MISSING_CODES))
@@ -279,11 +282,12 @@ def _units(cells: dict[str, pd.Series], sums: Sums) -> dict[str, str]:
     return found
 
 
-def _flag(blank: Predictor, share: float) -> Predictor:
-    """A column that seems to hold only 0 and 1, and of which this ``share`` are 1."""
-    spread = float(np.sqrt(share * (1 - share)))
-    scores = tuple((value - share) / spread for value in FLAG_RANGE)
-    return replace(blank, centre=share, spread=spread, values=FLAG_RANGE, scores=scores)
+def _flag(blank: Predictor, values: tuple[float, ...], lower: int, share: float) -> Predictor:
+    """A column that seems to hold the number ``lower``, and the next in a ``share`` of its rows."""
+    share = float(np.clip(share, 0.1, 0.9))
+    centre, spread = lower + share, float(np.sqrt(share * (1 - share)))
+    scores = tuple((value - centre) / spread for value in values)
+    return replace(blank, centre=centre, spread=spread, values=values, scores=scores)
 
 
 def numbers(

@@ -71,7 +71,7 @@ def fit(basis: Weights, rows: Encoded, endings: Endings, rng: np.random.Generato
 
 def refit(weights: Weights, rows: Encoded, endings: Endings, rng: np.random.Generator) -> Weights:
     """The regression's arrays, given these further patients too."""
-    refitted = dict(weights)
+    refitted, endings = dict(weights), _within_intervals(endings, weights["edges"], rng)
     for cause, arrays, x, blocks in _causes(weights, rows):
         if endings.happened[:, cause].any():
             person_time = _person_time(endings, cause, weights["edges"])
@@ -122,6 +122,19 @@ def _edges(endings: Endings) -> np.ndarray:
     edges = np.unique(np.sort(quantiles, axis=None)[:: len(by_cause)])
     last_event = max(times.max() for times in by_cause)
     return np.r_[0, edges[(edges > 0) & (edges < last_event)]]
+
+
+def _within_intervals(endings: Endings, edges: np.ndarray, rng: np.random.Generator) -> Endings:
+    """With a random time in its step for each ending whose step spans one of the ``edges``.
+
+    That happens where a new site rounds its times more coarsely than the first site did.
+    """
+    time, width = endings.time, endings.width
+    spans = edges.searchsorted(time - 0.499 * width) < edges.searchsorted(time + 0.499 * width)
+    if not spans.any():
+        return endings
+    time = time + spans * width * rng.uniform(-0.5, 0.5, len(time))
+    return endings._replace(time=time, width=width * ~spans)
 
 
 def _person_time(endings: Endings, cause: int, edges: np.ndarray) -> PersonTime:
