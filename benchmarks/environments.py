@@ -18,6 +18,8 @@ REQUIREMENTS = {
     "dattri": ["dattri==0.3.0", _TORCH],
     "lifelines": ["lifelines==0.30.3"],
     "sksurv": ["scikit-survival==0.28.0"],
+    "sklearn": ["scikit-learn==1.9.1", "pandas==2.3.3"],
+    "lightgbm": ["lightgbm==4.7.0", "scikit-learn==1.9.1", "pandas==2.3.3"],
     "hazardous": ["hazardous==0.2.0"],
     "xgboost": ["xgboost-cpu==3.2.0", "scikit-learn==1.9.1", "pandas==2.3.3"],
     "diffprivlib": ["diffprivlib==0.6.6", "scikit-learn==1.6.1", "pandas==2.3.3"],

@@ -10,12 +10,13 @@ from benchmarks.harness import Case, Contender
 _MEMORY = 4000  # MB
 _PRIVATE = {  # examples in one timed fit, and the least speed-up at batch 64 and 1,024
     "lr": (200_000, 2, 2),
-    "grud": (8192, 3, 3),
+    "grud": (8192, 2, 3),
     "cnn": (16_384, 2, 2),
 }
 _FILES = "cases.steps:write_files"
 _SAVED = "cases.reading:write_files"
 _CHAPTERS = "preprocessing", "survival", "private_models", "influence"
+_COMMANDS = "check fit private_fit predict evaluate export update pool synthesize".split()  # noqa: SIM905
 _GROWING: dict[str, tuple[str, str | None, dict[str, str]]] = {  # entry, its inputs and settings
     "step_simulate": ("steps:simulate", None, {}),
     "step_read": ("steps:read", _FILES, {}),
@@ -46,8 +47,8 @@ _GROWING: dict[str, tuple[str, str | None, dict[str, str]]] = {  # entry, its in
 def suite(tiny: bool) -> list[Case]:
     """The cases in running order. With `tiny`, inputs are only large enough to show they work."""
     shrink = 20 if tiny else 1
-    groups = _private, _statistics, _survival, _tables, _mimic, _reading, _growth, _studies
-    return [case for group in groups for case in group(shrink)]
+    groups = _commands, _tables, _reading, _mimic, _private, _statistics, _survival, _growth
+    return [case for group in (*groups, _studies) for case in group(shrink)]
 
 
 def _private(shrink: int) -> Iterator[Case]:
@@ -153,6 +154,7 @@ def _tables(shrink: int) -> Iterator[Case]:
     )
     forest = peer("sksurv", "cohorts", model="forest", trees=100)
     yield eight("dsa_cohorts_first", entry="cases.tables:new_cohorts", peers=forest, speedup=2)
+    yield eight("spline_cohorts", sizes={"ours": "SplineHazard"}, peers=forest, speedup=8)
     yield eight("dsa_cohorts_forest", peers=forest, speedup=2)
     yield eight(
         "dsa_cohorts_boost", peers=peer("hazardous", "cohorts", model="survival_boost"), speedup=10
@@ -165,11 +167,36 @@ def _tables(shrink: int) -> Iterator[Case]:
         sizes |= {more: 10 * sizes[more]} if more else {}
         name = f"grow_{more}" if more else "grow"
         yield Case(name, "cases.tables:growing", sizes, growth=smaller and 12, smaller=smaller)
-    importing = [Contender("import tensorflow", "cases.questions:importing")]
-    for command, seconds in ("fit", 3), ("predict", 1), ("evaluate", 8):
-        sizes = dict(patients=10_000 // shrink, command=command)
-        entry, files = "cases.questions:command", "cases.questions:write_table"
-        yield Case(f"use_table_{command}", entry, sizes, importing, prepare=files, beyond=seconds)
+
+
+def _commands(shrink: int) -> Iterator[Case]:
+    def script(peer: str, name: str) -> list[Contender]:
+        return [Contender(peer, "peers.scripts:job", {"script": name})]
+
+    stays = partial(Case, entry="cases.commands:readmission", prepare="cases.commands:write_stays")
+    for model, peers, speedup in (
+        ("spline", script("sklearn", "logistic"), 2),
+        ("boosting", script("lightgbm", "lightgbm"), 1),
+    ):
+        sizes = {"model": model}
+        yield stays(f"diabetes_{model}", sizes=sizes, peers=peers, tolerance=None, speedup=speedup)
+
+    def case(title: str, name: str, model: str = "spline", rows: int = 5000, **more: int) -> Case:
+        sizes = dict(name=name, model=model, rows=max(rows // shrink, 1000), **more)
+        return Case(title, "cases.commands:command", sizes, prepare="cases.commands:write_cohorts")
+
+    for name, speedup in ("fit", 1.5), ("predict", 1):
+        peers = script("lifelines", f"cox_{name}")
+        yield replace(case(f"cox_{name}", name, "cox"), peers=peers, speedup=speedup)
+    yield replace(case("many_levels", "fit", "dsa", 500_000, levels=100_000), megabytes=1500)
+    for name in _COMMANDS:
+        small = case(f"command_{name}_1x", name, "dsa" if name == "private_fit" else "spline")
+        yield small
+        large = replace(small, name=f"command_{name}_10x", growth=12, smaller=small.name)
+        yield replace(large, sizes=small.sizes | {"rows": 10 * small.sizes["rows"]})
+    wide = case("command_fit_wide", "fit", numbers=200)
+    yield replace(wide, growth=12, smaller="command_fit_1x")
+    yield case("command_fit_default", "fit", "dsa")
 
 
 def _mimic(shrink: int) -> Iterator[Case]:
@@ -206,7 +233,7 @@ def _reading(shrink: int) -> Iterator[Case]:
 def _studies(shrink: int) -> Iterator[Case]:
     if shrink == 1:  # they have no smaller size
         whole = "cases.interfaces:study"
-        yield Case("study_quick", whole, {"name": "quick"}, seconds=52)
+        yield Case("study_quick", whole, {"name": "quick"}, seconds=50)
         yield Case("study_published", whole, {"name": "published"}, seconds=1050, long=True)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import ehrstudy
 from benchmarks.accuracy import protocol
 from benchmarks.peers.with_tables import concordance, long_table
 from benchmarks.worker import Job
@@ -56,17 +57,18 @@ def growing(rows: int, columns: int, levels: int, horizons: int) -> Job:
     return Job(lambda: evaluate(DeepSurvival().fit(table, **asked), table).table)
 
 
-def write_cohorts() -> None:
+def write_cohorts(**_: object) -> None:
     """The first fold's training rows of each of the eight cohorts."""
     for study in protocol.eight():
         table = study.table[~study.tests[0]].drop(columns="patient_id")
         table.to_csv(f"cohort_{study.name}.csv", index=False)
 
 
-def cohorts() -> Job:
-    """The default model on each of them."""
+def cohorts(ours: str = "DeepSurvival") -> Job:
+    """One of our models on each of them."""
     tables = [pd.read_csv(file) for file in sorted(Path().glob("cohort_*.csv"))]
-    return Job(lambda: [DeepSurvival().fit(it, time="time", event="event") for it in tables])
+    model = getattr(ehrstudy, ours)
+    return Job(lambda: [model().fit(it, time="time", event="event") for it in tables])
 
 
 def new_cohorts() -> Job:

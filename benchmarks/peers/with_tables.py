@@ -57,7 +57,7 @@ def dp_ebm(rows: int) -> Job:
     return Job(lambda: model.fit(x, event), warm=False)
 
 
-def cohorts(model: str, **settings: int) -> Job:
+def cohorts(model: str, ours: str = "", **settings: int) -> Job:
     """One of `peers.survival` on each training table in the working folder."""
     from benchmarks.peers import survival
 

@@ -195,7 +195,7 @@ def _describe_table(table: Table) -> Report:
         notes=notes,
         cohort=counts,
         predictors=[
-            _describe_column(predictor, table.column(predictor.name)) for predictor in predictors
+            _describe_column(predictor, table.cells(predictor.name)) for predictor in predictors
         ],
         reading=table.reading(predictors).lines(),
     )

@@ -1,64 +1,90 @@
-"""scikit-learn's boosted trees as plain arrays, so that they are saved without pickle."""
+"""Boosted trees by LightGBM. A model keeps them in LightGBM's text format, as an array of bytes."""
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_FIELDS = (
-    "feature_idx",
-    "num_threshold",
-    "missing_go_to_left",
-    "left",
-    "right",
-    "is_leaf",
-    "value",
-)
+TREES = "trees"
+"""The name of that array."""
+_CELLS_FOR_THREADS = 500_000  # in a smaller table, threads only wait for each other
+_REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbosity": -1}
 
 
-def coarse(x: np.ndarray, bins: int) -> np.ndarray:
-    """Each value moved to the nearest of its column's ``bins`` quantiles.
+class Rows(NamedTuple):
+    """Inputs ``x`` with NaN for missing values, the ``target`` to predict, and a ``weight``."""
 
-    scikit-learn then cuts halfway between them, and skips its slow search for weighted quantiles.
+    x: np.ndarray
+    target: np.ndarray
+    weight: np.ndarray
+
+    def at(self, rows: np.ndarray) -> "Rows":
+        """Some of them."""
+        return Rows(*(array[rows] for array in self))
+
+
+class Stopping(NamedTuple):
+    """Stop when the loss of validation ``rows`` has not fallen for ``patience`` trees.
+
+    ``loss`` takes their predictions. If it is None, the loss is the one that is fitted.
     """
-    x = np.array(x, order="F")
-    for column in x.T:
-        known = np.isfinite(column)
-        values = np.sort(column[known])
-        if np.count_nonzero(np.diff(values)) >= bins:
-            kept = np.unique(values[((np.arange(bins) + 0.5) / bins * len(values)).astype(int)])
-            column[known] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column[known])]
-    return x
+
+    rows: Rows
+    patience: int
+    loss: Callable[[np.ndarray], float] | None = None
 
 
-def as_arrays(boosted: Any, columns: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """A fitted histogram model of one output: every node's fields, and each tree's first node.
+class Fitted(NamedTuple):
+    """The ``arrays`` to save, the ``count`` of trees that were kept, and their validation loss."""
 
-    ``columns`` are those that it was fitted to, if not all.
-    """
-    trees = [tree.nodes for (tree,) in boosted._predictors]
-    nodes = np.concatenate(trees)
-    if columns is not None:
-        nodes["feature_idx"] = columns[nodes["feature_idx"]]
-    return {
-        "nodes": np.column_stack([nodes[name].astype(float) for name in _FIELDS]),
-        "roots": np.cumsum([0, *map(len, trees[:-1])]),
-        "start": np.ravel(boosted._baseline_prediction),
-    }
+    arrays: dict[str, np.ndarray]
+    count: int
+    loss: float
+
+
+def fit(
+    settings: dict[str, Any],
+    rows: Rows,
+    stopping: Stopping | None = None,
+    categories: Sequence[int] = (),
+) -> Fitted:
+    """Fit with LightGBM's ``settings``. The columns ``categories`` hold the numbers of levels."""
+    import lightgbm
+
+    settings = settings | _REPEATABLE | {"num_threads": _threads(rows.x)}
+    data = lightgbm.Dataset(
+        rows.x, rows.target, weight=rows.weight, categorical_feature=list(categories)
+    )
+    options: dict[str, Any] = {}
+    if stopping:
+        (x, target, weight), patience, loss = stopping
+        options["valid_sets"] = [data.create_valid(x, target, weight=weight)]
+        options["callbacks"] = [lightgbm.early_stopping(patience, verbose=False)]
+        if loss:
+            options["feval"] = lambda predicted, _: ("loss", loss(predicted), False)
+            settings["metric"] = "None"
+    booster = lightgbm.train(settings, data, **options)
+    losses = [value for scores in booster.best_score.values() for value in scores.values()]
+    count = booster.best_iteration or booster.current_iteration()
+    return Fitted(as_arrays(booster.model_to_string()), count, min(losses, default=np.nan))
+
+
+def as_arrays(text: str) -> dict[str, np.ndarray]:
+    """What a model saves, from LightGBM's text."""
+    return {TREES: np.frombuffer(text.encode("ascii"), np.uint8)}
 
 
 def total(weights: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
     """The sum of the trees' leaves for each row of ``x``: a logit, or a log hazard."""
-    sums = np.full(len(x), weights["start"][0])
-    columns = np.asfortranarray(x)
-    for tree in np.split(weights["nodes"], weights["roots"][1:]):
-        waiting = [(0, np.arange(len(x)))]
-        while waiting:
-            node, rows = waiting.pop()
-            feature, threshold, missing_left, left, right, is_leaf, value = tree[node]
-            if is_leaf:
-                sums[rows] += value
-            else:
-                cells = columns[:, int(feature)][rows].astype(float)
-                goes_left = ~(cells > threshold) if missing_left else cells <= threshold
-                waiting += [(int(left), rows[goes_left]), (int(right), rows[~goes_left])]
-    return sums
+    import lightgbm
+
+    if not len(x):
+        return np.zeros(0)
+    booster = lightgbm.Booster(model_str=weights[TREES].tobytes().decode("ascii"))
+    read = x[:, : booster.num_feature()]  # migrated trees name no column past the last they split
+    return np.asarray(booster.predict(read, raw_score=True, num_threads=_threads(x)))
+
+
+def _threads(x: np.ndarray) -> int:
+    """Zero leaves the number to OpenMP, which a worker of a grid has limited."""
+    return 1 if x.size < _CELLS_FOR_THREADS else 0

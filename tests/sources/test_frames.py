@@ -5,6 +5,8 @@ import re
 
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ehrprep.errors import DataError
 from ehrprep.files.frames import read_frame
@@ -61,10 +63,22 @@ def test_the_way_it_is_saved_changes_only_the_lines(read, name):
     assert frame.attrs["left_out"] == frame.attrs["doubts"] == []
 
 
-@pytest.mark.parametrize("cells", [1, 9])
-def test_columns_fetched_a_few_at_a_time_keep_their_places(read, monkeypatch, cells):
-    monkeypatch.setattr("ehrprep.files.frames._CELLS_PER_FETCH", cells)
-    pd.testing.assert_frame_equal(read(TEXT), CLEAN.set_axis([2, 3, 4, 5]))
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(
+    st.lists(st.from_regex(r"-{0,2}[0-9]{0,4}\.?[0-9]{0,4}", fullmatch=True), min_size=1),
+    st.sampled_from(["point", "comma", None]),
+)
+def test_plain_numbers_read_in_bulk_agree_with_those_read_one_by_one(tmp_path_factory, cells, mark):
+    """A space after a cell takes it off the quick path, and means nothing else."""
+    cells = [cell for cell in cells if not re.fullmatch(r"0\d{3,4}", cell)] or ["1"]
+    file = tmp_path_factory.mktemp("plain") / "table.csv"
+    file.write_text("row;quick;slow\n" + "".join(f"1;{cell};{cell} \n" for cell in cells))
+    frame = read_frame(file, Options(decimal_mark=mark))
+    pd.testing.assert_series_equal(frame.quick, frame.slow, check_names=False)
+
+
+def test_a_code_keeps_its_leading_zeros(read):
+    assert read("age,dx\n61,0389\n70,00845\n55,4280\n").dx.tolist() == ["0389", "00845", 4280]
 
 
 def test_each_cell_is_a_number_or_a_word_whatever_its_column_holds(read):

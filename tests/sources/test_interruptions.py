@@ -14,15 +14,16 @@ TABLE = "Title\ntime,event\n1,0\n2,1\n"  # The title makes the reader copy the f
 # Once the data are in the scratch folder, the reader runs a query that does not end.
 STALLED = """
 import signal, sys, threading
-from ehrprep.files import frames, scans
+from ehrprep.files import frames, scans, spellings
 from ehrprep.formats import reading
 
-def stall(scan):
+def stall(db, *_):
     threading.Timer(0.2, print, ["reading"], {"flush": True}).start()
-    scan.db.execute("SELECT sum(i % 7) FROM range(10000000000000) AS numbers(i)")
+    db.execute("SELECT sum(i % 7) FROM range(10000000000000) AS numbers(i)")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-scans.Scan.finish = stall
+scans.Scan.finish = lambda scan: stall(scan.db)
+spellings.read = stall
 try:
     (frames.read_frame if sys.argv[1].endswith(".csv") else reading.read)(sys.argv[1])
 except KeyboardInterrupt:
@@ -83,10 +84,10 @@ def test_the_next_run_sweeps_up_after_a_dead_process_only(start_reading, tempora
 
 
 def test_duckdb_without_memory_raises_a_memory_error(table, monkeypatch):
-    def exhaust(scan):
-        scan.db.execute("SET memory_limit = '20MB'; SELECT list(i) FROM range(100000000) AS t(i)")
+    def exhaust(db, *_):
+        db.execute("SET memory_limit = '20MB'; SELECT list(i) FROM range(100000000) AS t(i)")
 
-    monkeypatch.setattr("ehrprep.files.scans.Scan.finish", exhaust)
+    monkeypatch.setattr("ehrprep.files.spellings.read", exhaust)
     with pytest.raises(MemoryError):
         read_frame(table)
 

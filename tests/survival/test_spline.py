@@ -46,7 +46,8 @@ def test_the_mode_and_its_covariance_are_those_of_the_full_posterior():
     best = optimize.minimize(loss, np.zeros(7), tol=1e-10).x
     np.testing.assert_allclose(np.r_[solution.weights, solution.log_baseline], best, atol=1e-4)
     covariance = np.linalg.inv(design.T * expected(best) @ design + np.diag(penalty / 4))
-    np.testing.assert_allclose(solution.covariance(), covariance[:4, :4], rtol=0.02, atol=1e-5)
+    found = np.linalg.inv(solution.evidence.information + np.diag(solution.penalty / 4))
+    np.testing.assert_allclose(found, covariance[:4, :4], rtol=0.02, atol=1e-5)
     drawn = np.cov(solution.draws(40_000, rng).T)
     np.testing.assert_allclose(drawn, covariance, atol=0.04 * covariance.max())
 

@@ -23,7 +23,7 @@ from ehrprep.cohorts.reading import Reading
 from ehrprep.cohorts.table_columns import find, where
 from ehrprep.cohorts.table_rows import Excluded, predictor_names, usable_rows
 from ehrprep.cohorts.unfit import refuse_unfit
-from ehrprep.cohorts.values import as_numbers
+from ehrprep.cohorts.values import as_numbers, compact
 from ehrprep.errors import DataError, Skipped, Unsupported, suggest
 from ehrprep.files.ambiguous_formats import CellOptions
 from ehrprep.files.given import as_frame
@@ -202,6 +202,7 @@ class Table(Cohort):
         training: False if the predictors are a fitted model's.
         settled_date_order: How to read 01/02/2024, if that had to be told from the cells.
         has_own_horizons: False if, given an entry, they and their unit were told from the cells.
+        compacted: The latest `cells` of each column, with the frame that they are of.
     """
 
     frame: pd.DataFrame
@@ -221,6 +222,7 @@ class Table(Cohort):
     checked: bool = False
     settled_date_order: str | None = None
     has_own_horizons: bool = True
+    compacted: dict[str, tuple[pd.DataFrame, pd.Series]] = field(default_factory=dict)
     limits_horizons = True
     length: ClassVar[int] = 1  # a row is one look, like a window of this length
 
@@ -333,7 +335,7 @@ class Table(Cohort):
         if self.has_outcome and self.training:
             cohort._require_follow_up()
             unsure = [each for each in columns if self.is_screened(each.name)]
-            typed = (each.typed(self.frame[each.name]) for each in unsure)
+            typed = (each.typed(self.cells(each.name)) for each in unsure)
             refuse_unfit(typed, self.truth, next(iter(self.horizons.values()), None))
         return cohort
 
@@ -367,7 +369,7 @@ class Table(Cohort):
     def _unusable_cells(self, columns: Sequence[Predictor]) -> Iterator[str]:
         """Where each column has cells that count as missing values, though they are filled in."""
         for predictor in columns:
-            cells, declared = self.frame[predictor.name], self.schema.get(predictor.name)
+            cells, declared = self.cells(predictor.name), self.schema.get(predictor.name)
             if predictor.levels is None:
                 lost = predictor.unusable(cells)
             elif declared and declared.levels:
@@ -385,9 +387,9 @@ class Table(Cohort):
         columns, firsts = [], self.headline
         label = self.labels.label[firsts]
         for name in self.predictors:
-            predictor = Predictor.of(self.frame[name], self.schema.get(name))
+            predictor = Predictor.of(self.cells(name), self.schema.get(name))
             if self.may_be_numbered(name):
-                predictor = predictor.numbered_if_unordered(self.frame[name], firsts, label)
+                predictor = predictor.numbered_if_unordered(self.cells(name), firsts, label)
             columns.append(predictor)
         return tuple(columns)
 
@@ -406,7 +408,7 @@ class Table(Cohort):
             first = self.settled_date_order.removesuffix("_first")
             remarks.append(f"Dates such as 01/02/2024 are read with the {first} first.")
         for predictor in columns:
-            remarks += predictor.how_read(self.frame[predictor.name])
+            remarks += predictor.how_read(self.cells(predictor.name))
         statements, events = [], None
         if self.has_outcome:
             label, _, competing = self.truth
@@ -599,6 +601,13 @@ class Table(Cohort):
 
     def column(self, name: str) -> pd.Series:
         return self.frame[find(self.frame, name)]
+
+    def cells(self, name: str) -> pd.Series:
+        """`column`, made `compact` once for all who read it."""
+        frame, column = self.compacted.get(name, (None, None))
+        if frame is not self.frame:
+            self.compacted[name] = frame, column = self.frame, compact(self.column(name))
+        return column
 
 
 def _median_time(truth: Truth) -> float:

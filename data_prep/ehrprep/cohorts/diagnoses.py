@@ -1,6 +1,7 @@
 """Columns of ICD-9 and ICD-10 codes, as people type them: with or without dots and zeros."""
 
 import re
+from bisect import bisect
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def lineage(cell: Any) -> tuple[str, ...]:
 
 def icd9_chapter(category: int) -> str:
     """The range of the chapter in which a numeric category lies."""
-    chapter = max(int(np.searchsorted(ICD9_CHAPTERS, category, "right")) - 1, 0)
+    chapter = max(bisect(ICD9_CHAPTERS, category) - 1, 0)
     return f"{ICD9_CHAPTERS[chapter]:03}-{(*ICD9_CHAPTERS, 1000)[chapter + 1] - 1:03}"
 
 

@@ -17,10 +17,12 @@ from ehrprep.cohorts.missing_codes import among, repeated_codes
 from ehrprep.cohorts.values import (
     LARGEST,
     MISSING,
+    as_categories,
     as_levels,
     as_numbers,
     as_words,
     coded,
+    is_categorical,
     is_numeric,
     other_spellings,
     quantities,
@@ -84,7 +86,7 @@ class Predictor:
             DataError: If its numbers are written in several units.
         """
         name, declared = str(column.name), declared or Declared()
-        kind = declared.stated or ("category" if column.dtype == "category" else None)
+        kind = declared.stated or ("category" if is_categorical(column) else None)
         if declared.stated != "number" and not declared.levels and diagnoses.holds_codes(column):
             return cls(name, diagnoses.common_levels(column, MOST_LEVELS), diagnoses=True)
         unit = "" if kind == "category" else _unit(column, stated=kind == "number")
@@ -151,12 +153,13 @@ class Predictor:
         return np.where(is_code, np.nan, numbers) if is_code.any() else numbers
 
     def typed(self, column: pd.Series) -> pd.Series:
-        """The column as float64 or as text, with its rare levels too."""
+        """The column as float64 or as a category, with its rare levels too."""
         if self.diagnoses:
-            levels = np.array([*(self.levels or ()), None], object)[self.level(column)]
-            return pd.Series(levels, column.index, name=column.name).replace(MISSING, None)
+            named = [None if level == MISSING else level for level in self.levels or ()]
+            levels = pd.Categorical([*named, None]).take(self.level(column))
+            return pd.Series(levels, column.index, name=column.name)
         if self.levels is not None:
-            return as_levels(column)
+            return as_categories(column)
         return pd.Series(self.numbers(column), column.index, name=column.name)
 
     def scaled(self, column: pd.Series, linear: bool) -> np.ndarray:
@@ -203,7 +206,7 @@ class Predictor:
 
     def new_levels(self, column: pd.Series) -> np.ndarray:
         """A mask of a category's cells that are filled in with none of its ``levels``."""
-        return (self.level(column) < 0) & as_levels(column).notna().to_numpy()
+        return (self.level(column) < 0) & as_categories(column).notna().to_numpy()
 
     def unusable(self, column: pd.Series) -> np.ndarray:
         """A mask of a number's cells that hold a word, or a number that counts as missing."""
@@ -345,7 +348,7 @@ def _unit(column: pd.Series, stated: bool) -> str:
     """The one unit in which a column's many numbers are written, if they have any."""
     if is_numeric(column):
         return ""
-    counts = column.value_counts()
+    counts = column.value_counts().loc[lambda it: it > 0]
     cells = pd.Series(counts.index, dtype=object)
     numbers, units = quantities(cells)
     rows = pd.Series(counts.to_numpy()).groupby(units).sum().drop("", errors="ignore")
@@ -381,12 +384,12 @@ def _holds_numbers(column: pd.Series, unit: str) -> bool:
 
 def _common_levels(column: pd.Series, declared: Declared) -> tuple[str, ...]:
     """The commonest levels, first to last. The others are treated as new ones."""
-    levels = as_levels(column)
+    levels = as_categories(column)
     if declared.levels:
         named = declared_levels(declared)
         levels = pd.Series(np.array([*named, None], object)[Predictor("", named).level(column)])
     counts = levels.value_counts(dropna=False)
-    counts = counts.groupby(counts.index.fillna(MISSING)).sum()
+    counts = counts.groupby(counts.index.astype(object).fillna(MISSING)).sum()
     return tuple(counts[counts >= _LEAST_ROWS].nlargest(MOST_LEVELS).index)
 
 

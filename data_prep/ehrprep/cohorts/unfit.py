@@ -9,6 +9,7 @@ from scipy import stats
 
 from ehrprep.arrays import spread_out
 from ehrprep.cohorts.outcomes import Truth
+from ehrprep.cohorts.values import is_numeric
 from ehrprep.errors import DataError
 from ehrprep.splits import MIN_EVENTS
 
@@ -20,7 +21,7 @@ _MOSTLY = 0.9  # of a column's cells that must look like dates for it to be one 
 
 
 def refuse_unfit(predictors: Iterable[pd.Series], truth: Truth, horizon: float | None) -> None:
-    """Refuse predictors (float64 or text) that name the patients or give the outcome away."""
+    """Refuse predictors (float64 or categories) that name the patients or give the outcome away."""
     size, events = len(truth.label), truth.label.sum()
     sample = spread_out(size, _SCREENED * max(1, size / 50 / max(min(events, size - events), 1)))
     refuse(
@@ -44,11 +45,11 @@ def refuse(causes: dict[str, str]) -> None:
 def _identifies(column: pd.Series) -> str:
     """Why a column names the patients, or an empty string."""
     named = bool(NAMED_ID.search(str(column.name)))
-    if not named and column.dtype != object and (column.iloc[:1000] % 1).any():
+    if not named and is_numeric(column) and (column.iloc[:1000] % 1).any():
         return ""
     values = column.dropna()
     distinct, rows = values.nunique(), len(values)
-    if values.dtype == object:
+    if not is_numeric(values):
         is_identifier = distinct > max(20, rows / 4)
         if is_identifier and values.str.match(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}").mean() > _MOSTLY:
             return "is a date, which a model cannot carry to other times"
@@ -77,7 +78,7 @@ def _gives_away(column: pd.Series, truth: Truth, horizon: float | None) -> str:
         return "gives the outcome away"
     if time is None or np.ptp(time := time[given]) == 0:
         return ""
-    if column.dtype != object and column.nunique() > 10:
+    if is_numeric(column) and column.nunique() > 10:
         equal = (column.to_numpy() == time).mean() > 0.5
         if equal or abs(stats.spearmanr(column, time).statistic) > _ALL_BUT:
             return "gives the time of the outcome away"
@@ -91,10 +92,10 @@ def _separates(column: pd.Series, event: np.ndarray) -> bool:
     events, others, score = event.sum(), (~event).sum(), column.to_numpy()
     if min(events, others) < MIN_EVENTS / 2 or len(event) < 2 * MIN_EVENTS:
         return False
-    if column.dtype == object:
+    if not is_numeric(column):
         if column.nunique() > min(events, others):  # so many levels could do it by chance
             return False
-        score = pd.Series(event).groupby(score).transform("mean").to_numpy()
+        score = pd.Series(event).groupby(column.cat.codes.to_numpy()).transform("mean").to_numpy()
     area = (stats.rankdata(score)[event].mean() - (events + 1) / 2) / others
     if min(events, others) < MIN_EVENTS:  # among so few, only a perfect flag is clear
         return bool(max(area, 1 - area) == 1 and column.nunique() <= 3)

@@ -57,6 +57,7 @@ _UNIT_SPELLINGS = {
     "lbs": "lb",
     "kgs": "kg",
 }
+_DISTINCT = "distinct cells"
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -68,6 +69,21 @@ def snake_case(name: str) -> str:
 def is_numeric(column: pd.Series) -> bool:
     """Whether a column's type is one of numbers, truth values or durations."""
     return column.dtype.kind in "biufm"
+
+
+def compact(column: pd.Series) -> pd.Series:
+    """The same cells, with text held as positions among its distinct cells: quicker to read."""
+    if column.dtype != object:
+        return column
+    position, cells = pd.factorize(column)
+    distinct = pd.CategoricalDtype(pd.Index(cells, object, name=_DISTINCT))
+    cells = pd.Categorical.from_codes(position, dtype=distinct, validate=False)
+    return pd.Series(cells, column.index, name=column.name)
+
+
+def is_categorical(column: pd.Series) -> bool:
+    """Whether the user gave a column the type of a category. One that is `compact` has not."""
+    return column.dtype == "category" and column.dtype.categories.name != _DISTINCT
 
 
 def as_numbers(column: pd.Series, limits: bool = False, unit: str = "") -> np.ndarray:
@@ -196,8 +212,13 @@ def other_spellings(levels: Collection[str]) -> dict[str, str]:
 
 def as_levels(column: pd.Series) -> pd.Series:
     """`as_words`, with one spelling for each level. This depends on the whole column."""
+    return as_categories(column).astype(object).where(lambda it: it.notna(), None)
+
+
+def as_categories(column: pd.Series) -> pd.Series:
+    """`as_levels`, with the type of a category."""
     position, words = coded(column)
     spellings = other_spellings(set(words) - {None})
     levels = np.array([spellings.get(word, word) for word in words], object)
     levels[levels == MISSING] = None
-    return pd.Series(levels[position], column.index, object, column.name)
+    return pd.Series(pd.Categorical(levels).take(position), column.index, name=column.name)

@@ -1,6 +1,7 @@
 """What a reader asks of a column, and the SQL that converts each kind."""
 
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Literal
 
 import pyarrow as pa
@@ -149,6 +150,14 @@ class Column:
                 f"{name}_2": reading(1, f"swapped({day})", f"days({month})"),
             },
         ]
+
+
+def with_steps(rows: str, plans: list[list[dict[str, str]]]) -> str:
+    """The query ``rows``, with the values of several columns' `Column.steps` beside its own."""
+    for steps in zip_longest(*plans, fillvalue={}):
+        values = "".join(f', {sql} AS "{name}"' for step in steps for name, sql in step.items())
+        rows = f"(SELECT *{values} FROM {rows})"
+    return rows
 
 
 TEXT = Column("text")

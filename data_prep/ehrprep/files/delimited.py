@@ -253,7 +253,7 @@ def row_lines(path: Path, header: Header, rows: int, wanted: np.ndarray) -> np.n
     ``path`` begins with the header. It is parsed only if its lines are not one to a row.
     """
     ends, last = 0, ""
-    with text.opened(path) as file:
+    with text.opened(path, opening_only=True) as file:  # only the line ends matter
         for last in text.blocks(file):
             ends += last.count("\n")
     if ends - (len(last) - len(last.rstrip("\n"))) == rows:

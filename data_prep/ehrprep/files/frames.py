@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ehrprep.errors import DataError
-from ehrprep.files import cells, margins, table_formats, text, value_labels
+from ehrprep.files import cells, margins, spellings, table_formats, text, value_labels
 from ehrprep.files.ambiguous_formats import NUMBERS, CellOptions, Fault
-from ehrprep.files.columns import TEXT, Column
-from ehrprep.files.delimited import HEADER_WITHIN, Header, column_name, find_header
+from ehrprep.files.delimited import HEADER_WITHIN, Header, column_name, find_header, row_lines
 from ehrprep.files.interruptions import standard_interruptions
 from ehrprep.files.request import Request
-from ehrprep.files.scans import MAX_COLUMNS, Scan, Tally
+from ehrprep.files.scans import MAX_COLUMNS, Tally
 from ehrprep.files.scratch import scratch_folder
+from ehrprep.files.spellings import Cells
+from ehrprep.files.text_rows import TextRows
 from ehrprep.files.typed import TypedTable
 from ehrprep.problems import SHOWN_LINES, Damaged, Problem, Unreadable
 from ehrprep.question import spelled
@@ -31,8 +32,6 @@ MAX_ROWS = 20_000_000
 MAX_CELLS = 1_000_000_000
 MAX_BYTES = 4 * 10**9
 
-_CELL = Column("cell", words=True)
-_CELLS_PER_FETCH = 2_000_000  # Columns leave DuckDB a few at a time, to bound the memory.
 # A column with a larger share of words is no evidence of the table's decimal mark.
 _MAX_SHARE_OF_WORDS = 0.1
 # A dash is kept as text, since beside a plus it is a negative result.
@@ -51,6 +50,7 @@ def read_frame(
 
     The header is the first row that names the columns of ``request``. Each cell is a float, a word
     or a missing value, whatever the rest of its column holds, and identifiers are always text.
+    So is a code such as 0389, whose leading zero matters.
     A format with typed columns keeps its types, has its `value_labels` applied, and has its rows
     numbered from 1. If the reading is ``private``, no row that might be a patient's is taken for
     the header or quoted. The frame has these ``attrs``:
@@ -216,118 +216,131 @@ def _read_text(
     request: Request,
     options: CellOptions,
 ) -> pd.DataFrame:
-    """Parse a text file or a workbook. In SQL, its columns have the keys v0, v1 and so on."""
+    """Parse a text file or a workbook. Its columns have the keys c0, c1 and so on."""
+    headings = {f"c{position}": heading for position, heading in enumerate(header.headings)}
+    named = {key: heading for key, heading in headings.items() if heading}
+    parsed = {key for key, heading in named.items() if not request.is_id(heading)}
+    columns, lines, notes = _cells_of(db, scratch, path, header, parsed)
+
+    def problem(cause: str, at: np.ndarray, column: str | None = None) -> Problem:
+        return Problem(cause, path.name, column, tuple(at[:SHOWN_LINES].tolist()), len(at))
+
+    others = margins.not_patients(columns, headings, request)
+    left_out = [problem(cause, lines[rows]) for cause, rows in others.items() if cause]
+    left_out.append(problem(margins.NOTE_LEFT_OUT, np.array(notes)))
+    is_patient = ~np.any(list(others.values()), axis=0)
+    if not is_patient.any():
+        raise Damaged("the table has no rows")
+    if not is_patient.all():
+        columns = {key: column.at(is_patient) for key, column in columns.items()}
+        lines = lines[is_patient]
+
+    tallies, commas = spellings.tallies(db, columns), header.delimiter == ","
+
+    def doubts(among: dict[str, Tally]) -> Iterator[Problem]:
+        for condition, key, cause, _ in _doubtful(among, options, commas):
+            query = f"SELECT position FROM {spellings.of_column(key)} WHERE {condition}"
+            if request.uses(named[key]) and len(doubtful := db.sql(query).fetchnumpy()["position"]):
+                rows = np.isin(columns[key].spelling, doubtful)
+                yield from [problem(cause, lines[rows], named[key])] if rows.any() else []
+
+    # An unused column may settle a doubt about the decimal mark, but may never raise one.
+    used = {key: tally for key, tally in tallies.items() if request.uses(named[key])}
+    in_doubt = list(doubts(used)) if any(doubts(tallies)) else []
+
+    numbers = spellings.select(db, _number("cell", options, commas), columns)
+    values: dict[str, np.ndarray] = {}
+    for key, heading in named.items():
+        values.setdefault(heading, _values(columns[key], numbers.get(key)))
+    frame = pd.DataFrame(values, copy=False).set_axis(pd.Index(lines), copy=False)
+    frame.attrs = {
+        "left_out": [it for it in left_out if it.rows],
+        "doubts": in_doubt,
+        "said": list(_about_margins(columns, headings, request)),
+    }
+    return frame
+
+
+def _cells_of(
+    db: duckdb.DuckDBPyConnection, scratch: Path, path: Path, header: Header, parsed: set[str]
+) -> tuple[dict[str, Cells], np.ndarray, tuple[int, ...]]:
+    """The columns, the line of each row, and the lines of prose that were passed over."""
     cells.install(db)
     db.execute("SET disabled_optimizers = 'common_subexpressions'")  # quadratic in columns
-    positions = {f"v{position}": position for position in range(len(header.headings))}
-    headings = dict(zip(positions, header.headings, strict=True))
-    kinds = {
-        key: _CELL if heading and not request.is_id(heading) else TEXT
-        for key, heading in headings.items()
-    }
-    scan = Scan(db, scratch, "numbers", kinds)
-    notes = scan.add(path, path.name, header, positions, with_notes=True)
-    left_out = margins.leave_out(scan, headings, request)
-    if notes:
-        shown = tuple(notes[:SHOWN_LINES])
-        left_out.append(Problem(margins.NOTE_LEFT_OUT, path.name, None, shown, len(notes)))
-    size, tallies, _ = scan.finish()
-    if not size:
-        raise Damaged("the table has no rows")
+    db.execute("SET arrow_large_buffer_size = true")
+    positions, fetched = range(len(header.headings)), {}
+    keys = [f"c{position}" for position in positions]
+    selected = (f"coalesce({key}, '')" if key in parsed else f"trimmed({key})" for key in keys)
+    values = ", ".join(selected)
 
-    decisions = []
-    unnamed = [positions[key] for key in headings if not headings[key] and tallies[key].filled]
-    if 0 in unnamed:
-        decisions.append(
-            "The first column has no name, so it was taken for row names and left out."
-        )
-    if any(position > 0 for position in unnamed):
-        decisions.append("Columns with no name in the header were left out.")
-    if request.only_required and not request.status and margins.may_hold_totals(scan):
-        decisions.append(
+    def fetch(file: TextRows) -> None:
+        query = f"SELECT {values}, {file.is_void(positions)} FROM {file.source}"
+        fetched["table"] = db.sql(query).to_arrow_table().rename_columns([*keys, "void"])
+
+    file = TextRows("table", path, header).read(db, scratch, fetch, with_notes=True)
+    table = fetched.pop("table")
+    rows, size = np.flatnonzero(~table["void"].fill_null(False).to_numpy()), len(table)
+    if not len(rows):
+        raise Damaged("the table has no rows")
+    table = table.select(keys) if len(rows) == size else table.select(keys).take(rows)
+    lines = row_lines(file.path, header, size, rows)
+    return spellings.read(db, table, parsed), lines, file.notes
+
+
+def _about_margins(
+    columns: dict[str, Cells], headings: dict[str, str], request: Request
+) -> Iterator[str]:
+    """Yield a sentence on the columns with no name, and on a kept row that may hold totals."""
+    unnamed = [key for key in headings if not headings[key] and columns[key].is_word().any()]
+    first = next(iter(headings))
+    if first in unnamed:
+        yield "The first column has no name, so it was taken for row names and left out."
+    if set(unnamed) - {first}:
+        yield "Columns with no name in the header were left out."
+    if request.only_required and not request.status and margins.may_hold_totals(columns[first]):
+        yield (
             "A row begins with a word such as Total or Average, and was read as a patient. "
             "If it is a row of totals, delete it."
         )
 
-    named = {key: heading for key, heading in headings.items() if heading}
-    parsed = {key: tallies[key] for key in named if kinds[key].parsed}
-    used = {key: tally for key, tally in parsed.items() if request.uses(named[key])}
-    commas = header.delimiter == ","
-    numbers, faults = _readings(parsed, options, commas)
-    # An unused column may settle a doubt about the decimal mark, but may never raise one.
-    doubts = _doubts(scan, named, [fault for fault in faults if fault.column in used])
-    if doubts and len(used) < len(parsed):
-        doubts = _doubts(scan, named, _readings(used, options, commas)[1])
 
-    frame = _fetch(scan, named, numbers, size)
-    frame.attrs = {"left_out": left_out, "doubts": doubts, "said": decisions}
-    return frame
-
-
-def _doubts(scan: Scan, headings: dict[str, str], faults: list[Fault]) -> list[Problem]:
-    """Return a problem for each of the ``faults`` that some row of the scan has."""
-    if not faults:
-        return []
-    # A query costs as much as the table is wide, so each serves many columns.
-    tests = ", ".join(f"bool_or({fault.condition})" for fault in faults)
-    occurs = scan.db.sql(f"SELECT [{tests}] FROM {scan.rows}").fetchall()[0][0]
-    return [
-        problem
-        for condition, key, cause, _ in compress(faults, occurs)
-        for problem in scan.problems(f"{scan.rows} WHERE {condition}", headings[key], cause)
-    ]
+def _values(column: Cells, number: pa.Array | None) -> np.ndarray:
+    """The cells as floats, or if any is a word as objects. ``number`` is that of each spelling."""
+    if number is None:
+        return _with_missing(column.words).to_numpy(zero_copy_only=False)[column.spelling]
+    numbers = column.numbers(number.to_numpy(zero_copy_only=False))
+    words = _with_missing(pc.coalesce(column.words, column.codes()))
+    is_word = words.is_valid().to_numpy(zero_copy_only=False)[column.spelling]
+    if not is_word.any():
+        return numbers
+    mixed = words.to_numpy(zero_copy_only=False)[column.spelling]
+    is_number = np.isfinite(numbers) & ~is_word
+    mixed[is_number] = numbers[is_number]
+    return mixed
 
 
-def _fetch(
-    scan: Scan, headings: dict[str, str], numbers: dict[str, str], size: int
-) -> pd.DataFrame:
-    """The ``size`` rows of a scan. ``numbers`` has the SQL for each column that may hold some."""
-    scan.db.execute("SET preserve_insertion_order = true")
+def _number(key: str, options: CellOptions, commas: bool) -> str:
+    """SQL for the reading that is taken of a number, whose two readings are KEY and KEY_2.
 
-    def select(values: list[str]) -> Iterator[pa.ChunkedArray]:
-        step = 1 + _CELLS_PER_FETCH // size
-        for first in range(0, len(values), step):
-            query = f"SELECT {', '.join(values[first : first + step])} FROM {scan.cells}"
-            yield from scan.db.sql(f"{query} WHERE NOT void").to_arrow_table().columns
-
-    columns: dict[str, np.ndarray] = {}
-    number_columns = select(list(numbers.values()))
-    word_columns = select([f"{key}_words" if key in numbers else key for key in headings])
-    for key, words in zip(headings, map(_with_missing, word_columns), strict=True):
-        values = next(number_columns).to_numpy() if key in numbers else np.full(size, np.nan)
-        if key not in numbers or words.null_count < size:
-            mixed = words.to_pandas().to_numpy(object, copy=True)
-            is_number = np.isfinite(values)
-            mixed[is_number] = values[is_number]
-            values = mixed
-        columns.setdefault(headings[key], values)
-    lines = scan.lines(0, next(select(["rowid"])).to_numpy())
-    return pd.DataFrame(columns, copy=False).set_axis(pd.Index(lines), copy=False)
-
-
-def _readings(
-    tallies: dict[str, Tally], options: CellOptions, commas: bool
-) -> tuple[dict[str, str], list[Fault]]:
-    """SQL for each column's numbers, and the cells that are in doubt.
-
-    A cell such as 1.234 has two readings. Unless the option says, its mark is decimal, or between
+    A cell such as 1.234 has both. Unless the option says, its mark is decimal, or between
     ``commas`` that of standard CSV. Other cells can put it in doubt, but never change it.
     """
+    usual = key if commas else f"if(abs({key}) < abs({key}_2), {key}, {key}_2)"
+    either = {"point": key, "comma": f"{key}_2", None: usual}[options.decimal_mark]
+    return f"if(isnan({key}), {key}_2, if(isnan({key}_2), {key}, {either}))"
+
+
+def _doubtful(tallies: dict[str, Tally], options: CellOptions, commas: bool) -> list[Fault]:
+    """The cells whose decimal mark is in doubt."""
     numeric = {
         key: tally
         for key, tally in tallies.items()
         if tally.unread <= max(1, _MAX_SHARE_OF_WORDS * tally.filled)
     }
     chosen, faults = NUMBERS.settle(numeric, options, commas)
-    has_evidence = any(tally.first or tally.second for tally in numeric.values())
-    mark = options.decimal_mark
-    numbers = {}
     faults = [fault for fault in faults if not fault.stray]
-    for key in tallies:
-        usual = key if commas else f"if(abs({key}) < abs({key}_2), {key}, {key}_2)"
-        either = {"point": key, "comma": f"{key}_2", None: usual}[mark]
-        numbers[key] = f"if(isnan({key}), {key}_2, if(isnan({key}_2), {key}, {either}))"
-        if not mark and has_evidence and key in numeric and numeric[key].differ:
-            doubt = f"isfinite({chosen[key]}) AND {chosen[key]} <> {numbers[key]}"
+    if not options.decimal_mark and any(it.first or it.second for it in numeric.values()):
+        for key in (key for key, tally in numeric.items() if tally.differ):
+            doubt = f"isfinite({chosen[key]}) AND {chosen[key]} <> {_number(key, options, commas)}"
             faults.append(Fault(doubt, key, NUMBERS.ambiguous, False))
-    return numbers, faults
+    return faults

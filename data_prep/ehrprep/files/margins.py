@@ -6,114 +6,93 @@ so removing one patient never changes what becomes of another.
 
 from collections.abc import Mapping
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from ehrprep.files.delimited import NOTE, column_name
 from ehrprep.files.request import Request
-from ehrprep.files.scans import Scan
-from ehrprep.problems import Problem
+from ehrprep.files.spellings import Cells
 
 NOTE_LEFT_OUT = "this looks like a note (left out)"
-_SUM = r"(?i)(grand )?(totals?|sum):?"
-_TOTAL = rf"{_SUM}|(mean|average):?"
+_SUM = r"(?i)^(grand )?(totals?|sum):?$"
+_TOTAL = rf"{_SUM}|^(mean|average):?$"
 _UNIT = (
-    r"(?i)[(\[]?(years?|yrs?|months?|weeks?|days?|hours?|[cm]m|[km]?g|ml|mm ?hg|bpm|%|°[cf]"
-    r"|([kmµμunpf]?(g|mol|eq|l)|i?u)/[\w/.²]+)[)\]]?"
+    r"(?i)^[(\[]?(years?|yrs?|months?|weeks?|days?|hours?|[cm]m|[km]?g|ml|mm ?hg|bpm|%|°[cf]"
+    r"|([kmµμunpf]?(g|mol|eq|l)|i?u)/[\w/.²]+)[)\]]?$"
 )
 _YES_OR_NO = ("yes", "no", "y", "n", "true", "false", "t", "f")
 # A larger status that the question does not name is a count of events, and no code.
 _LARGEST_STATUS_CODE = 9
 
 
-def leave_out(scan: Scan, headings: Mapping[str, str], request: Request) -> list[Problem]:
-    """Mark the rows of ``scan`` that are not patients as void, and return a problem a kind.
+def not_patients(
+    columns: Mapping[str, Cells], headings: Mapping[str, str], request: Request
+) -> dict[str, np.ndarray]:
+    """For each cause, a mask of the rows that it leaves out. Empty rows have the cause "".
 
-    ``headings`` maps each column's key in SQL to its name in the file.
+    ``headings`` maps the key of each of the ``columns`` to its name in the file.
     """
     # Row names belong to their row. The other columns with no name are remarks beside the table.
     keys = [key for position, key in enumerate(headings) if headings[key] or position == 0]
-    by_name = {column_name(headings[key]): key for key in keys if headings[key]}
+    by_name = {column_name(headings[key]): columns[key] for key in keys if headings[key]}
     time = by_name.get(column_name(request.time or ""))
     status = by_name.get(column_name(request.status or ""))
+    totals = _is_totals(columns[keys[0]], headings[keys[0]], status, request)
 
     # A row with a number or a known status is neither a note nor a row of units.
-    signs_of_patient = [
-        f"isfinite({key}) OR isfinite({key}_2)" for key in keys if scan.columns[key].parsed
-    ]
+    unsure = np.flatnonzero(~totals)
+    for key in keys:
+        unsure = unsure[~np.isfinite(columns[key].number)[columns[key].spelling[unsure]]]
     if status:
-        signs_of_patient.append(
-            f"list_contains(getvariable('status_values'), lower({_words(scan, status)}))"
-        )
-    words = ", ".join(_words(scan, key) for key in keys)
-    is_unit = f"regexp_full_match(word, '{_UNIT}')"
-    time_is_unit = f"regexp_full_match({_words(scan, time)}, '{_UNIT}')" if time else "false"
-    # With one predictor, a row may well hold nothing else.
-    may_be_note = not request.only_required or len(request.required) > 1
+        known = pa.array([*_YES_OR_NO, *map(str.lower, request.status_values)])
+        is_known = pc.is_in(pc.utf8_lower(status.words), known).to_numpy(zero_copy_only=False)
+        unsure = unsure[~is_known[status.spelling[unsure]]]
 
-    status_values = [*_YES_OR_NO, *map(str.lower, request.status_values)]
-    scan.db.execute("SET VARIABLE status_values = ?", [status_values])
-    scan.db.execute(
-        f"""CREATE TABLE margins AS SELECT part, place, CASE
-            WHEN totals THEN 'totals'
-            WHEN words IS NULL THEN NULL
-            WHEN len(words) = 0 THEN 'empty'
-            WHEN len(words) = 1 AND {may_be_note} AND regexp_matches(words[1], '{NOTE.pattern}')
-                THEN 'note'
-            WHEN time_is_unit
-                OR len(list_filter(words, lambda word: {is_unit})) >= least(2, len(words))
-                THEN 'units'
-            END AS kind
-        FROM (SELECT part, rowid AS place, {time_is_unit} AS time_is_unit,
-                {_is_totals(scan, headings, status, request)} AS totals,
-                CASE WHEN ({" OR ".join(signs_of_patient) or "false"}) IS NOT TRUE
-                    THEN list_filter([{words}], lambda word: word IS NOT NULL) END AS words
-            FROM {scan.cells} WHERE NOT void)
-        WHERE kind IS NOT NULL"""
-    )
-    causes = {
-        "totals": "this looks like a row of totals (left out)",
-        "units": "this looks like a row of units (left out)",
-        "note": NOTE_LEFT_OUT,
+    def count(pattern: str) -> np.ndarray:
+        return np.sum([columns[key].at(unsure).is_word(pattern) for key in keys], axis=0)
+
+    empty, notes, units = np.zeros((3, len(totals)), bool)
+    if len(unsure):
+        words = count("")
+        empty[unsure] = words == 0
+        # With one predictor, a row may well hold nothing else.
+        if not request.only_required or len(request.required) > 1:
+            notes[unsure] = (words == 1) & (count(NOTE.pattern) == 1)
+        units[unsure] = count(_UNIT) >= words.clip(1, 2)
+        if time:
+            units[unsure] |= time.at(unsure).is_word(_UNIT)
+    return {
+        "this looks like a row of totals (left out)": totals,
+        "this looks like a row of units (left out)": units & ~notes,
+        NOTE_LEFT_OUT: notes,
+        "": empty,
     }
-    problems = []
-    for kind, cause in causes.items():
-        problems += scan.problems(f"margins WHERE kind = '{kind}'", None, cause)
-    scan.db.execute(
-        f"UPDATE {scan.cells} SET void = true WHERE rowid IN (SELECT place FROM margins)"
-    )
-    return problems
 
 
-def may_hold_totals(scan: Scan) -> bool:
-    """Whether a kept row begins with a word such as Total that does not look like a category.
+def may_hold_totals(first: Cells) -> bool:
+    """Whether the ``first`` column has a word such as Total that does not look like a category.
 
     It does not if it is the only Total in its column, or the only word there of any kind.
     """
-    first = _words(scan, next(iter(scan.columns)))
-    query = f"""SELECT count_if(regexp_full_match({first}, '{_SUM}')) = 1
-        OR (count({first}) = 1 AND count(*) > 1 AND bool_or(regexp_full_match({first}, '{_TOTAL}')))
-        FROM {scan.cells} WHERE NOT void"""
-    return bool(scan.db.execute(query).fetchall()[0][0])
+    if first.is_word(_SUM).sum() == 1:
+        return True
+    is_word = first.is_word()
+    return bool(is_word.sum() == 1 < len(is_word) and first.is_word(_TOTAL).any())
 
 
-def _is_totals(
-    scan: Scan, headings: Mapping[str, str], status: str | None, request: Request
-) -> str:
-    """SQL for whether a row begins with a word such as Total that cannot be a category.
+def _is_totals(first: Cells, heading: str, status: Cells | None, request: Request) -> np.ndarray:
+    """A mask of the rows that begin with a word such as Total that cannot be a category.
 
     It cannot if it stands for the patient's name, or if the row's status is a sum or a mean.
     """
-    first = next(iter(headings))
-    begins_with_total = f"regexp_full_match({_words(scan, first)}, '{_TOTAL}')"
-    if not headings[first] or request.is_id(headings[first]):
+    begins_with_total = first.is_word(_TOTAL)
+    if not heading or request.is_id(heading) or not begins_with_total.any():
         return begins_with_total
-    if status is None or not scan.columns[status].parsed:
-        return "false"
-    number = f"if(isnan({status}), {status}_2, {status})"
-    named = "list_transform(getvariable('status_values'), lambda value: try_cast(value AS DOUBLE))"
-    return f"""CASE WHEN isfinite({number}) AND ({number} % 1 <> 0
-        OR {number} > {_LARGEST_STATUS_CODE})
-        THEN {begins_with_total} AND NOT list_contains({named}, {number}) END"""
-
-
-def _words(scan: Scan, key: str) -> str:
-    """SQL for the cells of a column that are not numbers."""
-    return f"{key}_words" if scan.columns[key].parsed else key
+    if status is None:
+        return np.zeros_like(begins_with_total)
+    number = status.numbers(status.number)
+    named = pd.to_numeric(pd.Series(request.status_values, dtype=object), errors="coerce")
+    is_no_code = (number % 1 > 0) | (number > _LARGEST_STATUS_CODE)
+    return begins_with_total & is_no_code & ~np.isin(number, named)

@@ -1,4 +1,4 @@
-"""The one way from files into DuckDB, with both readings of each cell and the place of each row.
+"""A folder's files in DuckDB, with both readings of each cell and the place of each row.
 
 Names from the files never enter SQL: columns go by position, and the rest is passed as variables.
 """
@@ -7,7 +7,6 @@ import glob
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,14 +15,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ehrprep.files import delimited, text, typed
-from ehrprep.files.columns import Column
+from ehrprep.files import delimited, typed
+from ehrprep.files.columns import Column, with_steps
 from ehrprep.files.delimited import Header
 from ehrprep.files.interruptions import standard_interruptions
+from ehrprep.files.text_rows import TextRows
 from ehrprep.problems import SHOWN_LINES, Damaged, Problem
 
 MAX_COLUMNS = 2000  # Each column adds several expressions to the query that converts a table.
-_CSV_ERRORS = (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException)
 
 
 class Tally(NamedTuple):
@@ -44,6 +43,18 @@ class Tally(NamedTuple):
     unread: int = 0
     differ: int = 0
     endless: int = 0
+
+    @staticmethod
+    def conditions(first: str, second: str) -> list[str]:
+        """SQL for whether a cell with these two readings counts toward each field, in order."""
+        return [
+            f"{first} IS NOT NULL",
+            f"isnan({second}) AND NOT isnan({first})",
+            f"isnan({first}) AND NOT isnan({second})",
+            f"isnan({first}) AND isnan({second})",
+            f"{first} <> {second}",
+            f"isinf({first}) OR isinf({second})",
+        ]
 
     def only(self, side: int) -> int:
         """Return the number of cells that have only the first (0) or second (1) reading."""
@@ -83,34 +94,16 @@ class Scan:
         nothing = self._converted("(SELECT 0 AS part, false AS void)", {}, (), "part, void")
         db.execute(f"CREATE TABLE {self.cells} AS {nothing} LIMIT 0")
 
-    def add(
-        self,
-        path: Path,
-        label: str,
-        header: Header,
-        positions: Mapping[str, int],
-        with_notes: bool = False,
-    ) -> list[int]:
-        """Read the columns at ``positions`` of a file, which messages call ``label``.
-
-        If it may come ``with_notes``, lines of prose are passed over, and their numbers returned.
-        """
+    def add(self, path: Path, label: str, header: Header, positions: Mapping[str, int]) -> None:
+        """Read the columns at ``positions`` of a file, which messages call ``label``."""
         if header.types and any(pa.types.is_nested(header.types[at]) for at in positions.values()):
             raise Damaged("a column's type is a list or a record, and cannot be read")
         part = _Part(path, label, header, positions)
         self._parts.append(part)
-        if header.types or (header.line == 1 and _is_native(path) and self._insert(part)):
-            return []
-        part.path = copy = self.scratch / f"{self.cells}_{len(self._parts)}.csv"
-        delimited.copy_plainly(path, header, copy)
-        if self._insert(part):
-            return []
-        if with_notes:
-            part.path = copy.with_suffix(".txt")
-            notes = delimited.copy_without_notes(copy, header, part.path)
-            if notes and self._insert(part):
-                return notes
-        raise delimited.fault(part.path, header)
+        if not header.types:
+            rows = TextRows(f"{self.cells}_{len(self._parts)}", path, header)
+            rows = rows.read(self.db, self.scratch, self._insert)
+            part.path, part.rows = rows.path, rows.source
 
     def finish(self) -> tuple[int, dict[str, Tally], list[Problem]]:
         """Create ``rows``; return their number, each column's tally, and the damaged files."""
@@ -164,49 +157,14 @@ class Scan:
             size = self.db.execute(f"SELECT count(*) FROM {part.rows}").fetchall()[0][0]
         return delimited.row_lines(part.path, part.header, size, places)
 
-    def _insert(self, part: _Part) -> bool:
-        """Add a text file's rows to ``cells`` in their order; say whether DuckDB took them all."""
-        number, header = len(self._parts) - 1, part.header
+    def _insert(self, file: TextRows) -> None:
+        """Add the rows of the latest part to ``cells``."""
+        number, part = len(self._parts) - 1, self._parts[-1]
         self.db.execute(f"DELETE FROM {self.cells} WHERE part = {number}")  # an earlier attempt
-        file, names = f"{self.cells}_file_{number}", f"{self.cells}_names"
-        self.db.execute(f"SET VARIABLE {file} = ?", [glob.escape(str(part.path))])
-        self.db.execute(f"SET VARIABLE {names} = ?", [list(header.names)])
-        quote = '"' if header.quoted else ""
-        # With the default nullstr, DuckDB would pass over an extra empty cell in silence.
-        part.rows = f"""read_csv(getvariable('{file}'), auto_detect=false, header=true,
-            columns={ {f"c{at}": "VARCHAR" for at in range(len(header.headings))} },
-            delim='{header.delimiter}', quote='{quote}', escape='{quote}', nullstr=chr(1),
-            compression='{"gzip" if part.path.suffix.lower() == ".gz" else "none"}',
-            hive_partitioning=false, max_line_size={text.MAX_LINE},
-            store_rejects=true, rejects_limit=1)"""
-        rows = f"""(SELECT *, {number} AS part, {self._void(part, names)} AS void
-            FROM {part.rows} WHERE {self._wanted(part)})"""
-        self.db.execute(
-            """DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans;
-            SET preserve_insertion_order = true"""
-        )
-        is_whole = False
-        with suppress(*_CSV_ERRORS), standard_interruptions():
-            converted = self._converted(rows, part.positions, (), "part, void")
-            self.db.execute(f"INSERT INTO {self.cells} {converted}")
-            is_whole = not self.db.execute("FROM reject_errors").fetchall()
-        self.db.execute("SET preserve_insertion_order = false")
-        return is_whole
-
-    def _void(self, part: _Part, names: str) -> str:
-        """SQL for whether a row is empty or repeats the header, whose ``names`` are a variable."""
-        cells = {f"c{position}": position for position in part.positions.values()}
-        empty = " AND ".join(f"trimmed({cell}) IS NULL" for cell in cells)
-        named = {
-            cell: f"getvariable('{names}')[{position + 1}]"
-            for cell, position in cells.items()
-            if part.header.names[position]
-        }
-        # The first tests are cheap, and pass over nearly every row.
-        maybe = [f"({cell} < '0' OR {cell} >= ':' OR {name} < ':')" for cell, name in named.items()]
-        same = [f"column_name({cell}) = {name}" for cell, name in named.items()]
-        return f"""CASE WHEN NOT ({" AND ".join(maybe) or "true"}) THEN false WHEN {empty} THEN true
-            ELSE {" AND ".join(same) if len(same) > 1 else "false"} END"""
+        rows = f"""(SELECT *, {number} AS part, {file.is_void(part.positions.values())} AS void
+            FROM {file.source} WHERE {self._wanted(part)})"""
+        converted = self._converted(rows, part.positions, (), "part, void")
+        self.db.execute(f"INSERT INTO {self.cells} {converted}")
 
     def _parquet(self, numbers: list[int]) -> str:
         """A query for the parts of these ``numbers``, which have one layout."""
@@ -247,10 +205,7 @@ class Scan:
                 plans.append(column.steps(name, f"c{position}", types[position] if types else None))
             else:
                 plans.append([{result: f"NULL::{kind}" for result, kind in results.items()}])
-        for steps in zip_longest(*plans, fillvalue={}):
-            values = "".join(f', {sql} AS "{name}"' for step in steps for name, sql in step.items())
-            rows = f"(SELECT *{values} FROM {rows})"
-        return f"SELECT {', '.join(kept)}, {also} FROM {rows}"
+        return f"SELECT {', '.join(kept)}, {also} FROM {with_steps(rows, plans)}"
 
     def _tally(self, queries: list[str]) -> tuple[int, dict[str, Tally]]:
         """Create the view ``rows`` from the ``queries``, and count its rows and cells."""
@@ -261,24 +216,11 @@ class Scan:
         self.db.execute(f"CREATE OR REPLACE VIEW {self.rows} AS {rows}")
         counts = []
         for name, column in self.columns.items():
-            first, second = f'"{name}"', f"{name}_2"
-            tests = [
-                f"isnan({second}) AND NOT isnan({first})",
-                f"isnan({first}) AND NOT isnan({second})",
-                f"isnan({first}) AND isnan({second})",
-                f"{first} <> {second}",
-                f"isinf({first}) OR isinf({second})",
-            ]
-            sums = "".join(f", coalesce(count_if({test}), 0)" for test in tests if column.parsed)
-            counts.append(f"[count({first}){sums}]")
+            tests = Tally.conditions(f'"{name}"', f"{name}_2")[: None if column.parsed else 1]
+            counts.append(f"[{', '.join(f'coalesce(count_if({test}), 0)' for test in tests)}]")
         query = f"SELECT count(*), {', '.join(counts)} FROM {self.rows}"
         size, *totals = self.db.execute(query).fetchall()[0]
         return size, {name: Tally(*total) for name, total in zip(self.columns, totals, strict=True)}
-
-
-def _is_native(path: Path) -> bool:
-    """Whether DuckDB may be able to read the file where it is."""
-    return not text.is_workbook(path) and text.encoding(path, opening_only=True) == text.UTF_8
 
 
 def _is_sound(path: Path) -> bool:

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
-from bs4.dammit import UnicodeDammit
 from python_calamine import (
     CalamineError,
     CalamineSheet,
@@ -73,6 +72,11 @@ def encoding(path: Path, opening_only: bool = False) -> str:
     with _faults_as_damage(), _binary(path) as file:
         pieces = iter(lambda: file.read(BLOCK) + file.readline(MAX_LINE), b"")
         sample = next((piece for piece in pieces if opening_only or not piece.isascii()), b"\n")
+    if sample.isascii():
+        return UTF_8
+
+    from bs4.dammit import UnicodeDammit  # slow to import
+
     if sample.startswith(codecs.BOM_UTF16_LE) and len(sample) % 2:
         sample += b"\0"  # The block stops half-way through a line end of two bytes.
     decoded = UnicodeDammit(sample, user_encodings=["utf-8", "cp1252"])

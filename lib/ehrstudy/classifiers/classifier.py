@@ -10,16 +10,13 @@ from sklearn.utils import Tags
 
 from ehrprep import presets
 from ehrprep.cohorts.cohort import Cohort, Table
-from ehrprep.cohorts.design import Design, Hours
-from ehrprep.cohorts.outcomes import Labels
+from ehrprep.cohorts.design import Design
 from ehrprep.errors import DataError, Unsupported, suggest
 from ehrprep.records import Records
 from ehrprep.task import Task
-from ehrstudy import trees
-from ehrstudy.classifiers import classes, equation, logistic, spline
+from ehrstudy.classifiers import boosting, classes, equation, logistic, spline
 from ehrstudy.classifiers.censoring import loss_weights
 from ehrstudy.classifiers.recipes import Recipe, default_recipe
-from ehrstudy.classifiers.summaries import summarise
 from ehrstudy.estimator import Estimator, Needs
 from ehrstudy.estimator.arrays import table_of
 from ehrstudy.estimator.correction import Correction
@@ -34,7 +31,6 @@ if TYPE_CHECKING:
 
 MODELS = ("spline", "lr", "grud", "cnn", "boosting")
 _HOURLY = ("grud", "cnn")
-_TREES = {"learning_rate": 0.04, "max_iter": 600, "max_leaf_nodes": 12, "max_features": 0.2}
 
 
 class Classifier(ClassifierMixin, Estimator):
@@ -194,7 +190,7 @@ class Classifier(ClassifierMixin, Estimator):
         if name in ("spline", "boosting") and len(design.classes) > 2:
             raise Unsupported(f"{name.title()} takes two classes. For this task use lr or cnn.")
         if name == "boosting" and not self.recipe:
-            return self._boosted(design, labels, weight)
+            return boosting.fit(design, labels.label, weight, self.seed)
         if name == "spline" and not self.recipe:
             return spline.fit(design, labels.label, _at_own_scale(weight, design), self.seed)
         if is_table and self.needs().linear:
@@ -207,22 +203,6 @@ class Classifier(ClassifierMixin, Estimator):
         weights = descent.run(self.seed, without)
         self.recipe_ = descent.recipe
         return weights
-
-    def _boosted(self, design: Design, labels: Labels, weight: np.ndarray) -> dict[str, np.ndarray]:
-        from sklearn.ensemble import HistGradientBoostingClassifier
-
-        counts = np.bincount(labels.label)
-        model = HistGradientBoostingClassifier(
-            **_TREES,
-            min_samples_leaf=int(np.clip(counts.sum() // 20, 2, 40)),
-            early_stopping=bool(counts.min() > 1 and counts.sum() > 20),  # it must stratify
-            n_iter_no_change=40,
-            random_state=self.seed,
-        )
-        x = _tree_features(design.hours())
-        if labels.followed is None and design.weights is None:
-            return trees.as_arrays(model.fit(x, labels.label))
-        return trees.as_arrays(model.fit(trees.coarse(x, model.max_bins), labels.label, weight))
 
     def _risks(self, design: Design, times: dict[str, float], competing: bool) -> np.ndarray:
         return _chances(self._logits(design))
@@ -255,7 +235,7 @@ class Classifier(ClassifierMixin, Estimator):
             return spline.logits(self.weights_, design).T
         if self.name == "lr":
             return logistic.logits(self.weights_, design)[:, None]
-        return trees.total(self.weights_, _tree_features(design.hours())[design.scored])[:, None]
+        return boosting.logits(self.weights_, design)[:, None]
 
     def _scores(self, design: Design) -> dict[str, np.ndarray]:
         log_odds = _log_odds(self._logits(design)).T
@@ -324,7 +304,3 @@ def _log_odds(logits: np.ndarray) -> np.ndarray:
 def _at_own_scale(weight: np.ndarray, design: Design) -> np.ndarray:
     """`loss_weights`, back on the scale of the design's weights, against which a prior is set."""
     return weight * design.row_weights.mean()
-
-
-def _tree_features(hours: Hours) -> np.ndarray:
-    return np.hstack([summarise(hours), hours.static])

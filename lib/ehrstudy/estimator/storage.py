@@ -127,7 +127,7 @@ def _archive(model: Any) -> bytes:
         arrays[SCALE] = model.encoder_.scale
     if model.sketch_:
         arrays |= {SKETCH: model.sketch_.sums, SKETCH_IS_NAMED: np.array(model.sketch_.named)}
-    np.savez_compressed(archive := io.BytesIO(), **arrays)
+    np.savez(archive := io.BytesIO(), **arrays)
     return archive.getvalue()
 
 

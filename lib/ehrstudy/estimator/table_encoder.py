@@ -122,18 +122,21 @@ class TableEncoder(Encoder):
     def _values(self, table: Table) -> np.ndarray:
         values = np.empty((len(table.frame), len(self.variables)), np.float32, order="F")
         for position, each in enumerate(self.numeric):
-            values[:, position] = each.scaled(table.column(each.name), self.needs.linear)
+            values[:, position] = each.scaled(table.cells(each.name), self.needs.linear)
         return np.ascontiguousarray(values)
 
     def _levels(self, table: Table) -> sparse.csr_matrix:
         """One-hot blocks, in which a new level is a row of zeros."""
-        blocks = [sparse.csr_matrix((len(table.frame), 0), dtype=np.float32)]
-        for each in self.columns:
-            if each.levels:
-                count = len(each.levels)
-                one_hot = sparse.eye(count + 1, count, dtype=np.float32, format="csr")
-                blocks.append(one_hot[each.level(table.column(each.name))])
-        return sparse.hstack(blocks, "csr")
+        categories = [each for each in self.columns if each.levels]
+        code, first = np.empty((len(categories), len(table.frame)), np.int32), 0
+        for of_category, each in zip(code, categories, strict=True):
+            level = each.level(table.cells(each.name))
+            of_category[:] = np.where(level < 0, -1, first + level)
+            first += len(each.levels or ())
+        is_known = code.T >= 0
+        starts, present = arrays.offsets(is_known.sum(axis=1)), code.T[is_known]
+        cells = np.ones(len(present), np.float32), present, starts
+        return sparse.csr_matrix(cells, (len(table.frame), first))
 
     def cohort_of(
         self, X: Any, own: Question, asked: Question | None, exact: bool, **options: Any
@@ -156,7 +159,7 @@ class TableEncoder(Encoder):
 
     def warn(self, given: Any, cohort: Table, design: Design, population: Population) -> None:
         for each in self.columns:
-            for remark in each.how_read(cohort.column(each.name)):
+            for remark in each.how_read(cohort.cells(each.name)):
                 warnings.warn(remark, Interpreted, stacklevel=3)
         if unusual := self.unusual(cohort, design.known(), population):
             warnings.warn(" ".join(unusual), stacklevel=3)
@@ -165,7 +168,7 @@ class TableEncoder(Encoder):
         """For each row, sentences on which of its cells are unlike the training rows'."""
         notes = np.full(len(table.frame), "", object)
         for each in self.columns:
-            for note, mask in each.notes(table.column(each.name)).items():
+            for note, mask in each.notes(table.cells(each.name)).items():
                 notes[mask] += f"{note} "
         return notes
 
@@ -182,7 +185,7 @@ class TableEncoder(Encoder):
             if each.levels is not None:
                 rare = 1 - sum(share[f"{each.name}={level}"] for level in each.levels)
                 usual_share = np.clip(rare, 1 / max(population.size, 1), 1)
-            for note, mask in each.notes(table.column(each.name)).items():
+            for note, mask in each.notes(table.cells(each.name)).items():
                 noted |= mask
                 if mask.any() and stats.binom.sf(mask.sum() - 1, rows, usual_share) <= _CHANCE:
                     sentences.append(note)
@@ -197,7 +200,7 @@ class TableEncoder(Encoder):
         least = 0.25 if self.needs.private else 0
         for each, share in zip(self.numeric, population.share, strict=False):
             if share > least:
-                each.require_kind(table.column(each.name))
+                each.require_kind(table.cells(each.name))
 
     def identities(self, cohort: Table, named: bool) -> pd.DataFrame:
         label, duration, _ = cohort.truth
@@ -211,7 +214,7 @@ class TableEncoder(Encoder):
             mix(duration)
         for each in self.columns:
             if each.levels != ():
-                column = cohort.column(each.name)
+                column = cohort.cells(each.name)
                 mix(each.level(column) if each.levels else each.numbers(column))
         rows = cohort.patients[["patient_id"]].iloc[cohort.patient] if named else pd.DataFrame()
         return rows.assign(cells=hashes)
@@ -271,7 +274,7 @@ class TableEncoder(Encoder):
     def imputed(self, cohort: Table, design: Design, guesses: np.ndarray) -> np.ndarray:
         filled = np.empty(guesses.shape)
         for position, each in enumerate(self.numeric):
-            written = each.numbers(cohort.column(each.name))[cohort.scored]
+            written = each.numbers(cohort.cells(each.name))[cohort.scored]
             scaled_knots = each.scaled(pd.Series(each.values), self.needs.linear)
             guess = np.interp(guesses[:, position], scaled_knots, each.values)
             filled[:, position] = np.where(np.isnan(written), guess, written)
@@ -327,7 +330,7 @@ def _scaled_weights(table: Table) -> np.ndarray | None:
 def _has_values(predictor: Predictor, table: Table) -> bool:
     if len(predictor.values) > 1:
         return True
-    return not np.isnan(predictor.numbers(table.column(predictor.name))).all()
+    return not np.isnan(predictor.numbers(table.cells(predictor.name))).all()
 
 
 def _with_known_statuses(table: Table, own: Question, is_noisy: bool) -> Table:

@@ -19,7 +19,14 @@ from ehrprep.cohorts.missing_codes import MISSING_CODES, SURE_CODES, far_codes
 from ehrprep.cohorts.numbered import has_their_name
 from ehrprep.cohorts.predictors import FLAG_RANGE, MOST_LEVELS, MOSTLY_ONES, Predictor
 from ehrprep.cohorts.reading import Reading
-from ehrprep.cohorts.values import MISSING, as_words, other_spellings, quantities, worded
+from ehrprep.cohorts.values import (
+    MISSING,
+    as_words,
+    is_categorical,
+    other_spellings,
+    quantities,
+    worded,
+)
 from ehrprep.question import Declared
 from ehrstudy.privacy import coded_columns, outcomes, quantiles, screening, shares
 from ehrstudy.privacy.quantiles import Guess
@@ -66,7 +73,7 @@ def learn(table: Table, sums: Sums) -> tuple[Table, tuple[Predictor, ...], Readi
         screening.refuse_joined_rows(table, sums)
         outcomes.require_follow_up(table, table.horizons, sums)
     everyone, (sums, chosen) = sums, sums.sample(len(table.predictors))
-    cells = {name: table.frame[name].iloc[middles[chosen]] for name in table.predictors}
+    cells = {name: table.cells(name).iloc[middles[chosen]] for name in table.predictors}
     schema = {name: table.schema.get(name, Declared()) for name in cells}
     by_name = [name for name in cells if table.may_be_numbered(name) and has_their_name(name)]
     sorts, noise = _count_sorts({n: cells[n] for n in cells if n not in by_name}, schema, sums)
@@ -77,7 +84,7 @@ def learn(table: Table, sums: Sums) -> tuple[Table, tuple[Predictor, ...], Readi
 
     categories = [name for name in cells if name not in found]
     wider, more = everyone.sample(MOST_LEVELS * len(categories))  # so that small levels are seen
-    levels = _levels({name: table.frame[name].iloc[middles[more]] for name in categories}, wider)
+    levels = _levels({name: table.cells(name).iloc[middles[more]] for name in categories}, wider)
     for name, words in levels.items():
         spellings = other_spellings(words)
         found[name] = Predictor(name, tuple(dict.fromkeys(spellings.get(w, w) for w in words)))
@@ -110,7 +117,7 @@ def _columns_of_codes(
     """
     may_be_diagnoses, may_be_numbered = {}, {}
     for each in columns:
-        counts, cells = sorts[each.name], table.frame[each.name].iloc[rows]
+        counts, cells = sorts[each.name], table.cells(each.name).iloc[rows]
         if each.levels is None:
             is_likely = counts.words > _CLEAR * noise and counts.others > sums.size / 3
         else:
@@ -237,7 +244,7 @@ def _sort_of(column: pd.Series, declared: Declared) -> np.ndarray:
     numbers = Predictor("", range=declared.range).numbers(column)
     is_word, is_limit = worded(column)
     with_unit = quantities(column)[0]
-    if column.dtype == "category" and not declared.stated:
+    if is_categorical(column) and not declared.stated:
         is_word, with_unit = column.notna().to_numpy(), with_unit + np.nan
     tests = {
         "quantities": np.isfinite(with_unit) & ~np.isin(with_unit, range(11)),

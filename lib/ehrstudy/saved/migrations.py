@@ -13,6 +13,7 @@ from ehrprep.cohorts.windows import HORIZON
 from ehrprep.question import horizons
 from ehrprep.records import Protocol
 from ehrstudy.estimator.population import Population
+from ehrstudy.saved import old_trees
 from ehrstudy.survival.config import Config
 
 Document = dict[str, Any]
@@ -47,6 +48,7 @@ def _from_format_2(document: Document, arrays: Arrays) -> None:
         model["hazard"] = "recalibrated" if "last.base" in arrays else "weibull"
         if model["config"].get("evidence"):
             model["hazard"] = "spline"
+    old_trees.upgrade(arrays)
     document["format_version"] = 3
 
 

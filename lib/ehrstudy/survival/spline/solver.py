@@ -65,10 +65,6 @@ class Solution(NamedTuple):
     precision: np.ndarray
     means: np.ndarray
 
-    def covariance(self) -> np.ndarray:
-        """That of the weights."""
-        return _inverse(self.evidence.information + np.diag(self.penalty / _VARIANCE_INFLATION))
-
     def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Antithetic departures from the weights and the log baseline: (count, both together).
 
@@ -76,7 +72,8 @@ class Solution(NamedTuple):
         -d . means[k] and the variance 1 / (precision[k] + 1/2).
         """
         weights = rng.standard_normal((count // 2, len(self.weights)))
-        weights = weights @ np.linalg.cholesky(self.covariance()).T
+        root = _cholesky(self.evidence.information, self.penalty / _VARIANCE_INFLATION)
+        weights = linalg.solve_triangular(root, weights.T, "T", lower=True, check_finite=False).T
         noise = rng.standard_normal((count // 2, len(self.precision)))
         half = np.hstack([weights, noise / np.sqrt(self.precision + 0.5) - weights @ self.means])
         return np.vstack([half, -half])
@@ -120,10 +117,10 @@ def solve(
         learns_variances = (step > 0 or start is not None) and step < _NEWTON_STEPS - 1
         for _ in range(_VARIANCE_UPDATES if learns_variances else 1):
             penalty = 1 / variances[prior.group]
-            covariance = _inverse(information + np.diag(penalty))
-            proposal = covariance @ pull
+            root = _cholesky(information, penalty)
+            proposal = linalg.cho_solve((root, True), pull, check_finite=False)
             if learns_variances:
-                determined = 1 - penalty * covariance.diagonal()
+                determined = 1 - penalty * _diagonal_of_inverse(root)
                 variances = _variances(proposal, determined, variances, prior, events)
 
         floor = reached - penalty @ weights**2 / 2 - 1e-6 * abs(reached)
@@ -138,9 +135,17 @@ def solve(
     return Solution(weights, variances, penalty, evidence, *baseline)
 
 
-def _inverse(precision: np.ndarray) -> np.ndarray:
-    """The inverse of a positive definite matrix, which is overwritten."""
-    return linalg.inv(precision, overwrite_a=True, check_finite=False, assume_a="pos")
+def _cholesky(information: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """The lower Cholesky factor of ``information + diag(penalty)``."""
+    precision = information.copy().T  # symmetric, and in the order that LAPACK works in
+    precision[np.diag_indices_from(precision)] += penalty
+    return linalg.cholesky(precision, lower=True, overwrite_a=True, check_finite=False)
+
+
+def _diagonal_of_inverse(root: np.ndarray) -> np.ndarray:
+    """That of a matrix whose lower Cholesky factor is ``root``."""
+    inverse, _ = linalg.lapack.strtri(root.astype(np.float32), lower=True, overwrite_c=True)
+    return np.einsum("ij,ij->j", inverse, inverse)
 
 
 def _variances(

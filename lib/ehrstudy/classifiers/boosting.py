@@ -1,0 +1,75 @@
+"""Boosted trees for a label. A table's categories are split as categories, never expanded."""
+
+import numpy as np
+
+from ehrprep.cohorts.design import Design
+from ehrstudy import trees
+from ehrstudy.classifiers.summaries import summarise
+from ehrstudy.survival.weights import Weights
+
+_SETTINGS = {
+    "objective": "binary",
+    "num_iterations": 600,
+    "num_leaves": 12,
+    "feature_fraction": 0.5,
+    "extra_trees": True,  # a threshold is drawn and not searched for, which gives smoother effects
+    "max_bin": 63,
+    # A level counts for little until it has some hundreds of rows.
+    "cat_smooth": 50,
+    "cat_l2": 50,
+    "max_cat_threshold": 16,
+    "max_cat_to_onehot": 8,
+}
+_RATE, _ROWS_AT_THAT_RATE, _FASTEST_RATE = 0.04, 20_000, 0.15
+_PATIENCE = 1.6  # the sum of the learning rates of the trees that may pass without a gain
+_LEAF_DIVISOR, _LEAF_LIMITS = 20, (2, 40)  # the smallest leaf holds one row in so many
+_HELD_BACK = 10  # one patient in so many of each class chooses the number of trees
+_LEAST_TO_STOP = 20  # rows, in a smaller table all are needed to learn from
+_CATEGORIES = "categories"
+
+
+def fit(design: Design, label: np.ndarray, weight: np.ndarray, seed: int) -> Weights:
+    """The trees, and for a table the number of levels in each of its ``categories``."""
+    weights = {} if design.categories is None else {_CATEGORIES: np.array(design.categories, int)}
+    rows = trees.Rows(_features(weights, design, np.arange(design.rows)), label, weight)
+    rate = float(np.clip(_RATE * np.sqrt(design.rows / _ROWS_AT_THAT_RATE), _RATE, _FASTEST_RATE))
+    settings = _SETTINGS | {
+        "learning_rate": rate,
+        "min_data_in_leaf": int(np.clip(design.rows // _LEAF_DIVISOR, *_LEAF_LIMITS)),
+        "seed": seed,
+    }
+    stopping, held = None, _held_back(design.person, label, seed)
+    if design.rows > _LEAST_TO_STOP and all(np.ptp(label[it]) for it in (held, ~held) if it.any()):
+        stopping, rows = trees.Stopping(rows.at(held), round(_PATIENCE / rate)), rows.at(~held)
+    width = rows.x.shape[1]
+    categories = range(width - len(design.categories or ()), width)
+    return weights | trees.fit(settings, rows, stopping, categories).arrays
+
+
+def logits(weights: Weights, design: Design) -> np.ndarray:
+    """Of the scored rows."""
+    return trees.total(weights, _features(weights, design, design.scored))
+
+
+def _held_back(person: np.ndarray, label: np.ndarray, seed: int) -> np.ndarray:
+    """A mask of the rows of some patients, with and without the event in proportion."""
+    has_event = np.bincount(person, label) > 0
+    shuffled = np.random.default_rng(seed).permutation(len(has_event))
+    held = [shuffled[has_event[shuffled] == side][::_HELD_BACK] for side in (False, True)]
+    return np.isin(person, np.concatenate(held))
+
+
+def _features(weights: Weights, design: Design, rows: np.ndarray) -> np.ndarray:
+    """A table's values and then the number of each level, or else summaries of windows.
+
+    A missing value and a new level are NaN.
+    """
+    if _CATEGORIES not in weights:
+        hours = design.hours()
+        return np.hstack([summarise(hours), hours.static])[rows]
+    (values, _, codes), sizes = design.inputs(rows), weights[_CATEGORIES]
+    category = np.repeat(np.arange(len(sizes)), sizes)
+    level = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    levels, present = np.full((len(rows), len(sizes)), np.nan, np.float32), codes.tocoo()
+    levels[present.row, category[present.col]] = level[present.col]
+    return np.hstack([values, levels])
