@@ -28,17 +28,18 @@ class Layers:
         weight = self.weights[name]
         widths = [part.shape[-1] for part in inputs]
         blocks = tf.split(weight, widths) if len(inputs) > 1 else [weight]
-        rows = [tf.reshape(part, (-1, part.shape[-1])) for part in inputs]
+        rows = [tf.reshape(part, (-1, lengths(part)[-1])) for part in inputs]
         outputs = tf.add_n([tf.matmul(a, b) for a, b in zip(rows, blocks, strict=True)])
         self._input(name, inputs, gram)
-        return self._output(name, tf.reshape(outputs, [*_shape(inputs[0])[:-1], weight.shape[1]]))
+        shape = [*lengths(inputs[0])[:-1], lengths(weight)[1]]
+        return self._output(name, tf.reshape(outputs, shape))
 
     def convolve(self, name: str, sequence: tf.Tensor) -> tf.Tensor:
         """A dense layer on every run of consecutive steps of (units, rows, steps, width).
 
         The weight has shape (steps in a run * width, filters).
         """
-        units, rows, steps, width = _shape(sequence)
+        units, rows, steps, width = lengths(sequence)
         span = self.weights[name].shape[0] // width
         runs = np.arange(steps - span + 1)[:, None] + np.arange(span)
         unfolded = tf.gather(sequence, runs, axis=2)
@@ -50,7 +51,7 @@ class Layers:
         `cell(state, dense, *inputs)` gives the next state from one step of each series. It calls
         `dense`, the product with the weight, once, and uses no other weight.
         """
-        (units, rows, steps, _), (width, outputs) = _shape(series[0]), self.weights[name].shape
+        (units, rows, steps, _), (width, outputs) = lengths(series[0]), self.weights[name].shape
         flat = [tf.reshape(x, (units * rows, steps, x.shape[-1])) for x in series]
         probe = self._output(name, tf.zeros((units, rows, steps, outputs)))
         last, read = recurrence.run(
@@ -191,7 +192,7 @@ def _dense_square(parts: list[tf.Tensor], g: tf.Tensor, gram: tf.Tensor | None) 
     if g.shape[1] == 1:
         return square(g) * (tf.add_n([square(a) for a in parts]) if gram is None else gram[:, 0, 0])
     inputs, outputs = sum(a.shape[2] for a in parts), g.shape[2]
-    few_rows = _shape(g)[1] * (inputs + outputs) < inputs * outputs
+    few_rows = lengths(g)[1] * (inputs + outputs) < inputs * outputs
     if tf.is_tensor(few_rows):
         return tf.cond(few_rows, by_grams, directly)
     return by_grams() if few_rows else directly()
@@ -207,7 +208,7 @@ def _by_unit(uses: Sequence[tf.Tensor]) -> tf.Tensor:
     """Every use of one dense layer as (units, rows, width)."""
     flat = []
     for use in uses:
-        units, *middle, width = _shape(use)
+        units, *middle, width = lengths(use)
         flat.append(tf.reshape(use, (units, math.prod(middle), width)))
     return tf.concat(flat, 1)
 
@@ -217,6 +218,6 @@ def _gradients(tape: tf.GradientTape, total: tf.Tensor, sources: Any) -> Any:
     return tf.nest.map_structure(tf.convert_to_tensor, found)
 
 
-def _shape(tensor: tf.Tensor) -> list[Any]:
+def lengths(tensor: tf.Tensor) -> list[Any]:
     """The shape, as plain integers wherever it is known before the graph runs."""
     return [tf.shape(tensor)[i] if size is None else size for i, size in enumerate(tensor.shape)]

@@ -21,6 +21,7 @@ from ehrstudy.training.sampling import Poisson, Rows, plan, standard_normal
 from ehrstudy.training.step import Block, State, Step, runner
 
 _WORK_FOR_TWO_CORES = 900_000  # units times weights in a step
+_SHORT_FIT = 20_000_000  # steps times weights, under which a new graph costs more than it saves
 _NUMBERS = (np.float32, np.float64, np.int32, np.int64)
 _BLOCK_NUMBERS = 1_000_000  # noise and row numbers that are drawn at a time
 
@@ -64,25 +65,33 @@ def train(
             )
         rng = ledger.charge_training(mechanism, sampler.rate, schedule.steps)
     size = weights.shape[0]
+    shapes = {name: list(np.shape(initial[name])) for name in names}
+    if isinstance(sampler, Rows) and schedule.steps * size < _SHORT_FIT:
+        for name in names:
+            if (axis := model.open_axis(name)) is not None:
+                shapes[name][axis] = -1
     step = Step(
         model,
-        tuple((name, np.shape(initial[name])) for name in names),
+        tuple((name, tuple(shape)) for name, shape in shapes.items()),
         schedule.optimiser,
+        averaged=bool(schedule.average),
         clipped=mechanism is not None,
         quantile=mechanism.quantile if mechanism else None,
         large=sampler.batch * size >= _WORK_FOR_TWO_CORES,
         single_rows=sampler.single_rows,
         whole_batch=sampler.batch if isinstance(sampler, Rows) else None,
     )
+    sizes = [np.size(initial[name]) for name in names]
     ridges = [float(model.ridge(name, data)) for name in names]
     numbers = {
         "batch": sampler.batch,
         "row_divisor": sampler.row_divisor,
         "momentum": schedule.momentum,
-        "ridge": np.repeat(ridges, [np.size(initial[name]) for name in names]),
+        "ridge": np.repeat(ridges, sizes),
         **(mechanism.settings() if mechanism else {}),
     }
     settings = {name: tf.constant(value, tf.float32) for name, value in numbers.items()}
+    settings["sizes"] = tf.constant(sizes, tf.int32)
     slots = optimisers.initial_slots(schedule.optimiser, weights)
     clip = tf.constant(mechanism.clip if mechanism else 0, tf.float32)
     state = State(weights, slots, weights if schedule.average else weights[:0], clip)
@@ -99,11 +108,11 @@ def train(
         done += int(block.steps)
         bar.update(int(block.steps))
         if monitor and (done % between_checks == 0 or done == schedule.steps):
-            history.append((done, float(monitor(_result(step, state)))))
+            history.append((done, float(monitor(_result(step, state, settings)))))
             if history[-1][1] <= np.nanmin([np.inf, *(loss for _, loss in history)]):
-                best = _result(step, state)
+                best = _result(step, state, settings)
     bar.close()
-    result = best or _result(step, state)
+    result = best or _result(step, state, settings)
     if not all(np.isfinite(value).all() for value in result.values()):
         raise FloatingPointError("Training diverged. Lower the learning rate.")
     return Trained(result, tuple(history))
@@ -126,9 +135,9 @@ def _tensor(value: Any) -> tf.Tensor:
     return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
 
 
-def _result(step: Step, state: State) -> Weights:
-    vector = state.mean if state.mean.shape[0] else state.weights
-    return {name: value.numpy() for name, value in step.shaped(vector).items()}
+def _result(step: Step, state: State, settings: Tensors) -> Weights:
+    vector = state.mean if step.averaged else state.weights
+    return {name: value.numpy() for name, value in step.shaped(vector, settings).items()}
 
 
 def _blocks(

@@ -29,6 +29,14 @@ class Model(ABC):
         """If set, XLA compiles chunks of this many rows wherever every unit has a single row."""
         return None
 
+    def open_axis(self, name: str) -> int | None:
+        """The axis of a weight whose length follows the number of inputs, if the loss allows it.
+
+        Short fits without privacy then share one graph, however many inputs they have. Such a
+        model leaves those numbers out of its equality, and reads every width off its tensors.
+        """
+        return None
+
     @abstractmethod
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         """Starting values, which must not depend on any patient."""

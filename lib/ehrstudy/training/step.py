@@ -40,8 +40,9 @@ class Step:
     """The choices that shape the graph. Numbers that do not are passed as `settings`."""
 
     model: Model
-    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]  # with -1 for an open axis
     optimiser: optimisers.Optimiser
+    averaged: bool
     clipped: bool
     quantile: float | None  # of the gradient norms, where the clip norm tracks one
     large: bool  # whether a step has enough work to be worth a second core
@@ -63,9 +64,15 @@ class Step:
         """The number of units in every chunk, where that is a constant."""
         return self.whole_batch or (self.model.compiled_chunk if self.compiled else None)
 
-    def shaped(self, vector: tf.Tensor) -> Tensors:
+    @property
+    def is_open(self) -> bool:
+        """Whether the graph serves any number of inputs."""
+        return any(-1 in shape for _, shape in self.shapes)
+
+    def shaped(self, vector: tf.Tensor, settings: Tensors) -> Tensors:
         """Weights in the shapes that the model gave them."""
-        parts = tf.split(vector, [math.prod(shape) for _, shape in self.shapes])
+        sizes = settings["sizes"] if self.is_open else [math.prod(it) for _, it in self.shapes]
+        parts = tf.split(vector, sizes)
         return {
             name: tf.reshape(part, shape)
             for (name, shape), part in zip(self.shapes, parts, strict=True)
@@ -111,7 +118,7 @@ class Step:
         seed = tf.gather(block.seeds, step)
 
         def run(begin: Any, end: Any) -> tuple[tf.Tensor, tf.Tensor]:
-            weights = self.shaped(state.weights)
+            weights = self.shaped(state.weights, settings)
 
             def chunk(index: Any) -> tuple[list[tf.Tensor], tf.Tensor]:
                 return self.chunk(weights, state.clip, data, settings, block.plan, index, seed)
@@ -164,7 +171,7 @@ class Step:
             self.optimiser, state.weights, gradient, state.slots, schedule[0], settings["momentum"]
         )
         mean = state.mean
-        if mean.shape[0]:
+        if self.averaged:
             mean += schedule[1] * (weights - mean)
         return State(weights, slots, mean, clip)
 
@@ -172,19 +179,28 @@ class Step:
 def runner(step: Step, state: State, data: Tensors, settings: Tensors, block: Block) -> Any:
     """The graph that runs a block of steps, traced once for cohorts and batches of any size."""
 
-    def spec(tensor: tf.Tensor) -> tf.TensorSpec:
-        return tf.TensorSpec([None, *tensor.shape[1:]] if tensor.shape.rank else [], tensor.dtype)
+    def specs(tensors: Any, unknown: int) -> Any:
+        """With so many of the leading axes of any length."""
 
-    loose = tf.nest.map_structure(spec, (data, block))
-    tight = tf.nest.map_structure(tf.TensorSpec.from_tensor, (state, settings))
+        def spec(tensor: tf.Tensor) -> tf.TensorSpec:
+            shape = [None if axis < unknown else size for axis, size in enumerate(tensor.shape)]
+            return tf.TensorSpec(shape, tensor.dtype)
+
+        return tf.nest.map_structure(spec, tensors)
+
+    more = int(step.is_open)
+    of_settings = specs(settings, more) | {"sizes": specs(settings["sizes"], 0)}
+    signature = specs(state, more), specs(data, 1 + more), of_settings, specs(block, 1)
     with TRACING:
-        return _graph(step).get_concrete_function(tight[0], loose[0], tight[1], loose[1])
+        return _graph(step).get_concrete_function(*signature)
 
 
 @lru_cache(maxsize=64)
 def _graph(step: Step) -> Any:
-    start_xla()
-    apply = tf.function(step.apply, jit_compile=True, autograph=False)
+    apply = step.apply
+    if not step.is_open:
+        start_xla()
+        apply = tf.function(apply, jit_compile=True, autograph=False)
 
     def run(state: State, data: Tensors, settings: Tensors, block: Block) -> State:
         def advance(index: Any, state: State) -> tuple[Any, State]:

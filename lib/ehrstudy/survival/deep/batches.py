@@ -49,7 +49,7 @@ class Codes(NamedTuple):
         """For each code that is present, its row of a (1 or units, vocabulary, width) table."""
         return tf.gather(tf.reshape(table, (-1, table.shape[2])), self._positions(table))
 
-    def indicators(self, count: int) -> tf.Tensor:
+    def indicators(self, count: int | tf.Tensor) -> tf.Tensor:
         """Which of the first ``count`` codes each row has, shape (units, rows, count)."""
         units, rows = self.shape[0], self.shape[1]
         cell = tf.where(self.code < count, self.row * count + self.code, -1)  # -1 is left out
@@ -78,7 +78,7 @@ class Codes(NamedTuple):
 
 def gather(data: Tensors, rows: tf.Tensor) -> tuple[Batch, Codes]:
     """The covariates of ``rows``, shape (units, rows). The codes cost as much as are present."""
-    age, male = tf.split(tf.gather(data["demographics"], rows), 2, -1)
+    age, male = tf.split(tf.gather(data["demographics"], rows), [1, 1], -1)
     values = tf.concat([age, tf.gather(data["measured"], rows)], -1)
     observed = tf.math.is_finite(values)
     if "staleness" in data:

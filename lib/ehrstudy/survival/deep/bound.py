@@ -1,7 +1,7 @@
 """Deep Survival Analysis as a loss for the shared training loop."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,8 @@ class Bound(Model):
     """The negative ELBO of rows that have ``variables`` measured variables and ``codes`` codes."""
 
     config: Config
-    variables: int
-    codes: int
+    variables: int = field(compare=False)
+    codes: int = field(compare=False)
 
     @classmethod
     def of(cls, config: Config, variables: int, codes: int) -> "Bound":
@@ -56,6 +56,19 @@ class Bound(Model):
     @property
     def chunk(self) -> int:
         return 2048
+
+    def open_axis(self, name: str) -> int | None:
+        if self.config.encoder is None:  # XLA then compiles each row's optimisation for its widths
+            return None
+        if name == "values":
+            return 1
+        part, _, kind = name.partition(".")
+        reads_inputs = kind in ("", "codes", "hidden", "hidden.codes")
+        return (
+            0
+            if part in ("values", "codes") or (part in ("risk", "rest") and reads_inputs)
+            else None
+        )
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         sizes = (self.config, self.variables, self.codes)

@@ -16,7 +16,7 @@ from ehrstudy.survival.deep.batches import Batch, Codes
 from ehrstudy.survival.deep.generative import CensoredTimes, Posterior
 from ehrstudy.survival.deep.likelihoods import CodeTerms
 from ehrstudy.training import Layers, Weights, as_tensors, glorot, optimisers
-from ehrstudy.training.layers import Tensors
+from ehrstudy.training.layers import Tensors, lengths
 
 LARGEST_INPUT = 4.0  # typical spreads: one absurd value must not decide a risk
 _AGE_GAIN = 3.0  # against a measurement's gain of 1: age is usually the strongest risk factor
@@ -139,7 +139,7 @@ def encode(
     """
     inputs = (features(x) - data["input_centre"]) * data["input_gain"]
     if config.encoder:
-        flags = _CODE_GAIN * present.indicators(layers.weights["risk.hidden.codes"].shape[0])
+        flags = _CODE_GAIN * present.indicators(lengths(layers.weights["risk.hidden.codes"])[0])
     parts = []
     for part in encoder_parts(config):
         of_codes = present.sums(layers, f"{part}.codes")

@@ -10,6 +10,7 @@ posterior q, a row's ELBO is
 which is `covariate_bound` plus `failure_bound`.
 """
 
+import math
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +22,7 @@ from ehrstudy.survival.deep import likelihoods
 from ehrstudy.survival.deep.batches import Batch, Codes
 from ehrstudy.survival.deep.likelihoods import CodeTerms
 from ehrstudy.training import Layers, Weights, glorot
-from ehrstudy.training.layers import Tensors
+from ehrstudy.training.layers import Tensors, lengths
 
 if TYPE_CHECKING:
     from ehrstudy.survival.deep.distributions import Weibull
@@ -129,7 +130,7 @@ def code_terms(layers: Layers, data: Tensors, present: Codes) -> CodeTerms:
     The loadings are log-Gaussian, in a unit at which the prior's mode gives about one code a row.
     """
     table, weight = tf.exp(layers.shared("codes")), data["code_weight"]
-    unit = 1 / (table.shape[1] * table.shape[2])
+    unit = 1 / tf.cast(math.prod(lengths(table)[1:]), tf.float32)
     total = unit * tf.matmul(weight[None, None], table)
     return CodeTerms(
         present.row, tf.gather(weight, present.code), unit * present.rows_of(table), total
@@ -144,7 +145,7 @@ def covariate_bound(
 
     draws = tf.split(q.mean + q.scale * noise, config.widths, -1)
     linear = affine(layers, "values", draws[0])
-    modes, male_logit = tf.split(linear, [x.values.shape[-1], 1], -1)
+    modes, male_logit = tf.split(linear, [-1, 1], -1)
     scale = likelihoods.LEAST_SCALE + tf.nn.softplus(_by_row(layers, "values.scale"))
     measured = x.observed * likelihoods.measurement_log_prob(x.values, modes, scale)
     return (
