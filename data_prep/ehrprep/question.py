@@ -90,67 +90,104 @@ class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     time: str | None = Field(
-        None, description="A table's column of follow-up, in any unit; with entry, of its end."
+        None,
+        description="The table's column of follow-up time, in any unit. If you give entry, it is "
+        "the time at which follow-up ends.",
     )
-    event: str | None = Field(None, description="A table's column of status at that time.")
+    event: str | None = Field(
+        None,
+        description="The table's column that holds the patient's status at the end of follow-up.",
+    )
     entry: str | None = Field(
         None,
-        description="A table's column in which each row's follow-up starts: a number in the unit "
-        "of time, or a date. Horizons count from it.",
+        description="The table's column that holds the start of each row's follow-up, as a date "
+        "or as a number in the unit of the time column. Horizons count from this start.",
     )
-    label: str | None = Field(None, description="A table's column of a yes-or-no outcome, instead.")
+    label: str | None = Field(
+        None,
+        description="The table's column that holds a yes-or-no outcome. Give it instead of time "
+        "and event.",
+    )
     outcome: Words | None = Field(
         None,
-        description="In a table, the values that are the event, unless they are 1, true or yes. In "
-        "records, events; without an index, by default coronary heart disease.",
+        description="For a table, the status values that mean the event; 1, true and yes need not "
+        "be named. For records, the events or codes to predict; without an index, the default is "
+        "coronary heart disease.",
     )
     competing: Words = Field(
         [],
-        description="The values of status, or the events besides death, that rule the outcome out.",
+        description="The competing events, after which the outcome can no longer happen. For a "
+        "table, give status values. For records, give events or codes; death always competes.",
     )
     censored: Words = Field(
         [],
-        description="The values of a table's status that mean censoring, or of its label that "
-        "mean no. A status needs it if more than one value is neither outcome nor competing.",
+        description="The status values that mean censoring, or the label values that mean no. You "
+        "must give it if several status values are neither the outcome nor competing events.",
     )
     horizons: Words = Field(
         [],
-        description="Times by which to give the risk, the main one first: in a table's unit, or "
-        "on records and from dates as 12h, 30d or 5y. By default a table's median time of an "
-        "event; 1y after an index; and otherwise 5y, 1y, 3y and 10y.",
+        description="The times by which to predict the risk, with the main one first. For a "
+        "table, give numbers in the unit of the time column. For records or dates, give durations "
+        "such as 12h, 30d or 5y. A saved model defaults to its own horizons. A new model defaults "
+        "to the median time of an event in a table, to 1y after an index, and otherwise to "
+        "5y,1y,3y,10y.",
     )
     id: str | None = Field(
-        None, description="The column that names each row's patient; by default patient_id, if any."
+        None,
+        description="The table's column that identifies the patient. By default it is patient_id, "
+        "if the table has that column.",
     )
-    weight: str | None = Field(None, description="A table's column of sampling weights.")
-    ignore: Words = Field([], description="Columns of a table that are not predictors.")
+    weight: str | None = Field(None, description="The table's column of sampling weights.")
+    ignore: Words = Field(
+        [], description="The table's columns that must not be used as predictors."
+    )
     schema: Annotated[dict[str, Declared], BeforeValidator(_declared)] = Field(  # type: ignore
-        {}, description="A YAML file of the kinds, ranges and levels of a table's columns."
+        {},
+        description="A YAML file that declares the kind, range, levels or unit of any of the "
+        "table's columns.",
     )
     index: Words | None = Field(
         None,
-        description="The events that start risk: admission, discharge, icu_admission, index_date "
-        "or codes. By default, every observed month does.",
+        description="For records, the events at which a prediction is made: admission, discharge, "
+        "icu_admission, index_date or codes. By default, a prediction is made in every month in "
+        "which the patient was observed.",
     )
     which: Literal["first", "last", "every"] = Field(
-        "first", description="Which of a patient's index events count: first, last or every."
+        "first", description="Which of a patient's index events to use: first, last or every."
     )
-    offset: Duration = Field(None, description="How long after the index to predict, as in 24h.")
-    recurrent: bool = Field(False, description="Keep patients who had the coded outcome before.")
+    offset: Duration = Field(
+        None, description="How long after the index event to predict, such as 24h."
+    )
+    recurrent: bool = Field(
+        False,
+        description="Keep patients who had the outcome's diagnosis or code before the prediction. "
+        "By default they are left out.",
+    )
     gap: Duration = Field(
-        None, description="Leave out those whose outcome comes so soon after the prediction."
+        None,
+        description="Leave out patients whose outcome comes within this time after the "
+        "prediction, such as 48h.",
     )
     lookback: Annotated[Duration, BeforeValidator(_not_zero)] = Field(
-        None, description="How far back predictors reach; by default, all."
+        None,
+        description="How far back in the records to look for predictors, such as 1y. By default "
+        "there is no limit.",
     )
     min_age: float | None = Field(
-        None, ge=0, description="The youngest age in years; after an index, by default none."
+        None,
+        ge=0,
+        description="The youngest age to include, in years. With an index, there is no limit by "
+        "default.",
     )
     label_file: Annotated[str | None, BeforeValidator(_path)] = Field(
-        None, description="A MEDS label table, instead of an index and an outcome."
+        None,
+        description="A MEDS label table, which lists patients, prediction times and outcomes. "
+        "Give it instead of index and outcome.",
     )
     preset: Literal["mortality", "long_stay", "intervention"] | None = Field(
-        None, description="One of the privacy paper's tasks, instead."
+        None,
+        description="One of the privacy paper's tasks: mortality, long_stay or intervention. Give "
+        "it instead of index and outcome.",
     )
 
     @property

@@ -46,7 +46,9 @@ class Task(Question):
         if not (self.index or self.label_file):
             encounters = set(self.outcome or ()) & WORDS if self.outcome != ["death"] else set()
             if wrong := named.intersection(_NEED_INDEX) | encounters:
-                raise DataError(f"With {min(wrong)}, name the index: the event that starts risk.")
+                raise DataError(
+                    f"With {min(wrong)}, name the index too. It is the event at which to predict."
+                )
         times = horizons(self.horizons, in_years=True, bare=not self.index)
         if any(days(self.gap) >= YEAR * time for time in times.values()):
             raise DataError("Horizons count from the prediction time, so each must exceed the gap.")
@@ -193,8 +195,8 @@ def _day(text: str | date) -> float:
         return (date.fromisoformat(str(text)) - date(1970, 1, 1)).days
     except ValueError:
         raise DataError(
-            f"Predict at latest, at a date such as 2024-12-31 or, if the model has one, at index; "
-            f"not at {text}."
+            f"The model cannot predict at {text}. Give latest, a date such as 2024-12-31, or index "
+            "if the model has an index event."
         ) from None
 
 

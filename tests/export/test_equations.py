@@ -144,7 +144,7 @@ def test_the_terms_are_a_table_that_a_spreadsheet_does_not_run(fitted, tmp_path)
     assert terms.index.is_unique
     assert {"age", "smoker", "sex", "marker (ng/mL)=(missing)"} <= set(terms.index)
     assert not terms.select_dtypes(object).stack().str.match("[=+@]").any()
-    assert "status = relapse by 400" in terms.about.iloc[0]
+    assert "status = relapse within 400" in terms.about.iloc[0]
     assert "no privacy guarantee" in terms.about.iloc[0]
 
 

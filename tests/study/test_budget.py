@@ -171,7 +171,7 @@ def test_the_commands_share_a_default_ledger_that_names_nothing(table, ledgers, 
             list(json.loads(budget.ledger.read_text())["entries"].values())
         )
     statement = (tmp_path / "model" / "privacy.md").read_text()
-    for named in ("outcome is died", "secret_marker", str(date.today()), "| cohort size | 1 |"):
+    for named in ("predicts died", "secret_marker", str(date.today()), "| cohort size | 1 |"):
         assert named in statement
 
 

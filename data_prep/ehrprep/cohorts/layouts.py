@@ -77,7 +77,10 @@ def refuse_entry(columns: pd.DataFrame, time: np.ndarray, patient: np.ndarray, n
         starts = as_numbers(columns[column].iloc[rows])
         followers, joins = joined_rows(starts, time[rows], patient[rows])
         if joins.sum() >= max(_LEAST_JOINS, _MOST_JOINS * followers.sum()):
-            cause = f"A patient's rows join end to start: {column} goes on from her row before."
+            cause = (
+                f"A patient's rows join end to start: {column} is the time at which the "
+                "previous row ended."
+            )
             raise needs_entry(cause, str(column))
         if _is_entry(str(column), starts, time[rows]):
             cause = (

@@ -150,7 +150,7 @@ def outcomes_of(
     names = question.time, question.event, question.label
     faulty, problems = np.zeros(len(frame), bool), []
     if question.entry and not question.time:
-        raise DataError("With entry, name the columns time and event.")
+        raise DataError("If you give entry, you must also give time and event.")
     if not any(names):
         nothing = Truth(np.zeros(len(frame), np.int32))
         return OutcomeCells(nothing, [], faulty, faulty, pd.Series(dtype=int), [])
@@ -235,5 +235,5 @@ def _remedy(column: pd.Series, both: pd.DataFrame, question: Question, dates: Da
     if holds_dates(column) == question.dated:
         return " Write a date as 2024-01-31." if question.dated else ""
     if question.dated:
-        return " It holds numbers, so give horizons in their unit, with no letter."
+        return " It holds numbers, so give horizons as plain numbers in the same unit."
     return " It holds dates, so give horizons with a unit, as in 30d or 5y."

@@ -89,7 +89,7 @@ def usable_rows(
             faults.append(
                 DataError(
                     f"Rows of one patient overlap: the entry in the column {question.entry} is "
-                    f"before the exit of her row before it {where(frame, overlaps)}."
+                    f"before the end of the patient's previous row {where(frame, overlaps)}."
                 )
             )
             faulty |= np.isin(owner, owner[overlaps]) & attrition.kept

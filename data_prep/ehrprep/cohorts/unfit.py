@@ -12,7 +12,7 @@ from ehrprep.cohorts.outcomes import Truth
 from ehrprep.errors import DataError
 from ehrprep.splits import MIN_EVENTS
 
-IDENTIFIER = "is an identifier: few rows share each of its values"
+IDENTIFIER = "is an identifier, since few rows share any one of its values"
 NAMED_ID = re.compile(r"(?i:(^|[\W_])(p?id|mrn|rownames?)$|^unnamed)|^$|[a-z]I[Dd]$")
 _SCREENED = 5000  # rows searched for the outcome, or more if it is rare
 _ALL_BUT = 0.99  # of pairs or patients that a column must get right to give the outcome away
@@ -36,8 +36,8 @@ def refuse(causes: dict[str, str]) -> None:
     """Refuse the columns that have a cause."""
     if problems := [f"The column {name} {cause}." for name, cause in causes.items() if cause]:
         raise DataError(
-            f"{' '.join(problems)} Name the patient's column as id, and list the others in ignore. "
-            "To keep one, give its kind in schema."
+            f"{' '.join(problems)} Give the column that identifies the patient as id, and list any "
+            "other such column in ignore. To keep one as a predictor, give its kind in schema."
         )
 
 
@@ -51,7 +51,7 @@ def _identifies(column: pd.Series) -> str:
     if values.dtype == object:
         is_identifier = distinct > max(20, rows / 4)
         if is_identifier and values.str.match(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}").mean() > _MOSTLY:
-            return "is a date, which a model cannot carry to other times"
+            return "is a date, so a model that used it would not apply to later patients"
     elif distinct < 50 or (values % 1).any():
         is_identifier = False
     else:

@@ -53,7 +53,7 @@ def windows_at(
     windows, label, followed = _visits(months, rows, variables, codes), months.event[rows], None
     if length > 1:
         if not isinstance(months, IndexRows):
-            raise Unsupported("To read hours, name an index event or a label file.")
+            raise Unsupported("A model of hourly records needs an index event or a label file.")
         patient = months.patients.number.to_numpy()[months.patient[rows]]
         spans = pd.DataFrame({"patient": patient, "start": months.time[rows] - length / 24 + 1e-7})
         hours = hourly(months.records, spans, np.full(len(rows), length), variables)

@@ -21,11 +21,14 @@ class CellOptions:
 
     date_order: Annotated[
         Literal["day_first", "month_first"] | None,
-        Field(description="How to read 01/02/2024: day_first or month_first."),
+        Field(description="How to read a date such as 01/02/2024: day_first or month_first."),
     ] = None
     decimal_mark: Annotated[
         Literal["point", "comma"] | None,
-        Field(description="How to read 1.234: point or comma."),
+        Field(
+            description="Which character marks the decimals in a number such as 1.234: point or "
+            "comma."
+        ),
     ] = None
 
     def __post_init__(self) -> None:

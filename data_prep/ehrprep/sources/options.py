@@ -59,15 +59,18 @@ class Options(CellOptions):
 
     code_map: Annotated[
         Mapping[str, str],
-        Field(description="Local codes, each mapped to a catalogue name or to name@unit."),
+        Field(
+            description="Your local codes, each mapped to a name in the catalogue of variables, "
+            "or to name@unit."
+        ),
         AfterValidator(_check_code_map),
     ] = field(default_factory=dict)
     variables: Annotated[
         tuple[str, ...] | None,
         Field(
             min_length=1,
-            description="Vitals and labs that classifiers and private fits use on your records; "
-            "by default, all that the format can hold.",
+            description="The vital signs and laboratory tests that classifiers and private models "
+            "use from your records. By default they use all that the format can hold.",
         ),
         AfterValidator(_check_variables),
     ] = None
@@ -75,30 +78,31 @@ class Options(CellOptions):
     period_basis: Annotated[
         Literal["years", "systems", "none"],
         Field(
-            description="Periods of care in your records: years, systems (MIMIC-III's CareVue and "
-            "then MetaVision), or none if the dates are shifted."
+            description="How to divide your records into periods of care: years, systems (CareVue "
+            "and then MetaVision, in MIMIC-III), or none if the dates were shifted."
         ),
     ] = "years"
     deaths_linked_until: Annotated[
         date | None,
         Field(
-            description="The last day on which any patient's death would be on your records, even "
-            "after their last contact; as 2024-12-31."
+            description="The last day covered by a register that reports deaths even after a "
+            "patient's last contact, such as 2024-12-31."
         ),
     ] = None
     care: Annotated[
         Care | None,
         Field(
-            description="What mortality means on your records: icu (death in the stay) or visits "
-            "(within 36 months). By default icu, given over 100 patients with stays or a majority."
+            description="What the mortality task predicts on your records: icu (death during the "
+            "ICU stay) or visits (death within 36 months). The default is icu if more than 100 "
+            "patients, or more than half of them, have an ICU stay."
         ),
     ] = None
     true_years: Annotated[
         str | None,
         Field(
             min_length=1,
-            description="Table (hadm_id, year) of MIMIC-III's real years, relative to the data "
-            "folder.",
+            description="A table of the real years of MIMIC-III's admissions, with the columns "
+            "hadm_id and year. Its path is relative to the data folder.",
         ),
         BeforeValidator(_path_as_text),
     ] = None

@@ -182,7 +182,7 @@ class Classifier(ClassifierMixin, Estimator):
         self, design: Design, sums: Sums, without: np.ndarray | None = None, care: Any = None
     ) -> dict[str, np.ndarray]:
         if self.name in _HOURLY and self.length_ == 1:
-            raise Unsupported(f"{self.name} reads hours of records. Here use lr or boosting.")
+            raise Unsupported(f"{self.name} needs hourly records. Here use lr or boosting.")
         self.horizons_ = dict(list(self.horizons_.items())[:1])
         labels = design.truth.by(next(iter(self.horizons_.values()), None))
         if not sums.private and not np.ptp(labels.label):

@@ -91,7 +91,8 @@ class Recipe:
             raise ValueError("A private fit cannot take its list of inputs from the patients.")
         if self.learning_rate is None and self.noise is not None:
             raise ValueError(
-                "A noise multiplier needs a learning rate; only an epsilon has a rule."
+                "A noise multiplier needs a learning rate. One is chosen for you only if you give "
+                "a target epsilon instead."
             )
 
     def but(self, **changes: Any) -> "Recipe":

@@ -9,7 +9,10 @@ from ehrstudy.startup import quicken
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ehrstudy")
 def app() -> None:
-    """Survival analysis and private learning on health records, as an executable book."""
+    """Fit, validate and share risk models on health data, with or without differential privacy.
+
+    Start with check, then fit, then evaluate. Add --help to any command to see its options.
+    """
     quicken()
 
 

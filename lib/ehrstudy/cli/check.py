@@ -12,10 +12,14 @@ from ehrstudy.parameters import Parameters
 
 @click.command()
 @click.argument("data", type=PATH)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
 @with_parameters(*Question.model_fields)
 def check(data: Path, as_json: bool, params: Parameters) -> None:
-    """Say what the table or folder DATA holds, and who answers the question. Exit 1 if unusable."""
+    """Describe a table or a folder of records, and list its problems.
+
+    If you name an outcome, it also shows which patients in DATA a model would use. It fits no
+    model, and its counts are exact. The exit status is 1 if DATA cannot be used.
+    """
     from ehrprep.check import check as examine
 
     report = examine(data, params.source_options(), params.question(), params.folds, params.periods)

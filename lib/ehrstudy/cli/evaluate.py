@@ -18,7 +18,7 @@ _SETTINGS = {"groups", "resamples", "seed", "thresholds"}
 @click.command()
 @click.argument("model", type=PATH)
 @click.argument("data", type=PATH)
-@click.option("--out", type=PATH, required=True, metavar="DIR", help="The report's folder.")
+@click.option("--out", type=PATH, required=True, metavar="DIR", help="The folder for the report.")
 @with_parameters(
     *("groups", "thresholds", "compare", "min_count"),
     *("horizons", "time", "event", "label", "id", "schema", "entry", "weight"),
@@ -26,9 +26,11 @@ _SETTINGS = {"groups", "resamples", "seed", "thresholds"}
     *("epsilon", "ledger", "budget"),
 )
 def evaluate(model: Path, data: Path, out: Path, params: Parameters) -> None:
-    """Validate the saved MODEL on DATA. With --epsilon the whole report is private.
+    """Validate a saved model on new patients, and write a report.
 
-    Other flags say where DATA names the outcome otherwise.
+    MODEL is a folder that fit wrote, and DATA is a table or a folder of records. With --epsilon,
+    the whole report is differentially private. You need --time, --event and the like only if DATA
+    names its outcome differently from the model's training data.
     """
     from ehrstudy.privacy.budget import Plan
     from ehrstudy.report import page

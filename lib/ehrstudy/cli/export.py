@@ -20,7 +20,10 @@ from ehrstudy.errors import StudyError
     "a query, .R for a function, or .html for a calculator.",
 )
 def export(model: Path, out: Path) -> None:
-    """Write the saved MODEL of a table in a form that needs no Python."""
+    """Write a saved model as ratios, SQL, R or a web calculator.
+
+    MODEL is a folder that fit wrote from a table. The exported file needs no Python.
+    """
     from ehrstudy.export.files import about
 
     with explained():

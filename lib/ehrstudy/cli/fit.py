@@ -25,13 +25,15 @@ _ALSO_FOR_LABELS = ("spline", "boosting")
 
 @click.command()
 @click.argument("data", type=PATH)
-@click.option("--out", type=PATH, required=True, metavar="MODEL", help="A new folder.")
+@click.option(
+    "--out", type=PATH, required=True, metavar="MODEL", help="A new folder for the model."
+)
 @click.option(
     "--model",
     "name",
     type=click.Choice([*_SURVIVAL_MODELS, "lr", "grud", "cnn"], case_sensitive=False),
-    help="By default dsa for a time to an event. For a label in a table it is spline, or with "
-    "--epsilon lr.",
+    help="The kind of model. For a time to an event, the default is dsa. For a yes-or-no outcome, "
+    "it is spline on a table, and lr on records or with --epsilon.",
 )
 @click.option(
     "--report",
@@ -41,7 +43,11 @@ _ALSO_FOR_LABELS = ("spline", "boosting")
 )
 @with_parameters(*Question.model_fields, "epsilon", "ledger", "budget", "seed")
 def fit(data: Path, out: Path, name: str | None, report: Path | None, params: Parameters) -> None:
-    """Fit one model to every patient in the table or folder DATA. With --epsilon it is private."""
+    """Fit a model to a table or a folder of records, and save it.
+
+    The model is fitted to every patient in DATA. For a table, name the outcome with --time and
+    --event, or with --label. With --epsilon, the model is differentially private.
+    """
     from ehrprep.formats.reading import read
     from ehrstudy.estimator.storage import require_new
     from ehrstudy.privacy.budget import Plan

@@ -26,7 +26,7 @@ overrides_option = click.option(
     nargs=2,
     multiple=True,
     metavar="NAME VALUE",
-    help="Set a parameter.",
+    help="Set any parameter by name, as in -p date_order day_first. You may repeat it.",
 )
 
 
@@ -53,7 +53,9 @@ def with_parameters(*names: str) -> Callable[[Command], Command]:
             style = {"is_flag": True} if field.annotation is bool else {"multiple": is_list}
             flag = f"--{name.replace('_', '-')}"
             run = click.option(flag, help=field.description, **style)(run)  # type: ignore
-        with_file = click.option("--params", metavar="PARAMS.yml", help="A parameter file.")
+        with_file = click.option(
+            "--params", metavar="PARAMS.yml", help="Read parameters from this YAML file."
+        )
         return with_file(overrides_option(run))
 
     return decorate
@@ -87,12 +89,15 @@ def in_ledger(plan: Any, params: Parameters, data: Path, *outputs: Path) -> Any:
     if plan is None:
         if params.ledger or params.budget is not None:
             raise StudyError(
-                "Without --epsilon there is no guarantee, so nothing for a ledger or a budget."
+                "--ledger and --budget apply only to private work. Add --epsilon, or leave them "
+                "out."
             )
         return contextlib.nullcontext()
     budget = Budget(params.ledger, params.budget, data, click.echo)
     if any(budget.ledger.is_relative_to(path.expanduser().resolve()) for path in outputs):
-        raise StudyError("Keep the ledger outside the model and the report, which it outlives.")
+        raise StudyError(
+            "Keep the ledger outside the model and the report. It must last longer than they do."
+        )
     return budget.entry(plan)
 
 

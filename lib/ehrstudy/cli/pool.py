@@ -11,9 +11,10 @@ from ehrstudy.cli.options import PATH, explained
 @click.argument("reports", type=PATH, nargs=-1, required=True, metavar="REPORT_DIR...")
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="The pooled report's folder.")
 def pool(reports: tuple[Path, ...], out: Path) -> None:
-    """Combine one model's reports from several sites, by random-effects meta-analysis.
+    """Combine several sites' validation reports of one model.
 
-    Each REPORT_DIR is a folder that evaluate wrote, exact or private, and gives its site's name.
+    Each REPORT_DIR is a folder that evaluate wrote, with or without --epsilon. The folder's name
+    becomes the site's name. The scores are pooled by random-effects meta-analysis.
     """
     from ehrstudy import pooling
 

@@ -11,7 +11,9 @@ from ehrstudy.parameters import Parameters
 @click.command()
 @click.argument("params", default="quick", metavar="[PARAMS.yml]")
 @click.option("--out", type=PATH, metavar="DIR", help="The run's folder; by default runs/NAME.")
-@click.option("--only", multiple=True, metavar="CHAPTER", help="Execute this chapter; repeatable.")
+@click.option(
+    "--only", multiple=True, metavar="CHAPTER", help="Execute only this chapter. You may repeat it."
+)
 @overrides_option
 @click.option("--ledger", metavar="FILE", help=Parameters.model_fields["ledger"].description)
 @click.option("--budget", metavar="E", help=Parameters.model_fields["budget"].description)
@@ -26,9 +28,10 @@ def run(
     book: bool,
     **spending: str | None,
 ) -> None:
-    """Execute the chapters, and write results.csv and a book.
+    """Rerun the study's chapters, and write your own copy of the book.
 
-    PARAMS.yml is a file, or one of quick (the default), published, mimic and hospital.
+    PARAMS.yml is a parameter file, or the name of a built-in one: quick (the default), published,
+    mimic or hospital. Every number in the book is also written to results.csv.
     """
     from ehrstudy.parameters.reading import read
 

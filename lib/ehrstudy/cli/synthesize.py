@@ -18,11 +18,15 @@ _QUESTION = (*OF_TABLES, "outcome", "competing", "horizons")
 @click.option(
     "--rows",
     type=click.IntRange(min=1),
-    help="How many synthetic patients. By default, a noisy count of the real ones.",
+    help="The number of synthetic patients. By default, about as many as there are real ones.",
 )
 @with_parameters(*_QUESTION, "epsilon", "ledger", "budget", "seed")
 def synthesize(table: Path, out: Path, rows: int | None, params: Parameters) -> None:
-    """Write a private synthetic copy of TABLE, and its privacy statement. It needs --epsilon."""
+    """Write a differentially private synthetic copy of a table.
+
+    You must give --epsilon, and name the outcome of TABLE with --time and --event, or with --label.
+    The privacy statement is written beside the copy.
+    """
     if "epsilon" not in params.model_fields_set:
         raise StudyError("A synthetic table is always private. Give --epsilon, such as 1.")
     question = params.question()

@@ -21,10 +21,11 @@ from ehrstudy.writing import claimed
     *("epsilon", "ledger", "budget"),
 )
 def update(model: Path, data: Path, out: Path, params: Parameters) -> None:
-    """Adapt the saved MODEL to the patients in DATA, and save the result as a new model.
+    """Adapt a saved model to the patients of another site.
 
-    With --epsilon the step is private for these patients. The other flags are for DATA that names
-    the outcome differently from the model's own table.
+    The result is saved as a new model, and MODEL is not changed. With --epsilon, the update is
+    differentially private for the patients in DATA. You need --time, --event and the like only if
+    DATA names its outcome differently from the model's training data.
     """
     from ehrstudy.estimator.storage import require_new
     from ehrstudy.privacy.budget import Plan

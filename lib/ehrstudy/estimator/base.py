@@ -189,11 +189,15 @@ class Estimator(BaseEstimator, ABC):
             return "The model has format 1, and does not say whom it was fitted to."
         column, values = asked.event or asked.label, ", ".join(asked.outcome or [])
         outcome = " = ".join(filter(None, [column, values])) or self.task_.replace("_", " ")
-        by = f" by {next(iter(self.horizons_))}" if self.horizons_ else ""
-        unit = f" in the unit of {asked.time}" if asked.unit_column else ""
+        within = f" within {next(iter(self.horizons_))}" if self.horizons_ else ""
+        if (asked.unit_column or "").lower() in ("hours", "days", "weeks", "months", "years"):
+            within += f" {asked.time}"
+        elif asked.unit_column:
+            within += f" (in the unit of the column {asked.time})"
         if asked.entry:
-            unit += f" from {asked.entry}"
-        sentence = f"The model's outcome is {outcome}{by}{unit}, among {population}."
+            within += f" from {asked.entry}"
+        among = "" if self.columns_ else f", among {population}"
+        sentence = f"The model predicts {outcome}{within}{among}."
         if updates := len(self.steps_[1:]):
             times = "once" if updates == 1 else f"{updates} times"
             sentence += f" It was updated {times}, and is calibrated for the last site."

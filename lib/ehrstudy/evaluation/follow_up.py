@@ -53,8 +53,8 @@ class FollowUp:
                 share = np.average(reachable, weights=self.bootstrap.sampling_weight[self.rows])
                 remarks.append(
                     f"The scores by {name} describe only the {min(share, 0.99):.0%} of the cohort "
-                    "who could have been followed that long. The others are told apart mainly by "
-                    f"{self._predictors[0][limited_by]}, and next to none of them was followed to "
+                    "who could have been followed that long. The others differ from them mainly in "
+                    f"{self._predictors[0][limited_by]}, and almost none of them was followed to "
                     f"{name}. A shorter horizon may include them."
                 )
         return remarks

@@ -37,7 +37,7 @@ def write(model: Any, path: str | Path) -> None:
     path = Path(path).expanduser()
     writers = {".csv": _terms, ".sql": _query, ".r": _function, ".html": _calculator}
     if path.suffix.lower() not in writers:
-        raise StudyError(f"Name the file with .csv, .sql, .R or .html, unlike {path.name}.")
+        raise StudyError(f"The name {path.name} must end in .csv, .sql, .R or .html.")
     if os.path.lexists(path):
         raise StudyError(f"{path} exists already, and an export never overwrites a file.")
     if not model.columns_:

@@ -29,6 +29,6 @@ else:
     Own = create_model(
         "Own",
         __base__=_OptionsSection,
-        __doc__="What the files in ``data`` cannot say for themselves.",
+        __doc__="How to read your own files, where the files themselves leave it open.",
         **_FIELDS,
     )

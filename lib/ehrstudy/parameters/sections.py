@@ -23,56 +23,77 @@ class Section(BaseModel):
 
 
 class CommonSection(Section):
-    """Whose records to study, and how often to repeat a fit or a measurement."""
+    """The data to study, the report, the privacy ledger, and the number of repetitions."""
 
     data: str | None = Field(
-        None, min_length=1, description="Your own table, or folder of records."
+        None, min_length=1, description="The path of your own table, or of your folder of records."
     )
-    saved_model: str | None = Field(None, description="The model that the report is about.")
-    groups: list[str] = Field([], description="Columns by which to report your own question.")
+    saved_model: str | None = Field(
+        None, description="The folder of the saved model that the report chapter validates."
+    )
+    groups: list[str] = Field(
+        [],
+        description="Columns that divide the patients into subgroups, such as sex,site. The model "
+        "is scored in each subgroup.",
+    )
     thresholds: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
         [],
         max_length=10,
-        description="Risks at which you would act, such as 0.2. A report gives the sensitivity, "
-        "specificity and predictive values at each.",
+        description="The risks at which you would act, such as 0.2. The report gives the "
+        "sensitivity, specificity and predictive values at each of them.",
     )
     compare: list[Annotated[str, Field(min_length=1)]] = Field(
         [],
-        description="Columns that hold an existing score, or folders of saved models, which a "
-        "report compares with the model.",
+        description="What to compare the model with: columns that hold an existing risk score, or "
+        "the folders of other saved models.",
     )
     min_count: int = Field(
         11,
         ge=0,
-        description="The smallest count that evaluate and fit --report show. With 0, counts are "
-        "exact. A run always keeps to 11.",
+        description="The smallest count of patients that the report of evaluate or fit --report "
+        "may show; 11 by default. With 0, all counts are exact. The run command always uses 11.",
     )
     ledger: str | None = Field(
         None,
         min_length=1,
-        description="The file of all that your data have spent; by default, one for their path.",
+        description="The ledger file, which records the privacy spent on these patients. By "
+        "default, each path of data has its own ledger in your settings folder.",
     )
     budget: float | None = Field(
         None,
         ge=0,
         allow_inf_nan=True,
-        description="Refuse whatever would take the ledger's total epsilon past this. The ledger "
-        "keeps it until you give another; inf lifts it.",
+        description="The largest total epsilon that the ledger may reach. Work that would exceed "
+        "it is refused. The ledger remembers this limit until you give another; inf removes it.",
     )
     seed: int = Field(
-        0, ge=0, lt=2**31, description="First seed. Private fits to your own records ignore it."
+        0,
+        ge=0,
+        lt=2**31,
+        description="The random seed, or the first of several. The privacy noise for your own "
+        "data never depends on it.",
     )
-    seeds: int = Field(5, ge=1, le=100, description="Fits behind a headline result, at most.")
+    seeds: int = Field(
+        5,
+        ge=1,
+        le=100,
+        description="The largest number of fits, each with its own seed, behind a main result.",
+    )
     resamples: int = Field(
-        1000, ge=20, le=100_000, description="Resamples of patients behind each 95% interval."
+        1000,
+        ge=20,
+        le=100_000,
+        description="The number of bootstrap resamples of patients behind each 95% interval.",
     )
     side_by_side: int = Field(
-        1, ge=1, description="Chapters to execute at once, at most. They share the cores."
+        1,
+        ge=1,
+        description="The largest number of chapters to execute at once. They share the cores.",
     )
 
 
 class CohortsSection(Section):
-    """The built-in cohorts."""
+    """The built-in datasets, which a run uses unless you give your own data."""
 
     described_datasets: list[Dataset] = Field(
         ["nafld", "nhanes", "physionet2012"],
@@ -83,13 +104,17 @@ class CohortsSection(Section):
         [30, 74],
         min_length=2,
         max_length=2,
-        description="Youngest and oldest age in NHANES's cohort for a coded outcome.",
+        description="The youngest and the oldest age in the NHANES cohort, when the outcome is a "
+        "diagnosis.",
     )
     simulated_patients: int = Field(
-        10_000, ge=0, le=1_000_000, description="Outpatients in the simulated records."
+        10_000,
+        ge=0,
+        le=1_000_000,
+        description="The number of outpatients in the simulated records.",
     )
     simulated_stays: int = Field(
-        2_000, ge=0, le=100_000, description="ICU stays in the simulated records."
+        2_000, ge=0, le=100_000, description="The number of ICU stays in the simulated records."
     )
 
     @field_validator("nhanes_ages")
@@ -109,120 +134,199 @@ class CohortsSection(Section):
 
 
 class SurvivalSection(Section):
-    """The cohorts, sizes and budgets of Deep Survival Analysis."""
+    """The datasets, model sizes and privacy budgets of the survival chapters."""
 
     survival_datasets: list[Literal["nafld", "nhanes", "simulated"]] = Field(
-        ["nafld", "nhanes"], min_length=1, description="Records for the survival chapters."
+        ["nafld", "nhanes"],
+        min_length=1,
+        description="The built-in datasets that the survival chapters use.",
     )
-    folds: int = Field(3, ge=2, le=20, description="Folds of cross-validation for survival models.")
-    latents: Latents = Field(25, description="K, the latents of the default survival model.")
+    folds: int = Field(
+        3, ge=2, le=20, description="The number of cross-validation folds for survival models."
+    )
+    latents: Latents = Field(
+        25, description="The number of latent variables, K, in the default survival model."
+    )
     latent_grid: list[Latents] = Field(
         [5, 10, 25, 50, 75, 100],
         min_length=1,
-        description="The values of K in the survival paper's Table 1.",
+        description="The numbers of latent variables to try when repeating Table 1 of the "
+        "survival paper.",
     )
-    depth: int = Field(2, ge=1, le=10, description="Layers of the deep exponential family.")
-    survival_steps: int = Field(1000, ge=1, description="Steps of the default survival model.")
+    depth: int = Field(
+        2, ge=1, le=10, description="The number of layers in the deep exponential family."
+    )
+    survival_steps: int = Field(
+        1000, ge=1, description="The number of training steps of the default survival model."
+    )
     survival_seeds: int = Field(
-        3, ge=1, le=100, description="Seeds for the default survival model, if fewer than `seeds`."
+        3,
+        ge=1,
+        le=100,
+        description="The number of seeds for the default survival model, if that is fewer than "
+        "`seeds`.",
     )
     paper_steps: int = Field(
-        6000, ge=1, description="Steps of the survival model as printed, for its headline result."
+        6000,
+        ge=1,
+        description="The number of training steps of the survival paper's own model, for its main "
+        "result.",
     )
     side_steps: int = Field(
-        400, ge=1, description="Steps of the survival model as printed, in grids and the ablation."
+        400,
+        ge=1,
+        description="The number of training steps of the survival paper's own model, in the grids "
+        "of settings and in the ablation.",
     )
-    survival_epsilon: Epsilon = Field(3.0, description="Target of the private survival model.")
+    survival_epsilon: Epsilon = Field(
+        3.0, description="The privacy budget of the private survival model."
+    )
     survival_epsilons: list[Epsilon] = Field(
-        [0.25, 1.0, 8.0], description="Other targets along the private survival model's frontier."
+        [0.25, 1.0, 8.0],
+        description="Other values of epsilon at which to fit the private survival model, to show "
+        "how its accuracy depends on privacy.",
     )
 
 
 class PrivacySection(Section):
-    """Which classifiers to fit, and what privacy they must give."""
+    """The classifiers that the privacy chapters fit, and their privacy budgets."""
 
     epsilon: Epsilon = Field(
         1.0,
-        description="Target of a private fit or evaluation; in the book, of logistic regression.",
+        description="The privacy budget, such as 1; smaller is more private. A command is "
+        "differentially private only if you give it. In the book's chapters, it is the budget of "
+        "the private logistic regression.",
     )
-    clip: float = Field(1.0, gt=0, le=1e6, description="Clip norm of the level High.")
-    noise: float = Field(1.0, ge=0, le=1e4, description="Noise multiplier of the level High.")
-    network_epsilon: Epsilon = Field(3.0, description="Target of the private GRU-D.")
+    clip: float = Field(
+        1.0,
+        gt=0,
+        le=1e6,
+        description="The clipping norm of the gradients at the privacy paper's level High.",
+    )
+    noise: float = Field(
+        1.0, ge=0, le=1e4, description="The noise multiplier at the privacy paper's level High."
+    )
+    network_epsilon: Epsilon = Field(
+        3.0, description="The privacy budget of the private GRU-D network."
+    )
     epsilons: list[Epsilon] = Field(
-        [0.25, 0.5, 1.0, 2.0, 4.0, 8.0], min_length=1, description="Targets along the frontier."
+        [0.25, 0.5, 1.0, 2.0, 4.0, 8.0],
+        min_length=1,
+        description="The values of epsilon at which to fit private classifiers, to show how their "
+        "accuracy depends on privacy.",
     )
     delta: float | None = Field(
         None,
         gt=0,
         lt=0.01,
-        description="Unless given, 1e-5; on your own records, at most a tenth of 1 / patients.",
+        description="The delta of the privacy guarantee. By default it is 1e-5 or, on your own "
+        "data, one tenth of 1 / patients if that is smaller.",
     )
-    private: bool = Field(True, description="Whether the saved classifier is the private one.")
+    private: bool = Field(
+        True, description="Whether the classifier that a run saves is the private one."
+    )
     compare_private: list[Literal["lr", "dsa"]] = Field(
         [],
-        description="The private models that join the comparison on your own question. A run "
-        "adds lr if you give epsilon, and dsa if you give survival_epsilon.",
+        description="The private models to include when a run compares models on your own "
+        "question. By default, lr is included if you give epsilon, and dsa if you give "
+        "survival_epsilon.",
     )
     privacy_datasets: list[Dataset] = Field(
         ["physionet2012", "nhanes", "simulated"],
         min_length=1,
-        description="Records for the privacy paper's tables.",
+        description="The built-in datasets on which the privacy paper's tables are repeated.",
     )
     mortality_datasets: list[Dataset] = Field(
         ["physionet2012", "nhanes"],
         min_length=1,
-        description="Records for the causes of lost utility and for the default private recipe.",
+        description="The built-in datasets for the chapters on why privacy costs accuracy and on "
+        "the default private classifier.",
     )
     tasks: list[Literal["mortality", "long_stay", "intervention"]] = Field(
-        ["mortality", "long_stay", "intervention"], min_length=1, description="Tasks to predict."
+        ["mortality", "long_stay", "intervention"],
+        min_length=1,
+        description="The privacy paper's prediction tasks to repeat.",
     )
     networks: list[Literal["grud", "cnn"]] = Field(
-        ["grud", "cnn"], description="Neural networks to fit beside logistic regression."
+        ["grud", "cnn"], description="The neural networks to fit, as well as logistic regression."
     )
     network_seeds: int = Field(
-        3, ge=1, le=100, description="Seeds for networks and boosting, if fewer than `seeds`."
+        3,
+        ge=1,
+        le=100,
+        description="The number of seeds for neural networks and boosting, if that is fewer than "
+        "`seeds`.",
     )
     periods: int = Field(
-        6, ge=0, description="Latest true years of care to test; 0 for one random held-out set."
+        6,
+        ge=0,
+        description="How many of the latest years of care to use as test sets, where the records "
+        "have real dates. With 0, there is one random test set instead.",
     )
     effort: float = Field(
         1.0,
         gt=0,
         le=100,
-        description="Multiplies the epochs of networks and of the paper's levels.",
+        description="A factor that multiplies the training epochs of the neural networks, and of "
+        "the models at the privacy paper's levels of privacy.",
     )
     prevalences: list[Annotated[float, Field(gt=0, le=0.5)]] = Field(
-        [0.03, 0.07, 0.15, 0.3, 0.5], min_length=2, description="Death rates in the sweep."
+        [0.03, 0.07, 0.15, 0.3, 0.5],
+        min_length=2,
+        description="The death rates to try in the experiment that varies how rare the outcome is.",
     )
-    canaries: int = Field(2000, ge=200, le=10_000, description="Canaries in each audit.")
+    canaries: int = Field(
+        2000,
+        ge=200,
+        le=10_000,
+        description="The number of canaries in each privacy audit. A canary is a planted record "
+        "that the audit tries to detect.",
+    )
 
 
 class InfluenceSection(Section):
-    """Whose influence to measure, and how hard to test it."""
+    """The groups of patients that the influence chapter compares, and the size of its tests."""
 
     influence_datasets: list[str] = Field(
         ["physionet2012", "nhanes"],
         min_length=1,
-        description="Built-in cohorts of the influence chapter.",
+        description="The built-in datasets that the influence chapter uses.",
     )
     influence_group: str = Field(
-        "race", min_length=1, description="Column of the patients table that names their groups."
+        "race",
+        min_length=1,
+        description="The column of the patients table that holds each patient's group.",
     )
     influence_pair: list[str] = Field(
         ["White", "Black"],
         min_length=2,
         max_length=2,
-        description="Majority and minority to compare; the two largest groups if either is absent.",
+        description="The majority group and the minority group to compare. If either is absent, "
+        "the two largest groups are compared.",
     )
     influence_shuffles: int = Field(
-        400, ge=100, le=100_000, description="Shuffles of the group labels behind each null."
+        400,
+        ge=100,
+        le=100_000,
+        description="The number of shuffles of the group labels in each permutation test.",
     )
     influence_refits: int = Field(
-        200, ge=20, le=100_000, description="Patients left out one at a time to check the formula."
+        200,
+        ge=20,
+        le=100_000,
+        description="The number of patients to leave out, one at a time, to check the influence "
+        "formula against refitted models.",
     )
     planted_effect: float = Field(
-        1.0, gt=0, le=5, description="Extra log-odds of death planted in one simulated group."
+        1.0,
+        gt=0,
+        le=5,
+        description="The log odds of death that are added in one simulated group, to test whether "
+        "a known effect is found.",
     )
     planted_stays: int = Field(
-        8000, ge=1000, le=100_000, description="Simulated stays in the test of a planted effect."
+        8000,
+        ge=1000,
+        le=100_000,
+        description="The number of simulated ICU stays in that test of a known effect.",
     )

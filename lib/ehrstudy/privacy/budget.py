@@ -232,7 +232,8 @@ class Budget:
             asked = f"{len(plans)} fits" if len(plans) > 1 else plans[0].what
             raise OverBudget(
                 f"Refused: the {asked} would bring the total to epsilon {rounded_up(after)}, "
-                f"which is past the budget. The ledger keeps that until you give another.\n{self}"
+                f"which is past the budget. The ledger keeps its budget until you give a new one."
+                f"\n{self}"
             )
 
     def reserve(self, key: str, plan: Plan) -> None:

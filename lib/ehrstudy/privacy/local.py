@@ -19,7 +19,7 @@ from ehrstudy.privacy import shares, tables
 from ehrstudy.privacy.sums import Sums
 
 NOTHING = (
-    "These records have next to none of the catalogue's variables, conditions and drug classes, "
+    "These records have almost none of the catalogue's variables, conditions and drug classes, "
     "and none of their own that enough patients share for a private fit to name it. Map their "
     "codes with the parameter code_map."
 )

@@ -89,8 +89,8 @@ def require_follow_up(cohort: Cohort, horizons: dict[str, float], sums: Sums) ->
         return _refuse_or_warn(str(error), is_clear=sums.size > 80 * noise)
     unit = f" in the column {column}. Horizons are in that column's unit" if column else ""
     message = (
-        f"The horizon {name} is past next to all follow-up{unit}. Give a shorter one; or, if a few "
-        "dozen patients do reach it, a larger epsilon."
+        f"The horizon {name} is past almost all follow-up{unit}. Give a shorter horizon. If a few "
+        "dozen patients do reach this one, give a larger epsilon instead."
     )
     # A horizon that the fit chose itself is past follow-up only where the noise misled it.
     was_asked = bool(cohort.question.horizons) or not isinstance(cohort, Table)
@@ -173,13 +173,13 @@ def _kinds(table: Table, strict: bool) -> np.ndarray:
 
 def _next_to_all(table: Table) -> str:
     asked = table.question
-    message = f"Next to every row of the column {asked.event or asked.label} is the event."
+    message = f"Almost every row of the column {asked.event or asked.label} is the event."
     if asked.outcome:
         return message
     return (
         f"{message} If the status is coded 1 and 2, give the value of the event as outcome. If an "
         "empty cell means no event, fill it with 0."
-        + (" If next to nobody is censored, give 1 as outcome." if asked.event else "")
+        + (" If almost nobody is censored, give 1 as outcome." if asked.event else "")
     )
 
 
@@ -187,7 +187,7 @@ def _next_to_none(table: Table) -> str:
     asked = table.question
     return (
         "There are no events, or too few for this epsilon: the column "
-        f"{asked.event or asked.label} is next to never "
+        f"{asked.event or asked.label} is almost never "
         f"{' or '.join(asked.outcome or ['1, true or yes'])}. If another value is the event, give "
         "it as outcome."
     )

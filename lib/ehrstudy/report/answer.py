@@ -123,7 +123,7 @@ def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
     if better := [name for name, row in _differences(findings) if row.high < 0]:
         return (
             f"The model ranks these patients less well than {listed(better)}.",
-            "keep to that, or fit a model that has it as a predictor.",
+            "use the better one instead, or fit a model that has it as a predictor.",
         )
     if not (_has_enough_events(findings) and _is_settled(findings)) or _doubts(findings):
         return "The model shows no clear fault, but these data are too few to be sure.", more

@@ -41,7 +41,7 @@ def load(folder: str | Path) -> Estimator:
         raise StudyError(f"The model in {folder} is damaged: {cause}.") from error
     if changed:
         raise StudyError(
-            f"The catalogue scales {', '.join(changed)} otherwise than when the model was fitted, "
+            f"The catalogue's scaling of {', '.join(changed)} changed after the model was fitted, "
             "so its risks would be wrong. Restore those rows of the catalogue, or fit it again."
         )
     return model

@@ -74,7 +74,7 @@ class PosteriorEstimator(SurvivalEstimator):
             Unsupported: If the model has no posterior over its weights, as a private one has not.
         """
         if not 0 < level < 1:
-            raise DataError(f"The level of an interval lies between 0 and 1, unlike {level}.")
+            raise DataError(f"The level of an interval must be between 0 and 1, not {level}.")
         predictive, time, labels = self._at_one_horizon(X, horizon)
         if not isinstance(predictive, SplineRisk):
             raise Unsupported("Only dsa without privacy, and spline, have such an interval.")

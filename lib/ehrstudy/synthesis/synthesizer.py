@@ -36,7 +36,7 @@ def plan(epsilon: float, delta: float | None = None) -> budget.Plan:
     if not 0 < epsilon < np.inf:
         raise DataError(f"Epsilon must be a positive number, not {epsilon}.")
     if delta is not None and not 0 < delta < 1:
-        raise DataError(f"Delta lies between 0 and 1, unlike {delta}.")
+        raise DataError(f"Delta must be between 0 and 1, not {delta}.")
     return budget.Plan("synthetic table", float(epsilon), delta)
 
 

@@ -114,13 +114,15 @@ class Trust:
         ]
         if self.correlation:
             lines.append(
-                f"It may move a correlation of two numbers by {self.correlation:.2g}, and one with "
-                "a level by about twice that. A strong one may also lose a fifth of its size."
+                f"It may move the correlation of two numeric columns by {self.correlation:.2g}, "
+                "and a correlation with a category's level by about twice that. A strong "
+                "correlation may also lose a fifth of its size."
             )
         lines.append(
-            "For a standard deviation of a number, a log hazard ratio or log odds ratio may be off "
-            f"by {self.effect:.2g} plus a fifth of its size. Chance alone moves the real one by "
-            f"{self.sampling:.2g}. It may be further off for a rare level or a long-tailed number."
+            "A log hazard ratio or log odds ratio, per standard deviation of a predictor, may be "
+            f"off by {self.effect:.2g} plus a fifth of its size. In the real table, chance alone "
+            f"moves it by {self.sampling:.2g}. It may be further off for a rare level or a "
+            "long-tailed predictor."
         )
         if self.effect > max(4 * self.sampling, 2 * _LEAST_EFFECT_MARGIN):
             lines.append("So only strong effects survive, and the others are shrunk toward none.")

@@ -70,7 +70,9 @@ class Run:
             self._inputs.append(self.budget.ledger)
             self.budget.entries()
         elif params.ledger or params.budget is not None:
-            raise StudyError("Public data spend nothing. For a ledger, add -p data PATH.")
+            raise StudyError(
+                "A ledger or a budget applies only to your own data. Add -p data PATH."
+            )
         if params.asks and params.data is None:
             raise StudyError("A question of your own needs your own data: add -p data PATH.")
         if scheduler:

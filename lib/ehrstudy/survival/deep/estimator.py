@@ -78,7 +78,10 @@ class DeepSurvival(PosteriorEstimator):
         if not self.private:
             return Needs(sample=SAMPLE)
         if self.config or self.early_stopping:
-            raise ValueError("A private fit follows its own rule: no config, no early stopping.")
+            raise ValueError(
+                "A private fit chooses its own settings, so it takes no config and no early "
+                "stopping."
+            )
         return Needs(keeps="declared", private=True)
 
     def _fit(self, design: Design, sums: Sums) -> Weights:
