@@ -27,7 +27,8 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(code, page.name, "exec", dont_inherit=True), namespace)
             continue
-        for program, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
+        commands = code.replace("\\\n", " ").splitlines()
+        for program, *arguments in (shlex.split(line, comments=True) for line in commands):
             if program == "python":
                 runpy.run_module(arguments[1], run_name="__main__")
                 continue
