@@ -165,7 +165,11 @@ def test_only_a_private_model_is_exported_for_all_to_read(tmp_path):
 
 @pytest.mark.parametrize(
     ("out", "cause"),
-    [("a.txt", "with .csv, .sql"), ("model/a.sql", "outside the model"), ("kept.csv", "exists")],
+    [
+        ("a.txt", "must end in .csv, .sql"),
+        ("model/a.sql", "outside the model"),
+        ("kept.csv", "exists"),
+    ],
 )
 def test_a_bad_file_is_refused_and_nothing_is_lost(out, cause, fitted, tmp_path):
     fitted("cox").save(tmp_path / "model")

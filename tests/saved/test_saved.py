@@ -118,7 +118,7 @@ def test_a_model_of_another_catalogue_is_refused(classifier, tmp_path, monkeypat
     edited = catalogue.table().copy()
     edited.loc["heart_rate", "centre"] = 1
     monkeypatch.setattr(catalogue, "table", lambda: edited)
-    with pytest.raises(StudyError, match="scales heart_rate"):
+    with pytest.raises(StudyError, match="scaling of heart_rate"):
         saved.load(tmp_path / "model")
 
 

@@ -238,7 +238,7 @@ def test_a_ledger_is_kept_out_of_what_it_outlives(table, tmp_path):
     fit = ["fit", table, "--label", "died", "--out", tmp_path / "model"]
     assert "outside the model" in command(*fit, "--epsilon", 1, "--ledger", fit[-1] / "x")[1]
     assert "outside the data" in command(*fit, "--epsilon", 1, "--ledger", table)[1]
-    assert "Without --epsilon" in command(*fit, "--budget", 1)[1]
+    assert "Add --epsilon" in command(*fit, "--budget", 1)[1]
     run = ["run", "-p", "data", table, "--out", tmp_path / "run"]
     assert command(*run, "--ledger", tmp_path / "run" / "private" / "x")[0] == 1
     assert not (tmp_path / "model").exists()
