@@ -144,7 +144,7 @@ def test_the_terms_are_a_table_that_a_spreadsheet_does_not_run(fitted, tmp_path)
     assert terms.index.is_unique
     assert {"age", "smoker", "sex", "marker (ng/mL)=(missing)"} <= set(terms.index)
     assert not terms.select_dtypes(object).stack().str.match("[=+@]").any()
-    assert "status = relapse by 400" in terms.about.iloc[0]
+    assert "status = relapse within 400" in terms.about.iloc[0]
     assert "no privacy guarantee" in terms.about.iloc[0]
 
 
@@ -165,7 +165,11 @@ def test_only_a_private_model_is_exported_for_all_to_read(tmp_path):
 
 @pytest.mark.parametrize(
     ("out", "cause"),
-    [("a.txt", "with .csv, .sql"), ("model/a.sql", "outside the model"), ("kept.csv", "exists")],
+    [
+        ("a.txt", "must end in .csv, .sql"),
+        ("model/a.sql", "outside the model"),
+        ("kept.csv", "exists"),
+    ],
 )
 def test_a_bad_file_is_refused_and_nothing_is_lost(out, cause, fitted, tmp_path):
     fitted("cox").save(tmp_path / "model")

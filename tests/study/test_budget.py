@@ -171,7 +171,7 @@ def test_the_commands_share_a_default_ledger_that_names_nothing(table, ledgers, 
             list(json.loads(budget.ledger.read_text())["entries"].values())
         )
     statement = (tmp_path / "model" / "privacy.md").read_text()
-    for named in ("outcome is died", "secret_marker", str(date.today()), "| cohort size | 1 |"):
+    for named in ("predicts died", "secret_marker", str(date.today()), "| cohort size | 1 |"):
         assert named in statement
 
 
@@ -238,7 +238,7 @@ def test_a_ledger_is_kept_out_of_what_it_outlives(table, tmp_path):
     fit = ["fit", table, "--label", "died", "--out", tmp_path / "model"]
     assert "outside the model" in command(*fit, "--epsilon", 1, "--ledger", fit[-1] / "x")[1]
     assert "outside the data" in command(*fit, "--epsilon", 1, "--ledger", table)[1]
-    assert "Without --epsilon" in command(*fit, "--budget", 1)[1]
+    assert "Add --epsilon" in command(*fit, "--budget", 1)[1]
     run = ["run", "-p", "data", table, "--out", tmp_path / "run"]
     assert command(*run, "--ledger", tmp_path / "run" / "private" / "x")[0] == 1
     assert not (tmp_path / "model").exists()
