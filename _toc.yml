@@ -62,6 +62,7 @@ parts:
       - file: docs/benchmarks
   - caption: Reference
     chapters:
+      - file: docs/glossary
       - file: docs/reference/index
         sections:
           - glob: docs/reference/names/*

@@ -232,7 +232,7 @@ def test_a_download_has_the_chapters_code_and_nothing_of_a_run(html, name):
     nbformat.validate(notebook)
     assert code(notebook) == code(chapters.source(name))
     prose = "".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-    assert not re.search(r"\{cite|\.(md|ipynb)[)#]", prose)
+    assert not re.search(r"\{cite|\{term|\.(md|ipynb)[)#]", prose)
 
 
 def test_every_link_inside_the_book_leads_somewhere(html):

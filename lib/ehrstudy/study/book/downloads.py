@@ -43,7 +43,7 @@ def write(app: Sphinx, error: Exception | None) -> None:
 
 
 def _standalone(path: Path, references: BibliographyData) -> NotebookNode:
-    """A chapter without what only the book can show: citations' keys, and links to its pages."""
+    """A chapter without what only the book can show: citations' keys, and links into the book."""
 
     def cited(match: re.Match[str]) -> str:
         works = []
@@ -57,6 +57,7 @@ def _standalone(path: Path, references: BibliographyData) -> NotebookNode:
     notebook = jupytext.read(path)
     for cell in (cell for cell in notebook.cells if cell.cell_type == "markdown"):
         cell.source = re.sub(r"\{cite:([pt])\}`([^`]+)`", cited, cell.source)
+        cell.source = re.sub(r"\{term\}`([^`<]+?)(?:\s*<[^`]+>)?`", r"\1", cell.source)
         cell.source = re.sub(r"\[([^]]+)\]\([\w./-]+\.(?:md|ipynb)[^)]*\)", r"\1", cell.source)
     notebook.cells[0].source = _under_title(notebook.cells[0].source, _NEEDS)
     for position, cell in enumerate(notebook.cells):
