@@ -11,11 +11,20 @@
 # %% [markdown]
 # # Build a deep exponential family
 #
-# A regression needs every input of every patient. Deep Survival Analysis
-# {cite:p}`ranganath2016` turns the problem round: a few hidden numbers, the *latents*, produce both
-# the record and the time to the event. Whatever was recorded tells us about the latents, and they
-# tell us about the time. Here we build that model from TensorFlow Probability's distributions, draw
-# simulated patients from it, and infer their latents again.
+# A regression needs every input of every patient, but health records are full of
+# {term}`missing values <missing value>`. Deep Survival Analysis {cite:p}`ranganath2016` takes
+# another approach. It assumes that a few hidden numbers produce both a patient's record and her
+# time to the event. These are her {term}`latent variables <latent variable>`, or *latents*.
+# Whatever was recorded tells us about the latents, and the latents tell us about the time.
+#
+# In this lesson we build that model from TensorFlow Probability's distributions. We simulate
+# patients from it, and then try to recover their latents from their records.
+#
+# **Prerequisites.** You should be able to read NumPy, and know what a normal distribution, a
+# likelihood and gradient descent are. You need no TensorFlow or survival analysis.
+#
+# We will often need a positive number, such as a variance. The function {term}`softplus`,
+# $\log(1 + e^x)$, turns any number $x$ into a positive one.
 
 # %%
 import numpy as np
@@ -32,9 +41,10 @@ softplus = tf.nn.softplus
 # %% [markdown]
 # ## The weights
 #
-# Our patients have three latents, six measurements, a sex and four codes. Training would learn the
-# weights. We draw them at random instead, so that we know the truth, and keep the library's names
-# for them, so that it can check our work.
+# Our patients have three latents, six measurements, a sex and four codes. The model's weights say
+# how these are related, and training would normally learn them. We draw them at random instead, so
+# that we know the truth. We keep the library's names for the weights, so that it can check our work
+# later.
 
 # %%
 from ehrstudy.survival.config import PAPER
@@ -42,7 +52,7 @@ from ehrstudy.survival.deep import generative
 
 K, MEASUREMENTS, CODES, PATIENTS = 3, 6, 4, 400
 config, rng = PAPER.but(latents=K, depth=2), np.random.default_rng(0)
-w = generative.initial_weights(config, MEASUREMENTS - 1, CODES, rng)  # age is the other one
+w = generative.initial_weights(config, MEASUREMENTS - 1, CODES, rng)  # it adds one for age
 w["values"] = rng.normal(size=w["values"].shape)
 w["codes"] = rng.normal(size=w["codes"].shape)
 w["weibull"][:, 0] = 1 / np.sqrt(K)
@@ -51,13 +61,16 @@ w = {name: tf.constant(value, tf.float32) for name, value in w.items()}
 # %% [markdown]
 # ## The latents
 #
-# A deep exponential family {cite:p}`ranganath2015` is a stack of distributions. The top layer $u$
-# is standard normal. It sets the mean and the variance of the layer $z$ below, through two small
-# perceptrons $\mu$ and $v$:
+# A {term}`deep exponential family` {cite:p}`ranganath2015` is a stack of layers of latents. The top
+# layer $u$ is standard normal. It sets the mean and the variance of the layer $z$ below it, through
+# two small neural networks, or *perceptrons*, $\mu$ and $v$:
 #
 # $$
 # z \mid u \sim \mathcal N\big(\mu(u),\ \operatorname{softplus} v(u)\big).
 # $$
+#
+# Together, these two distributions are the {term}`prior`: what the model believes about a patient's
+# latents before it has seen her record.
 
 
 # %%
@@ -76,9 +89,10 @@ p_u = tfd.Normal(tf.zeros(K), 1.0)
 # %% [markdown]
 # ## The record
 #
-# Given $z$, everything that we observe is independent. A measurement is Student-t around a linear
-# function of $z$. Its heavy tails keep one mistyped value from dragging the latents with it. Sex
-# takes the last column of the same weights.
+# Once $z$ is known, all the parts of the record are independent of each other. Each measurement has
+# a Student-t distribution, centred on a linear function of $z$. That distribution is like a normal
+# one with more extreme values, so one mistyped value does not pull the latents far. The log odds of
+# being male are also linear in $z$, and use the last column of the same weights.
 
 
 # %%
@@ -92,8 +106,9 @@ def p_male(z):
 
 
 # %% [markdown]
-# A code, such as a diagnosis, is present if a Poisson count with rate $r$ is not zero, so with
-# probability $1 - e^{-r}$. Positive weights keep the rate positive.
+# A code, such as a diagnosis, is either present or absent. It is present with probability
+# $1 - e^{-r}$, which is the chance that a Poisson count with rate $r$ is not zero. The rate must be
+# positive, so we multiply $\operatorname{softplus}(z)$ by positive weights.
 
 
 # %%
@@ -104,8 +119,10 @@ def p_codes(z):
 
 
 # %% [markdown]
-# The time to the event is Weibull with shape 2, so the hazard grows with time. The latents set its
-# scale $\lambda$: the smaller it is, the sooner the event.
+# The time to the event has a Weibull distribution, a common model of waiting times. We give it a
+# shape of 2. This makes the {term}`hazard`, which is the rate of events among patients who have not
+# yet had one, grow in proportion to time. The latents set the distribution's scale $\lambda$. The
+# smaller the scale, the sooner the event tends to come.
 
 
 # %%
@@ -117,7 +134,7 @@ def p_time(z):
 # %% [markdown]
 # ## Draw some patients
 #
-# To sample, go down the stack.
+# To simulate a patient, we draw $u$, then $z$, and then her record and her time to the event.
 
 # %%
 tf.random.set_seed(0)
@@ -125,8 +142,9 @@ true_z = p_z(p_u.sample(PATIENTS)).sample()
 values, male, codes, failure = (p(true_z).sample() for p in (p_values, p_male, p_codes, p_time))
 
 # %% [markdown]
-# Real records show less. We hide a third of the measurements, and end each patient's follow-up at a
-# random time. If that comes first she is *censored*: we know only that her event came later.
+# Real records are less complete. So we hide a third of the measurements, and end each patient's
+# follow-up at a random time. If follow-up ends before her event, we know only that the event came
+# later. This is called {term}`censoring`.
 
 # %%
 observed = tf.constant(rng.random(values.shape) > 1 / 3, tf.float32)
@@ -137,8 +155,9 @@ print(f"{event.mean():.0%} have the event. {np.all(observed, 1).mean():.0%} have
 # %% [markdown]
 # ## The likelihood
 #
-# A missing measurement needs no filling in. Its density integrates to one, so its term just drops
-# out of the sum.
+# The log likelihood of a record is a sum, with one term for each observation. A missing measurement
+# does not have to be filled in. The probabilities of all its possible values add up to one, and the
+# log of one is zero, so we simply leave its term out.
 
 
 # %%
@@ -149,9 +168,10 @@ def log_p_record(z):
 
 
 # %% [markdown]
-# An event contributes the density at its time. A censored patient contributes the chance of lasting
-# that long, $S(t) = e^{-(t/\lambda)^2}$. We write $\log S$ ourselves, because the distribution's
-# `log_survival_function` takes the logarithm of $1 - F(t)$, which rounds to zero in the tail.
+# The time has a likelihood too. For a patient with an event, it is the Weibull density at her time.
+# For a censored patient, it is the chance of staying free of the event for that long,
+# $S(t) = e^{-(t/\lambda)^2}$. We write $\log S$ ourselves, because TensorFlow Probability's
+# `log_survival_function` rounds a very small $S$ to zero before it takes the logarithm.
 
 
 # %%
@@ -163,8 +183,13 @@ def log_p_time(z):
 # %% [markdown]
 # ## The evidence lower bound
 #
-# The probability of a record, $p(x)$, is an integral over the latents that has no closed form. So
-# we give each patient a normal guess $q$ at her latents. For any $q$,
+# We want the {term}`posterior`: the distribution of a patient's latents once we have seen her
+# record $x$. Computing it exactly would need the probability of the record, $p(x)$, which is called
+# the *evidence*. That is an integral over all possible latents, and there is no formula for it.
+#
+# So we approximate each patient's posterior with a normal distribution $q$. To judge $q$ we use the
+# {term}`KL divergence`, which is zero if two distributions are the same and grows as they differ.
+# With $\mathbb E_q$ for the mean over draws from $q$, every $q$ satisfies
 #
 # $$
 # \begin{aligned}
@@ -173,10 +198,13 @@ def log_p_time(z):
 # \end{aligned}
 # $$
 #
-# This is the evidence lower bound, or ELBO. The first term rewards latents that explain the record,
-# and the others hold them near the prior. The slack is the divergence of $q$ from the posterior,
-# so raising the bound improves the guess. One draw, written as mean + scale × noise so that
-# gradients pass through it {cite:p}`kingma2014`, estimates the expectations.
+# The right side is the *evidence lower bound*, or ELBO. Its first term rewards latents that explain
+# the record, and the two KL terms penalise latents that are far from the prior. The two sides
+# differ by exactly the KL divergence between $q$ and the true posterior. So raising the bound
+# brings $q$ closer to the posterior.
+#
+# We estimate each mean from a single draw. Writing that draw as mean + scale × noise lets us take
+# its {term}`gradient` with respect to the mean and the scale of $q$ {cite:p}`kingma2014`.
 
 
 # %%
@@ -191,9 +219,10 @@ def elbo(mean, scale, noise):
 # %% [markdown]
 # ## Check it against the library
 #
-# The library's arrays have one more axis, for a patient's months. It lists only the codes that are
-# present, since a hospital has thousands that are not. At any $q$ and the same noise, its bound
-# must equal ours.
+# Given the same $q$ and the same noise, the library's bound must equal ours. The next cell only
+# rearranges our data for the library, so you can skim it. The library's arrays have an extra axis
+# for a patient's months. It also lists only the codes that are present, because most of a
+# hospital's thousands of codes are absent.
 
 # %%
 from ehrstudy.survival.deep.batches import Batch, Codes
@@ -214,9 +243,10 @@ theirs = generative.covariate_bound(config, layers, q, noise[:, None], x, terms)
 np.testing.assert_allclose(elbo(mean, scale, noise)[0], theirs[:, 0], rtol=1e-4)
 
 # %% [markdown]
-# Training adds $\mathbb E_q \log p(t \mid z)$ to the bound. The library finds that by quadrature,
-# and has room for a second, competing event, which we give no weight. The mean of many draws must
-# agree with it.
+# In training, the bound has one more term, $\mathbb E_q \log p(t \mid z)$, for the time $t$. The
+# library computes that term by numerical integration, and the mean of many random draws must agree
+# with it. The library also allows a {term}`competing event`, which we switch off with a weight of
+# zero.
 
 # %%
 happened = np.stack([event, np.zeros_like(event)], -1)[:, None]
@@ -230,8 +260,8 @@ np.testing.assert_allclose(ours, theirs[:, 0], rtol=0.03, atol=0.03)
 # %% [markdown]
 # ## Infer the latents
 #
-# Now climb the bound, moving every patient's $q$ at once. Training moves the weights `w` by the
-# same gradient.
+# Now we raise the bound by gradient ascent, adjusting every patient's $q$ at once. Real training
+# would also adjust the weights `w`, to raise the same bound.
 
 
 # %%
@@ -251,8 +281,10 @@ def infer(with_time, steps=300):
 
 
 # %% [markdown]
-# With so few latents we can afford the integral too, by averaging $p(x \mid z)$ over draws from the
-# prior. The bound should rise toward it and stay below.
+# With only three latents in a layer, we can also estimate the evidence directly, by averaging
+# $p(x \mid z)$ over many draws from the prior. The bound should rise toward the log of the
+# evidence, and stay below it. Both are natural logarithms of a probability, and their unit is
+# called the {term}`nat`.
 
 # %%
 bounds, inferred = infer(with_time=False)
@@ -264,21 +296,28 @@ assert bounds[:10].mean() < bounds[-100:].mean() < evidence
 figure, (left, right) = plots.panels(2, height=2.7)
 left.plot(bounds, label="ELBO")
 left.axhline(evidence, color=plots.BLACK, linestyle="--", label="log p(x)")
-left.set(xlabel="Step", ylabel="Nats a patient")
+left.set(xlabel="Step", ylabel="Nats per patient")
 left.legend()
 right.scatter(p_time(true_z).scale, p_time(inferred).scale, s=8)
 right.set(xlabel="True scale of the Weibull", ylabel="Inferred from the record")
 alt = "The bound rises to just below the evidence. Inferred scales follow the true ones."
-show_figure(figure, "The bound (left), and what it recovers (right). Data: simulated.", alt)
+caption = "The bound at each step (left), and inferred against true scales (right)."
+show_figure(figure, f"{caption} Data: simulated.", alt)
 
 # %% [markdown]
-# Despite their missing values, the records recover much of each patient's scale without her time.
+# The left panel shows the bound, averaged over the patients, at each step. It rises quickly, and
+# levels off just below the dashed line of the log evidence. So $q$ has come close to the posterior.
+#
+# In the right panel each point is a patient. It compares her true Weibull scale with the scale that
+# we inferred from her record alone. The two rise together, although a third of the measurements are
+# missing and we never used her time.
 #
 # ## The trap: a posterior that saw the answer
 #
-# In training, $q$ sees the time as well as the record. It is tempting to score those posteriors.
-# *Concordance* is the share of pairs of patients in which the one at higher risk has the earlier
-# event. Compare three ways to get the risk.
+# In training, $q$ is fitted to the patient's time as well as her record. It is tempting to use
+# those posteriors to score the model. To see why that is wrong, we compute each patient's risk from
+# three versions of her latents. We score each by {term}`concordance`, the share of pairs of
+# patients in which the one at higher risk has the earlier event.
 
 # %%
 from lifelines.utils import concordance_index
@@ -291,14 +330,19 @@ for name, score in scores.items():
 assert max(scores, key=scores.get) == "The record and the time"
 
 # %% [markdown]
-# The last beats the truth itself, which no honest prediction can. So `DeepSurvival` predicts from
-# the covariates alone.
+# The latents that saw the time score higher than the true latents. No real prediction can do that,
+# so the score is false. For this reason, `DeepSurvival` predicts from the record alone.
+#
+# This lesson's model is the paper's, which is `DeepSurvival(PAPER)` in the library. The default,
+# `DeepSurvival()`, trains a similar model but [predicts with a spline
+# regression](../../docs/survival.md).
 #
 # ## Try it
 #
-# - Hide nine tenths of the measurements. Which concordance falls, and what is left to go on?
-# - Fill the missing values with zeros and call them observed. What becomes of the inferred scales?
-# - Make `p_values` normal, and add 50 to one value. The check against the library now fails, as it
-#   should. How far do that patient's latents move?
+# - Hide nine tenths of the measurements. Which concordance falls, and what information is left?
+# - Fill the missing values with zeros, and mark them as observed. What happens to the inferred
+#   scales?
+# - Make `p_values` a normal distribution, and add 50 to one value. The check against the library
+#   now fails, as it should. How far do that patient's latents move?
 #
-# [The next chapter](../survival.ipynb) learns the weights too, from real patients.
+# [The next chapter](../survival.ipynb) also learns the weights, from real patients.

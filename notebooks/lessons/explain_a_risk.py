@@ -11,9 +11,16 @@
 # %% [markdown]
 # # Explain one patient's risk
 #
-# A number alone is hard to act on. A clinician also asks when the event is likely, how sure the
-# model is, and why. We fit `default` to Rotterdam's patients with breast cancer, and ask all three
-# about patients of a German trial. The event is relapse or death.
+# A risk alone is hard to act on. A clinician also asks when the event is likely, how sure the model
+# is, and why the risk is high or low. This lesson answers all three questions.
+#
+# **Prerequisites.** You should be able to read Python that uses pandas. It helps to have [fitted a
+# first model](../../docs/start.md).
+#
+# We fit the default survival model to patients with breast cancer in Rotterdam. The event is
+# relapse or death, and the {term}`horizon` is five years, or 1,825 days. The model's risks come
+# from [a spline regression](../../docs/survival.md), which can learn a curved effect for each
+# {term}`predictor`.
 
 # %%
 import numpy as np
@@ -27,7 +34,8 @@ rotterdam, german = breast.frames().values()
 model = DeepSurvival().fit(rotterdam, time="days", event="relapse_or_death", horizons=1825)
 
 # %% [markdown]
-# We make up three patients. Nobody has counted the lymph nodes of the third.
+# We make up three patients, with values that are typical of a German trial. They differ only in the
+# number of lymph nodes with cancer. For the third patient, that number is a {term}`missing value`.
 
 # %%
 usual = german.iloc[:, 3:].mode().iloc[0].to_dict() | german.median(numeric_only=True).to_dict()
@@ -35,33 +43,40 @@ patients = pd.DataFrame([usual] * 3, index=["one node", "twelve nodes", "nodes u
 patients["nodes"] = [1, 12, np.nan]
 
 # %% [markdown]
-# ## When
+# ## When is the event likely?
 #
-# A survival curve is the chance of still being free of the event. The third patient's is the mean
-# of the curves for the counts that she might have, which the model infers from her other values.
+# A survival curve shows the chance of still being free of the event at each time.
 
 # %%
 curves = model.survival_curves(patients)
 figure, axes = plots.panels()
 (100 * curves.T).rename(lambda days: days / 365.25).plot(ax=axes, style=["-", "--", ":"])
 axes.set(xlabel="Years", ylabel="Free of relapse and death (%)", xlim=(0, 10), ylim=(0, 100))
-show_figure(figure, "Three survival curves.", "Three falling curves, lowest for twelve nodes.")
+caption = "The predicted survival curves of the three made-up patients."
+show_figure(figure, caption, "Three falling curves, lowest for twelve nodes.")
 
 # %% [markdown]
-# ## How sure
+# Each line is one patient, and a line that falls faster means an earlier event. The patient with
+# twelve nodes has the worst outlook. The third patient's curve lies between the other two. The
+# model infers from her other values which counts she might have, and averages the curves for those
+# counts.
 #
-# The weights were learned from a limited number of patients. The interval spans the five-year risks
-# that other plausible weights give. It is about the risk among patients like this one, and does not
-# say what will happen to her.
+# ## How sure is the model?
+#
+# The model's weights were learned from a limited number of patients, so other weights are plausible
+# too. The distribution of plausible weights is called the {term}`posterior`. Each interval below
+# holds 95% of the five-year risks that those weights give. It shows our uncertainty about the risk
+# among patients like this one, and does not say what will happen to her.
 
 # %%
 show_table(model.risk_interval(patients), "Five-year risks, with 95% intervals.", {}, 2)
 
 # %% [markdown]
-# ## Why
+# ## Why is the risk high or low?
 #
-# Start from a typical patient, and give her this patient's values one at a time. What each step
-# adds is that input's contribution, so the contributions add up to the risk.
+# Start from a typical patient of the training data, and give her this patient's values one at a
+# time. The change in risk at each step is that predictor's *contribution*. In each column of the
+# table, the typical patient's risk and the contributions add up to this patient's risk.
 
 # %%
 parts = model.contributions(patients)
@@ -69,9 +84,10 @@ assert np.allclose(parts.sum(axis=1), model.predict(patients), atol=1e-6)
 show_table(100 * parts.T, "Contributions to the five-year risk, in percentage points.", {}, 1)
 
 # %% [markdown]
-# Over many patients, the contributions draw each input's effect. Nobody told the model what shape
-# to expect. They describe the model, and are not the effects of a treatment: therapy was given to
-# the patients who seemed to need it.
+# The row `nodes` explains nearly all of the difference between the three patients.
+#
+# To see the shape of a predictor's effect, we vary that predictor while the others stay fixed, and
+# plot its contribution.
 
 # %%
 ranges = {"age": (25, 85), "nodes": (1, 25), "progesterone_receptor": (0, 1000)}
@@ -81,13 +97,23 @@ for axes, (name, ends) in zip(panels, ranges.items(), strict=True):
     axes.plot(varied[name], 100 * model.contributions(varied)[name])
     axes.set(xlabel=name.replace("_", " ").capitalize())
 panels[0].set(ylabel="Contribution (points)")
-show_figure(figure, "Each input's contribution.", "Contributions against three inputs' values.")
+caption = "How three predictors change the five-year risk, in percentage points."
+show_figure(figure, caption, "Three curves. That of nodes rises steeply, and then flattens.")
 
 # %% [markdown]
+# Each panel shows how many percentage points one predictor adds to the five-year risk. The risk
+# rises steeply with the first few nodes, and then much more slowly. The effect of age is smaller,
+# and is lowest at about 50. Nobody told the model to expect these shapes.
+#
+# Contributions describe the model, and are not the effects of a treatment. For example, hormone
+# therapy was given to the patients who seemed to need it, so its contribution also reflects who was
+# chosen.
+#
 # ## Do the intervals cover the truth?
 #
-# Only simulated patients have a known risk. Here the log hazard has a straight effect, a curved one
-# and an interaction, and three inputs do nothing.
+# We know the true risk only for simulated patients. We simulate them from a {term}`hazard`, the
+# rate of the event among those who have not yet had it. The log of our hazard has one linear
+# effect, one curved effect and one interaction. Three more predictors have no effect.
 
 
 # %%
@@ -100,8 +126,9 @@ def simulate(size, seed):
 
 
 # %% [markdown]
-# For each size of cohort we fit eight models to fresh patients, and count how often an interval
-# holds the true risk of a new patient.
+# For each of three sizes of {term}`cohort`, we fit eight models, each to newly simulated patients.
+# We then count how often a model's interval contains the true risk of a patient whom it has not
+# seen.
 
 # %%
 new, truth = simulate(250, 0)
@@ -119,7 +146,9 @@ caption = "The share of true risks inside 95% intervals. Data: simulated patient
 show_table(coverage, caption, {}, 2)
 
 # %% [markdown]
-# The intervals narrow as the cohort grows, and keep about their promised coverage. That is an
-# average over patients and cohorts.
-# It is lower for an unusual patient whose risk the model smooths, and it
-# says nothing of a hospital whose patients differ from those in training.
+# The column *Covered* stays close to the promised 0.95, and the column *Width* shows that the
+# intervals narrow as the cohort grows.
+#
+# That coverage is an average over patients and cohorts. It is lower for an unusual patient, whose
+# risk the model pulls toward that of others. It also says nothing about a hospital whose patients
+# differ from those in the training data.

@@ -11,10 +11,13 @@
 # %% [markdown]
 # # Compute a patient's influence
 #
-# How would a prediction change if one patient had not been in the training set? Refitting without
-# her gives the answer, at the price of a fit for every patient. An *influence function*
-# {cite:p}`cook1980,koh2017` estimates all the answers from the one fit that we have. We write it in
-# NumPy, test it against refits, and find where it fails.
+# How would a prediction change if one patient had not been in the training data? That change is her
+# {term}`influence`. We could refit the model without her, but that would take one fit for every
+# patient. An *influence function* {cite:p}`cook1980,koh2017` estimates all the answers from the one
+# fit that we have. We write it in NumPy, test it against refits, and find where it fails.
+#
+# **Prerequisites.** You should know NumPy, logistic regression, derivatives and matrix
+# multiplication. The last section builds on [the lesson on a private step](private_step.ipynb).
 #
 # ## A model at its optimum
 #
@@ -31,14 +34,20 @@ died = rng.random(N + 500) < expit(design[:, :3].sum(axis=1) - 2.5)
 x, y, test_x, test_y = design[:N], died[:N], design[N:], died[N:]
 
 # %% [markdown]
-# Logistic regression minimises the mean loss $\ell_i$ plus a ridge. To remove a patient, set her
-# $w_i$ to zero.
+# Patient $i$'s *loss* $\ell_i$ is minus the log of the probability that the model gave to her real
+# outcome. Its unit is the {term}`nat`. Logistic regression chooses the coefficients $\theta$ that
+# minimise the mean loss of the $n$ patients, plus a *ridge* penalty of strength $\lambda$ on large
+# coefficients:
 #
 # $$
 # L(\theta) = \frac1n \sum_i w_i\, \ell_i(\theta) + \frac\lambda2 \lVert\theta\rVert^2
 # $$
 #
-# We need each patient's gradient $g_i$, and the Hessian $H$ of the whole.
+# Every patient has the weight $w_i = 1$. To remove her, we set it to zero.
+#
+# We need two kinds of derivative. A patient's {term}`gradient` $g_i$ says how her loss changes with
+# each coefficient. The {term}`Hessian` $H$ is the matrix of the second derivatives of $L$. It says
+# how sharply $L$ curves, and so how hard it is to move the minimum.
 
 
 # %%
@@ -52,15 +61,16 @@ def hessian(theta, w):
 
 
 # %% [markdown]
-# Newton's method finds the minimum in a few steps.
+# Newton's method finds the minimum in a few steps. Each step subtracts from $\theta$ the gradient
+# of $L$, multiplied by $H^{-1}$.
 
 
 # %%
 def fit(w):
     theta = np.zeros(x.shape[1])
     for _ in range(12):
-        slope = w @ gradients(theta, x, y) / N + RIDGE * theta
-        theta -= np.linalg.solve(hessian(theta, w), slope)
+        gradient = w @ gradients(theta, x, y) / N + RIDGE * theta
+        theta -= np.linalg.solve(hessian(theta, w), gradient)
     return theta
 
 
@@ -70,14 +80,16 @@ theta = fit(everyone)
 # %% [markdown]
 # ## The formula
 #
-# At the minimum the slope of $L$ is zero. Remove patient $i$, and it becomes $-g_i / n$. One Newton
-# step then moves $\theta$ by $H^{-1} g_i / n$, and so changes the loss of a test patient $t$ by
+# At the minimum, the gradient of $L$ is zero. If we remove patient $i$, that gradient becomes
+# $-g_i / n$. One Newton step then moves $\theta$ by $H^{-1} g_i / n$. A test patient $t$ has her
+# own gradient $g_t$, so this move changes her loss by about
 #
 # $$
 # h_{ti} = \frac1n\, g_t^\top H^{-1} g_i .
 # $$
 #
-# We call this *helpfulness*: it is positive if the test patient would be worse off without her.
+# We call this the *helpfulness* of patient $i$. It is positive if the prediction for the test
+# patient would be worse without her.
 
 
 # %%
@@ -102,7 +114,10 @@ np.testing.assert_allclose(h, theirs.of_patients(range(N)), atol=1e-10)
 # %% [markdown]
 # ## Against a refit
 #
-# Now do it the slow way: remove some patients, fit again, and see how each test loss changes.
+# Now we do it the slow way: we remove some patients, fit again, and see how each test patient's
+# loss changes. To compare the two methods, we fit a line through the origin to the true changes
+# against the formula's. The *slope* of that line is 1 if the formula has the right size, and above
+# 1 if the true changes are larger.
 
 
 # %%
@@ -119,7 +134,7 @@ def slope(formula, truth):
 
 
 # %% [markdown]
-# Most patients hardly matter, so take the 30 who matter most, one at a time.
+# Most patients hardly matter. So we take the 30 who matter most, and remove them one at a time.
 
 # %%
 strongest = np.argsort(-np.linalg.norm(h, axis=0))[:30]
@@ -129,14 +144,17 @@ print(f"{y[strongest].mean():.0%} of them died, against {y.mean():.0%} of all.")
 assert 0.9 < slope(*alone) < 1.1
 
 # %% [markdown]
-# For one patient the formula is nearly exact. Those who matter most are those who surprised the
-# model, and where death is rare they are mostly those who died. They are the same patients whom
-# [DP-SGD clips](private_step.ipynb).
+# The correlation and the slope are both close to 1, so for one patient the formula is nearly exact.
+#
+# The patients who matter most are those whose outcome surprised the model. Where death is rare,
+# they are mostly the patients who died. They have the longest gradients, so they are also the
+# patients whose gradients {term}`DP-SGD`, the method of private training, shrinks by
+# {term}`clipping`.
 #
 # ## Groups
 #
-# The formula is linear, so a group's helpfulness is the sum of its members'. Remove half of those
-# who died, all at once.
+# By the formula, a group's helpfulness is the sum over the patients in it. To test that, we remove
+# half of those who died, all at once.
 
 # %%
 group = np.flatnonzero(y)[::2]
@@ -154,38 +172,49 @@ for axes, title, points in zip(panels, ["One patient", "A group"], [alone, toget
     axes.axline((0, 0), slope=1, color=plots.BLACK, linewidth=0.8)
     axes.set(title=title, xlabel="Change in a test loss, by the formula", ylabel="By refitting")
 alt = "Single patients lie on the diagonal. For a group, refitting shows more than the formula."
-show_figure(figure, "The formula against refits. Data: simulated.", alt)
+caption = "Changes in the test losses, by the formula and by refitting. Data: simulated."
+show_figure(figure, caption, alt)
 
 # %% [markdown]
-# The sum has the direction right, and understates the size {cite:p}`koh2019`. It holds $H$ fixed,
-# but the group supplied much of that curvature.
+# Each point is the change in one test patient's loss, by the formula (across) and by refitting
+# (up). On the black line the two agree. When one patient is removed (left), the points lie on the
+# line.
+#
+# When the group is removed (right), the points follow a steeper line. The formula has the right
+# direction, but it understates the size {cite:p}`koh2019`. It assumes that $H$ does not change,
+# whereas removing a large group makes $L$ flatter, and its minimum easier to move.
 #
 # ## The trap: a model that is not at its optimum
 #
-# The formula began from a slope of zero, and DP-SGD does not end at one. Mimic its
-# [sunken risks](private_step.ipynb#the-trap-clipping-silences-a-rare-outcome) by lowering the
-# intercept. Then draw two groups *at random*, so that they differ only in size, and compare the
-# spread of their helpfulness over the test patients.
+# The formula assumes that the gradient of $L$ is zero. A model trained by DP-SGD breaks that
+# assumption, because clipping makes [its risks too
+# low](private_step.ipynb#the-trap-clipping-silences-a-rare-outcome). We imitate such a model by
+# lowering the intercept.
+#
+# Then we divide the training patients *at random* into a majority of 80% and a minority of 20%, so
+# that the groups differ only in size. We measure a group's influence by the standard deviation of
+# its helpfulness over the test patients.
 
 # %%
-sunken = theta - 2 * np.eye(len(theta))[-1]
+lowered = theta - 2 * np.eye(len(theta))[-1]
 majorities = rng.random((N, 200)) < 0.8  # 200 draws of a majority; the rest are the minority
 ratios = {}
-for name, point in {"At the optimum": theta, "With sunken risks": sunken}.items():
+for name, point in {"At the optimum": theta, "With low risks": lowered}.items():
     each = helpfulness(point)
     ratios[name] = np.median((each @ majorities).std(axis=0) / (each @ ~majorities).std(axis=0))
     print(f"{name}, the majority has {ratios[name]:.1f} times the minority's influence.")
-assert ratios["With sunken risks"] > 2 * ratios["At the optimum"]
+assert ratios["With low risks"] > 2 * ratios["At the optimum"]
 
 # %% [markdown]
-# At the optimum all the gradients nearly cancel, so the two groups mirror each other. Away from it
-# a slope is left over, and each group gets a share in proportion to its size. The majority seems to
-# gain influence, although its members are like everyone else.
+# At the optimum, all the patients' gradients add up to nearly zero. So the two groups pull about
+# equally hard in opposite directions, whatever their sizes. Away from the optimum the gradients no
+# longer cancel, and each group gets a share of the remainder in proportion to its size. The
+# majority then seems to have gained influence, although its patients are just like the others.
 #
 # ## Try it
 #
-# - Cut `N` to 100. How well does the formula do when one patient is a large part of the data?
-# - Raise `RIDGE` to 0.1. Do two groups still mirror each other at the optimum?
+# - Reduce `N` to 100. How well does the formula do when one patient is a larger part of the data?
+# - Raise `RIDGE` to 0.1. Do the two groups still have equal influence at the optimum?
 #
 # [The next chapter](../influence.ipynb) asks whether privacy gives a real majority more influence,
-# with random groups as the control.
+# and uses random groups as a control.

@@ -11,13 +11,18 @@
 # %% [markdown]
 # # Ask a new question of records
 #
-# Neither paper asks who will develop heart failure. We will, of the NAFLD cohort
-# {cite:p}`allen2018`, which is installed with the package. For a folder of your own, start with
-# `records = ehrstudy.read("FOLDER")` and go on in the same way.
+# In this lesson we predict who will develop heart failure, which neither paper does. We use a
+# {term}`cohort` from a study of non-alcoholic fatty liver disease (NAFLD) {cite:p}`allen2018`,
+# which is installed with the package. For a folder of your own, start with
+# `records = ehrstudy.read("FOLDER")` and continue in the same way.
+#
+# **Prerequisites.** You should be able to read Python and a simple SQL query. You need no survival
+# analysis.
 #
 # ## See what the records hold
 #
-# Any source becomes a table of events, which answers SQL.
+# Records in any format are read into one table of events, which you can query in SQL. We count the
+# patients who have each code. The diagnoses here are ICD-9 codes.
 
 # %%
 from ehrprep import sources
@@ -34,10 +39,12 @@ show_table(held, "The commonest codes. Data: NAFLD cohort.")
 # %% [markdown]
 # ## Say who, when and what
 #
-# A question has an *index*, the moment of the prediction; an *outcome*; and a *horizon*. Ours is:
-# on the day that she enters the cohort, what is a patient's risk of heart failure within five
-# years? Heart failure is ICD-9 428. [The manual](../../docs/questions.md#the-question) has the
-# other ways to name an event.
+# A question has three parts. The {term}`index` is the moment of the prediction, the *outcome* is
+# the event to predict, and the {term}`horizon` is how far ahead to look.
+#
+# Our question is: on the day that a patient enters the cohort, what is her risk of heart failure
+# within five years? The ICD-9 code for heart failure is 428. [The
+# manual](../../docs/questions.md#the-question) lists the other ways to name an event.
 
 # %%
 task = Task(index="index_date", outcome="428", horizons=["5y"])
@@ -45,10 +52,15 @@ cohort = task.cohort(records)
 show_table(cohort.dropped.set_index("step"), "Who was included. Data: NAFLD cohort.")
 
 # %% [markdown]
-# Read this table before you fit anything: a wrong question usually shows here first. Those who
-# already had heart failure are out, since there is nothing to predict for them.
+# Each row is one rule for leaving patients out, with the numbers dropped and remaining. Read this
+# table before you fit anything, because a mistake in the question usually shows here first. Here
+# the only patients who were dropped already had heart failure, so there is nothing to predict for
+# them.
 #
 # ## Fit, and score on other patients
+#
+# We fit Cox regression, the standard model of the time to an event, to about four fifths of the
+# patients. We score it on the rest.
 
 # %%
 train, test = cohort.split()
@@ -63,14 +75,25 @@ alt = "A calibration curve and a decision curve for five-year heart failure."
 show_figure(found.plot(), "Calibration and net benefit at five years. Data: NAFLD cohort.", alt)
 
 # %% [markdown]
-# Concordance says how well the patients are ranked. Expected over observed, and the left panel, say
-# whether the risks can be believed as they stand.
+# The {term}`concordance` says how well the model ranks the patients: 0.5 is guessing, and 1 is
+# perfect. {term}`Expected over observed <expected over observed>` is the number of predicted events
+# divided by the real number, so a value below 1 means that the risks are too low. Each score has
+# its 95% {term}`confidence interval` in brackets.
+#
+# The left panel shows {term}`calibration`. Each point is a group of patients with similar predicted
+# risks, and its vertical bar is a 95% interval. A point above the diagonal had more heart failure
+# than was predicted.
+#
+# The right panel shows the {term}`net benefit` of treating the patients whose risk is above a
+# threshold. The model is useful at the thresholds where its solid line is above both the dotted
+# line (treat everyone) and zero (treat nobody).
 #
 # ## The trap: predicting what is already known
 #
-# A diagnosis that is coded soon after the index may have been plain to the doctor on the day. A
-# model earns no credit for those. A `gap` leaves them out; if the score falls far, the model was
-# detecting and not predicting.
+# A diagnosis that is recorded soon after the index may already have been obvious to the doctor. A
+# model deserves no credit for predicting it. The option `gap="1y"` leaves out the patients whose
+# outcome comes in the first year. If the score then falls a long way, the model was detecting
+# existing disease.
 
 # %%
 later = Task(index="index_date", outcome="428", horizons=["5y"], gap="1y").cohort(records)
@@ -80,24 +103,29 @@ print(f"Without the first year: {score:.2f}")
 assert later.summary()["events"] < cohort.summary()["events"]
 
 # %% [markdown]
+# The concordance hardly changes, so this model does predict new disease.
+#
 # ## The trap: forgetting death
 #
-# A patient who dies cannot go on to heart failure. Treat her as merely lost to follow-up, and you
-# get the risk in a world where nobody dies. The default counts death as a *competing event*, which
-# matters most for those at highest risk.
+# A patient who dies can no longer develop heart failure, so death is a {term}`competing event`. It
+# is a mistake to treat her death as {term}`censoring`, as if she had only moved away. That would
+# give the risk in a world where nobody dies, which is too high. The library allows for death by
+# default. The difference is largest for the patients at highest risk.
 
 # %%
 real, deathless = (model.predict_risk(test, competing=each)["5y"] for each in (True, False))
 top = real > real.quantile(0.95)
-print(f"The top twentieth: {real[top].mean():.1%}, or {deathless[top].mean():.1%} ignoring death.")
+print(f"Mean risk of the 5% at highest risk: {real[top].mean():.1%}")
+print(f"The same, ignoring death: {deathless[top].mean():.1%}")
 assert (real <= deathless + 1e-6).all()
 
 # %% [markdown]
 # ## Try it
 #
-# - Ask about `stroke` or `atrial_fibrillation`. Are there events enough for a narrow interval?
-# - Add `lookback="1y"`. How much does older history add?
-# - Swap `Cox` for `DeepSurvival` or `Boosting`.
+# - Ask about `stroke` or `atrial_fibrillation`. Are there enough events for a narrow interval?
+# - Add `lookback="1y"`, so that the model sees only the last year of each record. How much did the
+#   older history add?
+# - Replace `Cox` with `DeepSurvival` or `Boosting`.
 #
-# One split is a noisy way to choose a model. [The next chapter](../own_question.ipynb) compares
-# them all by cross-validation, from one command.
+# A single split is an unreliable way to choose a model. [The next chapter](../own_question.ipynb)
+# compares all the models by {term}`cross-validation`, with one command.

@@ -11,16 +11,23 @@
 # %% [markdown]
 # # Take a private step by hand
 #
-# A trained model can give away who was in its training set. Differential privacy
-# {cite:p}`dwork2006` limits that: adding or removing one patient may change the chance of any
-# result by a factor of at most $e^\varepsilon$, apart from a tiny chance $\delta$. The smaller
-# $\varepsilon$, the stronger the promise. DP-SGD {cite:p}`abadi2016` keeps it with three changes to
-# gradient descent: *sample*, *clip* and *add noise*. We make them in NumPy, then with TensorFlow
-# Privacy, and see what they do to a rare outcome.
+# A trained model can reveal who was in its training data.
+# {term}`Differential privacy <differential privacy>` {cite:p}`dwork2006` limits that. Adding or
+# removing one patient may change the chance of any result by a factor of at most $e^\varepsilon$,
+# apart from a tiny allowance $\delta$. These two numbers are {term}`epsilon` and {term}`delta`. The
+# smaller $\varepsilon$ is, the stronger the guarantee.
+#
+# {term}`DP-SGD` {cite:p}`abadi2016` gives that guarantee by making three changes to gradient
+# descent: it *samples* the patients, *clips* their gradients and *adds noise*. We make those
+# changes in NumPy, repeat them with TensorFlow Privacy, and see what they do to a rare outcome.
+#
+# **Prerequisites.** You should know NumPy, logistic regression and gradient descent. You need no
+# previous knowledge of privacy, and can skim the TensorFlow code.
 #
 # ## Patients and their gradients
 #
-# We simulate patients with ten predictors and a constant, of whom about one in twenty dies.
+# We simulate patients with ten {term}`predictors <predictor>` and a constant for the intercept.
+# About one patient in twenty dies.
 
 # %%
 import numpy as np
@@ -34,8 +41,10 @@ x = np.column_stack([rng.normal(size=(N, 10)), np.ones(N)])
 died = rng.random(N) < expit(x[:, :4].sum(axis=1) / 2 - 3.4)
 
 # %% [markdown]
-# In logistic regression a patient's gradient is her row times her error, $g_i = (p_i - y_i)\,x_i$.
-# We keep the gradients apart, a row for each patient.
+# A patient's {term}`gradient` says how her error changes with each of the model's weights. In
+# logistic regression it is $g_i = (p_i - y_i)\,x_i$. Here $x_i$ holds her predictors, $p_i$ is her
+# predicted risk, and $y_i$ is 1 if she died and 0 otherwise. Ordinary training averages the
+# gradients at once, but we keep one row for each patient.
 
 
 # %%
@@ -46,16 +55,17 @@ def gradients(weights, rows):
 # %% [markdown]
 # ## One step
 #
-# **Sample.** Each patient tosses her own coin, so the size of a batch varies. An observer cannot
-# tell whether she was in it, and the accountant will count on that.
+# **Sample.** Each patient enters the batch independently, with the chance `RATE`. So the size of a
+# batch varies. An observer cannot tell whether she was in it, which strengthens the guarantee.
 
 # %%
 weights = np.append(np.zeros(10), -3.0)  # a start that gives everyone a risk of 5%
 batch = rng.random(N) < RATE
 
 # %% [markdown]
-# **Clip.** Shrink each gradient to a length of at most $C$. Then no patient, however unusual, can
-# move the sum by more than $C$.
+# **Clip.** We shrink any gradient that is longer than a limit $C$ to that length. This is
+# {term}`clipping`, and $C$ is the *clip norm*. Now no patient can move the sum of the gradients by
+# more than $C$. The cell checks this by adding a patient with an enormous gradient.
 
 
 # %%
@@ -70,9 +80,12 @@ outlier = np.vstack([each, np.full(11, 1e6)])
 assert np.isclose(np.linalg.norm(clipped_sum(outlier, CLIP) - total), CLIP)
 
 # %% [markdown]
-# **Add noise**, of deviation $\sigma C$, to hide a change of that size. Then divide by the
-# *expected* size of a batch. The actual size is a fact about the patients, and has had no noise.
-# With a learning rate $\eta$, a batch $B$ and a chance $q$ of being in it:
+# **Add noise.** To hide a change of size $C$, we add normal noise with standard deviation
+# $\sigma C$ to the sum. The number $\sigma$ is the {term}`noise multiplier`, `NOISE` in the code.
+#
+# We then divide by the *expected* size of a batch, because the actual size would reveal something
+# about the patients. Let $\theta$ be the weights, $\eta$ the learning rate and $B$ the batch, which
+# each of the $N$ patients enters with chance $q$. One step is
 #
 # $$
 # \theta \leftarrow \theta - \frac{\eta}{qN} \Big(\sum_{i \in B} \operatorname{clip}(g_i)
@@ -87,7 +100,8 @@ def step(weights, batch, clip, deviation):
 
 
 # %% [markdown]
-# The library's ledger, through which every private release passes, makes the same sum.
+# In the library, the class `Ledger` computes and records every private sum. With the noise switched
+# off, its sum equals ours.
 
 # %%
 from ehrstudy.backend import tf  # TensorFlow, without its log lines
@@ -99,9 +113,9 @@ np.testing.assert_allclose(total, theirs, atol=1e-6)
 # %% [markdown]
 # ## The same step with TensorFlow Privacy
 #
-# Its optimisers stand in for Keras's. The one rule is to hand over a loss for *each* patient, not
-# their mean. They divide by the size of the batch that they get, so we allow for that in the
-# learning rate.
+# TensorFlow Privacy's optimisers replace those of Keras. You must give them a separate loss for
+# *each* patient, and not the mean loss. They divide by the actual size of the batch, so we adjust
+# the learning rate to match our step.
 
 # %%
 from tensorflow_privacy import VectorizedDPKerasSGDOptimizer
@@ -119,28 +133,33 @@ def keras_step(noise):
 
 
 # %% [markdown]
-# With the noise off, the two steps must be the same.
+# With the noise switched off, the two steps must be the same.
 
 # %%
 np.testing.assert_allclose(keras_step(noise=0.0), step(weights, batch, CLIP, 0.0), atol=1e-5)
 
 # %% [markdown]
-# Beneath the optimiser is a *query*, which clips, sums and adds noise. It also returns an *event*,
-# which says what was released. Its noise must have the deviation that the event claims.
+# Inside the optimiser, an object called a *query* clips, sums and adds the noise. It also returns
+# an *event*, which is a record of how much noise it added. We check that the noise really has the
+# standard deviation that the event states.
 
 # %%
 from tensorflow_privacy import GaussianSumQuery
 
 tf.random.set_seed(0)
 query = GaussianSumQuery(l2_norm_clip=CLIP, stddev=NOISE * CLIP)
-noised, _, event = query.get_noised_result(tf.zeros(10_000), query.initial_global_state())
-assert np.isclose(np.std(noised), event.noise_multiplier * CLIP, rtol=0.05)
+noisy, _, event = query.get_noised_result(tf.zeros(10_000), query.initial_global_state())
+assert np.isclose(np.std(noisy), event.noise_multiplier * CLIP, rtol=0.05)
 
 # %% [markdown]
 # ## Account for it
 #
-# Google's `dp_accounting` turns events into $\varepsilon$. Ours is a Gaussian release, on a Poisson
-# sample, repeated for every step.
+# Every step reveals a little. An {term}`accountant` adds up the events of all the steps, and gives
+# one $\varepsilon$ for the whole of training. We use Google's `dp_accounting`.
+#
+# We describe our training to it in three parts. A step adds normal (Gaussian) noise. It reads a
+# sample that each patient enters independently, which is called a Poisson sample. And it is
+# repeated `STEPS` times.
 
 # %%
 import dp_accounting as dp
@@ -151,14 +170,15 @@ def epsilon(*events, delta=1e-5):
     return accountant.compose(dp.ComposedDpEvent(list(events))).get_epsilon(delta)
 
 
-release = dp.GaussianDpEvent(float(event.noise_multiplier))
-training = dp.SelfComposedDpEvent(dp.PoissonSampledDpEvent(RATE, release), STEPS)
-print(f"One release on everyone: ε = {epsilon(release):.2f}")
+one_step = dp.GaussianDpEvent(float(event.noise_multiplier))
+training = dp.SelfComposedDpEvent(dp.PoissonSampledDpEvent(RATE, one_step), STEPS)
+print(f"One step on all the patients: ε = {epsilon(one_step):.2f}")
 print(f"{STEPS:,} sampled steps: ε = {epsilon(training):.2f}")
 
 # %% [markdown]
-# Sampling is what makes so many steps affordable. The clip norm does not enter, since the noise
-# grows with it. The library's accountant agrees.
+# A thousand steps on small samples spend less than a single step on all the patients. Sampling is
+# what makes long training affordable. The clip norm does not affect $\varepsilon$, because the
+# noise grows in proportion to it. The library's accountant gives the same answer.
 
 # %%
 from ehrstudy.privacy import Charge, accounting
@@ -169,8 +189,10 @@ assert np.isclose(epsilon(training), theirs, rtol=0.01)
 # %% [markdown]
 # ## The trap: clipping silences a rare outcome
 #
-# Train four times, with and without each of the two changes, and score on new patients. *AUROC* is
-# the chance that a patient who dies is ranked above one who lives.
+# We train four models, with and without clipping and with and without noise, and score them on new
+# patients in two ways. The {term}`AUROC` is the chance that a patient who dies is given a higher
+# risk than one who lives. {term}`Expected over observed <expected over observed>` is the number of
+# deaths that the model predicts, divided by the real number. It should be 1.
 
 
 # %%
@@ -194,17 +216,18 @@ new_died = rng.random(N) < expit(new_x[:, :4].sum(axis=1) / 2 - 3.4)
 
 def score(name, weights):
     risk = expit(new_x @ weights)
-    auroc, level = roc_auc_score(new_died, risk), risk.sum() / new_died.sum()
-    print(f"{name}: AUROC {auroc:.3f}, {level:.2f} times the deaths")
-    return level
+    auroc, ratio = roc_auc_score(new_died, risk), risk.sum() / new_died.sum()
+    print(f"{name}: AUROC {auroc:.3f}, expected over observed {ratio:.2f}")
+    return ratio
 
 
-levels = {name: score(name, fit) for name, fit in fits.items()}
-assert levels["Clipping alone"] < levels["Noise alone"] / 2
+ratios = {name: score(name, fit) for name, fit in fits.items()}
+assert ratios["Clipping alone"] < ratios["Noise alone"] / 2
 
 # %% [markdown]
-# AUROC hardly moves, and the noise does no harm. Yet with clipping the model predicts a fraction of
-# the deaths. To see why, look at the lengths of the gradients in the model without privacy.
+# All four models rank the patients about equally well, and the noise alone does no harm. But with
+# clipping, the model predicts fewer than half of the deaths. To see why, we look at the lengths of
+# the gradients in the model without privacy.
 
 # %% tags=["hide-input"]
 from ehrstudy import plots
@@ -220,20 +243,26 @@ axes.axvline(CLIP, color=plots.BLACK, linestyle="--", label="The clip norm")
 axes.set(xscale="log", xlabel="Length of a patient's gradient", ylabel="Share of the group")
 axes.legend()
 alt = "Survivors' gradients lie below the clip norm, and those of patients who died lie above it."
-show_figure(figure, "Clipping falls on those who died. Data: simulated.", alt)
+show_figure(figure, "The lengths of the patients' gradients, by outcome. Data: simulated.", alt)
 
 # %% [markdown]
-# At the optimum, a few long gradients that say "higher" balance many short ones that say "lower".
-# Clipping cuts only the long ones, so the risks sink until the two sides balance again.
+# The figure has one histogram for the patients who lived, and one for those who died. Gradients to
+# the right of the dashed line are clipped. That includes almost everyone who died, and almost
+# nobody who lived.
+#
+# At the best weights, a few long gradients that push the risks up balance many short ones that push
+# them down. Clipping shortens only the long ones. So the risks fall until the two sides balance
+# again.
 #
 # ## A repair, and its price
 #
-# Mostly the level is wrong, and one number sets it. Release predicted less observed deaths, with
-# noise, at a few shifts of the intercept. Then take the shift at which that is zero.
+# The ranking is right and the risks are too low, so we only need to raise the intercept. We try
+# nine shifts of the intercept. For each, we compute the predicted minus the observed deaths, with
+# noise added. We then interpolate to find the shift at which that difference is zero.
 
 # %%
 private, shifts = fits["Both: DP-SGD"], np.linspace(0, 4, 9)
-errors = expit((x @ private)[:, None] + shifts) - died[:, None]  # predicted less observed
+errors = expit((x @ private)[:, None] + shifts) - died[:, None]  # predicted minus observed
 bound, multiplier = np.sqrt(len(shifts)), 5.0  # no patient's row is longer than the bound
 excess = clipped_sum(errors, bound) + rng.normal(0, multiplier * bound, len(shifts))
 
@@ -242,14 +271,19 @@ assert 0.8 < score("Repaired", repaired) < 1.25
 print(f"In all, ε = {epsilon(training, dp.GaussianDpEvent(multiplier)):.2f}")
 
 # %% [markdown]
-# That release read the patients, so it is charged. The same goes for all that a fit learns from
-# them: means, scales, when to stop, and even `N`, which we took as public. And our noise had a
-# seed, so anyone could subtract it. [The library](../../docs/privacy.md) sees to each of these.
+# The model now predicts about the right number of deaths. The repair read the patients' data, so it
+# raised the total $\varepsilon$ a little.
+#
+# The same is true of everything that a fit learns from the patients: their means and scales, when
+# to stop training, and even their number `N`, which we treated as public. Our noise also came from
+# a known seed, so anyone could subtract it. [The library](../../docs/methods/privacy.md) takes care
+# of all these points.
 #
 # ## Try it
 #
-# - Raise `CLIP` to 4. The deaths come back, and so the assertion on them fails. What did it cost?
-# - Make death as common as survival, by changing −3.4 to 0 in both cohorts. Does clipping still
+# - Raise `CLIP` to 4. The model predicts the deaths again, so the assertion that it does not will
+#   fail. What happens to the amount of noise, and to the AUROC?
+# - Make death as common as survival, by changing −3.4 to 0 in both simulations. Does clipping still
 #   bias the risks?
 # - Find the `NOISE` that gives ε = 1.
 #

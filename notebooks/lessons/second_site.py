@@ -12,13 +12,22 @@
 # # Take a private model to a second site
 #
 # A hospital in Rotterdam wants to share a model of relapse in breast cancer. A German group will
-# check it on their own patients, and publish the result. Neither may give a patient away. We play
-# both sides, on two public cohorts {cite:p}`royston2013` that we treat as confidential. So the
-# noise is secret, and your numbers will differ from those here.
+# check it on their own patients, and publish the result. Neither site may reveal anything about an
+# individual patient.
+#
+# So both sites use {term}`differential privacy`, which adds random noise to whatever leaves the
+# site. The number {term}`epsilon` (ε) says how much a result can reveal about one patient. A
+# smaller ε gives stronger privacy, and needs more noise.
+#
+# We play both sites, with two public cohorts {cite:p}`royston2013` that we treat as confidential.
+# The noise is therefore new in every run, and your numbers will differ from those shown here.
+#
+# **Prerequisites.** You should be able to read Python that uses pandas. You do not need to know how
+# the noise is added, which [another lesson](private_step.ipynb) explains.
 #
 # ## At the first site
 #
-# We start from a plain table, and an empty folder to work in.
+# We start with a table that has one row for each patient, and an empty folder to work in.
 
 # %%
 import tempfile
@@ -34,15 +43,18 @@ folder, sites = Path(tempfile.mkdtemp()), breast.frames()
 print(*sites["rotterdam"].columns, sep="\n")
 
 # %% [markdown]
-# Those names are public, and so is the question: who relapses or dies within five years?
+# The names of the columns are treated as public, and so is the question: who relapses or dies
+# within five years, or 1,825 days? The table and the question together make a {term}`cohort`.
 
 # %%
 question = {"time": "days", "event": "relapse_or_death", "horizons": [1825]}
 cohort = Cohort.from_table(sites["rotterdam"], **question)
 
 # %% [markdown]
-# Before any fit, agree how much these patients may ever give up. A *ledger* is the file that
-# remembers what they have given. We allow ε = 1.2 in all, and spend 1 on a logistic regression.
+# Every private result reveals a little more about the same patients. So before any fit, the site
+# agrees on a {term}`privacy budget`, the largest total ε that it will ever spend. A {term}`ledger`
+# is the file that keeps the running total. We set a budget of 1.2, and spend ε = 1 on a logistic
+# regression.
 
 # %% tags=["nbval-ignore-output"]
 from ehrstudy.privacy.budget import Budget, OverBudget
@@ -53,8 +65,10 @@ with rotterdam:
 assert model.statement.guarantees and model.statement.epsilon <= 1
 
 # %% [markdown]
-# We gave it no ranges, means or lists of levels. It had to learn them from the patients, and each
-# such look is inside that ε. A [schema](../../docs/tables.md) would give some of them free.
+# We did not tell the model the range, the mean or the categories of any column. It had to learn
+# them from the patients, with noise added, and those steps are included in its ε. A {term}`schema`
+# could have supplied some of them at no cost. Here is every step that read the patients. The one
+# named {term}`DP-SGD` is the training itself.
 
 # %%
 print(*dict.fromkeys(each.name.split(",")[0] for each in model.statement.charges), sep="\n")
@@ -62,8 +76,9 @@ print(*dict.fromkeys(each.name.split(",")[0] for each in model.statement.charges
 # %% [markdown]
 # ## The trap: one more try
 #
-# It is tempting to fit again, and keep the better model. But every fit spends, whether you keep it
-# or not, and the ledger refuses this one before it reads a patient.
+# It is tempting to fit again, and keep the better model. But every fit spends privacy, whether or
+# not you keep it. A second fit would exceed our budget, so the ledger refuses it before it reads
+# any patient.
 
 # %%
 try:
@@ -74,11 +89,14 @@ except OverBudget as refusal:
 assert len(rotterdam.entries()) == 1
 
 # %% [markdown]
-# So settle the variables and the model beforehand, from what you know or on public data.
+# The total would be less than 1 + 1, because the {term}`accountant` that combines the two
+# guarantees finds a tighter bound than their sum. It is still over the budget. So choose the
+# {term}`predictors <predictor>` and the model beforehand, from what you know or from public data.
 #
 # ## What travels
 #
-# Only the model's folder leaves the site. Its `privacy.md` is the statement for a privacy officer.
+# Only the model's folder leaves the site. Its file `privacy.md` is the {term}`privacy statement`,
+# which a privacy officer can review.
 
 # %%
 model.save(folder / "model")
@@ -87,8 +105,9 @@ print(*sorted(path.name for path in (folder / "model").iterdir()))
 # %% [markdown]
 # ## At the second site
 #
-# The model's guarantee is for Rotterdam's patients. A score on the German patients is a fact about
-# *them*, so it needs an ε and a ledger of its own. The model brings its question with it.
+# The model's guarantee protects Rotterdam's patients. A score on the German patients is a fact
+# about *them*, so it needs its own ε and its own ledger. The saved model remembers its question, so
+# we do not repeat it.
 
 # %% tags=["nbval-ignore-output"]
 german = Budget(folder / "german.json", epsilon=1.2)
@@ -97,14 +116,27 @@ with german:
 assert german.spent().epsilon <= 1.001 and len(rotterdam.entries()) == 1
 
 # %%
-alt = "A calibration curve and a decision curve, drawn from noised counts."
-show_figure(report.plot(), "The private validation. Data: German Breast Cancer Study Group.", alt)
+alt = "A calibration curve and a decision curve, drawn from counts with noise added."
+caption = "Calibration and net benefit at five years, from the private evaluation."
+show_figure(report.plot(), f"{caption} Data: German Breast Cancer Study Group.", alt)
 
 # %% [markdown]
+# The left panel shows {term}`calibration`. Each point is a group of patients with similar predicted
+# risks, and would lie on the diagonal if those risks were right. The vertical bars are 95%
+# intervals. They are wide because the counts have noise added.
+#
+# The right panel shows the {term}`net benefit` of treating the patients whose risk is above a
+# threshold. The model is useful where its solid line is above both the dotted line (treat everyone)
+# and zero (treat nobody).
+#
 # ## What did privacy cost?
 #
-# As these cohorts are really public, we can do what the two sites cannot: score the private model
-# exactly, and fit one without privacy.
+# These cohorts are really public, so we can do what the two sites cannot. We score the private
+# model without noise, and also fit a model without privacy.
+#
+# The {term}`AUROC` says how well a model ranks the patients, from 0.5 for guessing to 1 for a
+# perfect ranking. {term}`Expected over observed <expected over observed>` is the number of
+# predicted events divided by the real number, and should be 1.
 
 # %%
 found = {
@@ -121,18 +153,19 @@ show_table(table, "Scores with 95% intervals. Data: German Breast Cancer Study G
 assert found["Private model, exact scores"].score("auroc").value > 0.55
 
 # %% [markdown]
-# The last two rows differ by the noise in the model. The first two differ by the noise in the
-# scores, which the first row's intervals include. With under 700 patients that noise is large; it
-# shrinks as a cohort grows.
+# Compare the last two rows to see what it costs to use the private model. Compare the first two
+# rows to see the effect of the noise in the scores. The first row's
+# {term}`confidence intervals <confidence interval>` include that noise, so they are wider. With
+# fewer than 700 patients the noise is large, and it shrinks as a cohort grows.
 #
 # ## From the command line
 #
-# The same steps are two commands, and the second writes a [report](../report.ipynb).
-# [The manual](../../docs/privacy.md) has them, and the limits of the guarantee.
+# The same steps take two commands, and the second writes a [report](../report.ipynb). [The
+# manual](../../docs/privacy.md) gives the commands, and the limits of the guarantee.
 #
 # ## Try it
 #
-# - Run the notebook again. How far do the first two rows move?
+# - Run the notebook again. How much do the first two rows change?
 # - Add `groups=["menopause"]` to the private evaluation, and read `report.table`. What happens to
 #   the intervals?
-# - Fit `DeepSurvival(epsilon=1)` instead, for a risk at any horizon.
+# - Fit `DeepSurvival(epsilon=1)` instead, which can give a risk at any {term}`horizon`.

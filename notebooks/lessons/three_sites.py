@@ -11,15 +11,18 @@
 # %% [markdown]
 # # Three sites and an outsider
 #
-# Three hospitals want one model of death within ten years, and none may send a patient to another.
-# They will pass a model from site to site, validate it at each, and combine their reports. An
-# outsider will then check their work on a synthetic table. Read [the lesson on a second
-# site](second_site.ipynb) first, which explains ε and the ledger.
+# Three hospitals want one model of death within ten years, but none may send a patient's data to
+# another. They will pass a model from site to site, validate it at each site, and combine their
+# reports. An outsider will then check their work on a synthetic table.
 #
-# We play every part, on a public cohort of residents of Olmsted County (Dispenzieri et al. 2012,
-# from R's `survival` package). The three sites are a random split of it, so they do not really
-# differ. We treat the patients as confidential, so the noise is secret, and your numbers will
-# differ from those here.
+# **Prerequisites.** Read [the lesson on a second site](second_site.ipynb) first. It explains
+# {term}`differential privacy`, its strength {term}`epsilon` (ε), and the {term}`ledger` that
+# records what a site has spent.
+#
+# We play every part, with a public {term}`cohort` of residents of Olmsted County (Dispenzieri et
+# al. 2012, from R's `survival` package). We split it at random into three sites, so the sites do
+# not really differ. We treat the patients as confidential. The noise is therefore new in every run,
+# and your numbers will differ from those shown here.
 
 # %%
 import subprocess
@@ -44,9 +47,10 @@ ledgers = {name: Budget(folder / f"{name}.json", say=lambda total: None) for nam
 # %% [markdown]
 # ## Pass the model along
 #
-# Each site holds half of its patients back to validate on. North fits a private logistic
-# regression to its other half. South and West each [update](../../docs/updating.md) it with theirs,
-# so the model learns from all three. Every step has ε = 2, and goes in that site's own ledger.
+# Each site keeps half of its patients aside for validation. North fits a private logistic
+# regression to its other half. South and then West [update](../../docs/updating.md) that model with
+# their own training halves, so the model learns from all three sites. Each step spends ε = 2, which
+# is recorded in that site's own ledger.
 
 # %% tags=["nbval-ignore-output"]
 with ledgers["North"]:
@@ -60,9 +64,9 @@ print(model.about())
 # %% [markdown]
 # ## Validate it at each site, and pool the reports
 #
-# The finished model goes back to every site, which scores it privately on the patients that it
-# held back. Only these reports leave the sites. [Pooling](../../docs/pooling.md) them gives one
-# estimate for all the sites, and the range to expect at a new hospital.
+# The finished model goes back to every site, which scores it privately on the patients that it kept
+# aside. Only these reports leave the sites. [Pooling](../../docs/pooling.md) them gives an average
+# over the sites, and the range of scores to expect at a new hospital.
 
 # %% tags=["nbval-ignore-output"]
 reports = {}
@@ -78,14 +82,24 @@ caption = "Each site's private scores, and their pooled estimate. Data: Olmsted 
 show_figure(pooled.plot(), caption, alt)
 
 # %% [markdown]
-# Each row is one site's score with its 95% interval. The range for a new hospital is wide, because
-# three sites say little about how much hospitals differ.
+# The figure has one panel for each score, at the {term}`horizon` of 3,650 days:
+#
+# - The {term}`AUROC` says how well the patients are ranked. Guessing scores 0.5, and the best is 1.
+# - {term}`Expected over observed <expected over observed>` is the number of predicted deaths
+#   divided by the real number. It should be 1.
+# - "Slope" is the {term}`calibration slope`, which should also be 1. Below 1, the high risks are
+#   too high and the low risks too low.
+#
+# A black square is one site's score, and its line is the 95% {term}`confidence interval`. The
+# diamond is the pooled estimate with its interval. The bottom bar is the range to expect at a new
+# hospital. That range is wide, because three sites say little about how much hospitals differ.
 #
 # ## An outsider reruns a chapter
 #
-# A reader wants to check which kind of model suits North's patients, but may not see them. So North
-# writes a [synthetic copy](../../docs/synthetic.md) of its table, at ε = 2. The copy comes with a
-# few sentences on how far it can be trusted.
+# An outsider wants to check which kind of model suits North's patients, but may not see their data.
+# So North spends another ε = 2 on a [synthetic copy](../../docs/synthetic.md) of its table, whose
+# patients are invented. The copy comes with a few sentences that say how much the noise may have
+# changed it.
 
 # %% tags=["nbval-ignore-output"]
 with ledgers["North"]:
@@ -94,8 +108,9 @@ copy.save(folder / "synthetic.csv")
 print(*copy.trust.lines(), sep="\n")
 
 # %% [markdown]
-# The outsider runs [the chapter that compares the models](../own_question.ipynb) on that copy. As
-# the cohort is really public, we can also run it on North's real patients, and compare.
+# The outsider runs [the chapter that compares the models](../own_question.ipynb) on that copy. The
+# cohort is really public, so we can also run the chapter on North's real patients. We compare each
+# model's {term}`concordance`, which is like the AUROC but for times to an event.
 
 
 # %%
@@ -117,14 +132,21 @@ show_table(both, "Concordance, with 95% intervals. Data: Olmsted County resident
 assert both.notna().all(axis=None) and len(both) >= 4
 
 # %% [markdown]
-# Read across a row to see what the copy keeps of a model's score, and down a column to compare the
-# models. The copy keeps each predictor's main effect, but no interactions. So it can show that a
-# question has an answer, and cannot show that a simple model is enough. Its intervals leave the
-# noise out. A finding on a copy is a reason to ask the site to confirm it on the real patients.
+# Each row is one kind of model: `dsa` is the default survival model, `spline` a spline regression,
+# `cox` Cox regression, `boosting` boosted trees and `lr` logistic regression. Read across a row to
+# see how close the copy comes to the real score. Read down a column to compare the models.
+#
+# The copy keeps the effect of each {term}`predictor`, but no interactions between predictors. So it
+# can show that the outcome is predictable, but not that a simple model is enough. Its intervals do
+# not allow for the noise in the copy. Treat a finding on a copy as a reason to ask the site to
+# confirm it on the real patients.
 #
 # ## What each site has spent
 #
-# A ledger adds its entries up for a patient who is in all of them, which is the cautious reading.
+# A ledger cannot tell which patients were in which analysis. So it assumes the worst case, a
+# patient who was in all of them. North has spent the most, because it also made the copy. Each
+# total is less than the plain sum of its entries, because the {term}`accountant` finds a tighter
+# bound.
 
 # %%
 spent = {name: [len(it.entries()), it.spent().epsilon] for name, it in ledgers.items()}
@@ -145,6 +167,7 @@ show_table(table, "Each site's ledger. Data: Olmsted County residents.")
 #
 # ## Try it
 #
-# - Score `first` on the patients who were held back. How much did the two updates add?
-# - Remove two thirds of West's deaths before its update. What happens to the other sites' expected
-#   over observed, now that the model is calibrated for West?
+# - Score `first`, which is North's original model, on the patients who were kept aside. How much
+#   did the two updates add?
+# - Remove two thirds of West's deaths before its update. The model is calibrated for the last site
+#   that updated it, so what happens to expected over observed at the other sites?
