@@ -1,4 +1,5 @@
-// What the theme does not do on a phone: fit tables and equations, and close its drawers.
+// What the theme does not do: fit tables and equations to a phone, close its drawers, enlarge
+// figures, and rank the task pages first in a search.
 const overflows = (node) => node.scrollWidth > node.clientWidth + 1;
 
 // A section's cells by row and column. One that spans several places is in each of them.
@@ -55,3 +56,46 @@ addEventListener("load", async () => {
 });
 
 addEventListener("click", (event) => event.target.closest("a[href]")?.closest("dialog")?.close());
+
+function button(text, action) {
+  const node = Object.assign(document.createElement("button"), {textContent: text, onclick: action});
+  node.className = "study-button";
+  return node;
+}
+
+// Show a figure over the page, large enough to read. On a phone it scrolls.
+function enlarge(image) {
+  const dialog = document.createElement("dialog"), scroller = document.createElement("div");
+  dialog.className = "study-enlarged";
+  dialog.ariaLabel = "Enlarged figure";
+  scroller.append(Object.assign(new Image(), {src: image.src, alt: image.alt}));
+  dialog.append(button("Close", () => dialog.close()), scroller);
+  dialog.onclose = () => dialog.remove();
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+// The pages of the menu's part "Tasks" come before all other results. Among them, a page whose
+// title has the query comes first, and a tie goes to the page that is earlier in the menu.
+function rankTasksFirst() {
+  const captions = [...document.querySelectorAll("nav.bd-links .caption")];
+  const part = captions.find((caption) => caption.textContent.trim() === "Tasks");
+  const links = [...(part?.nextElementSibling.querySelectorAll("a") ?? [])];
+  const query = new URLSearchParams(location.search).get("q")?.trim().toLowerCase();
+  Scorer.score = ([page, , , , score]) => {  // Sphinx's own scores are at most 100
+    const place = links.findIndex((link) => link.getAttribute("href") === `${page}.html`);
+    if (place < 0) return score;
+    const inTitle = links[place].textContent.toLowerCase().includes(query);
+    return score + (inTitle ? 2000 : 1000) - place / links.length;
+  };
+}
+
+// This listens on the document, and not the window, so that it runs before the search starts.
+document.addEventListener("DOMContentLoaded", () => {
+  if (window.Scorer) rankTasksFirst();
+  for (const image of document.querySelectorAll("article img:not(a img, button img)")) {
+    image.classList.add("study-enlargeable");
+    image.onclick = () => enlarge(image);
+    image.after(button("Enlarge", image.onclick));
+  }
+});

@@ -169,6 +169,38 @@ def test_the_root_leads_to_the_front_page_and_search_finds_a_chapter(tab, site):
     assert tab.locator("article .math").count()
 
 
+@pytest.mark.parametrize(
+    ("query", "page"),
+    [("CSV", "docs/tables"), ("hazard ratio", "docs/publishing"), ("budget", "docs/privacy")],
+)
+def test_a_search_finds_the_task_page_first(tab, site, query, page):
+    tab.goto(f"{site}search.html?q={query}")
+    assert tab.locator("#search-results li a").first.get_attribute("href").startswith(page)
+
+
+def test_a_figure_can_be_enlarged_on_a_phone(tab, site):
+    tab.goto(site + "notebooks/lessons/private_step.html")
+    figure, enlarged = (
+        tab.locator("article .cell_output img").first,
+        tab.locator("dialog[open] img"),
+    )
+    for opener in (figure, tab.get_by_role("button", name="Enlarge").first):
+        opener.click()
+        assert enlarged.get_attribute("alt") == figure.get_attribute("alt")
+        assert enlarged.bounding_box()["width"] > 2 * PHONE["width"]
+        assert enlarged.bounding_box()["x"] >= 0
+        enlarged.evaluate("(image) => image.parentElement.scrollBy(10000, 0)")
+        assert enlarged.evaluate("(image) => image.getBoundingClientRect().right") <= PHONE["width"]
+        tab.get_by_role("button", name="Close", exact=True).click()
+        enlarged.wait_for(state="detached", timeout=5_000)
+
+
+def test_a_term_leads_to_its_definition(tab, site):
+    tab.goto(site + "notebooks/lessons/private_step.html")
+    tab.locator("article").get_by_role("link", name="accountant", exact=True).click()
+    assert tab.locator("dt:target").inner_text().startswith("accountant")
+
+
 def test_the_menu_opens_on_a_phone(tab, site):
     tab.goto(site + "notebooks/index.html")
     tab.locator("button.primary-toggle:visible").click()
@@ -275,6 +307,32 @@ def test_a_public_name_has_a_page_with_an_example_and_every_argument(html, name)
         and not re.search(rf"\b{argument.text}\b", signature.find_next("dd").text)
     ]
     assert not unexplained
+
+
+def reference_page(html, name):
+    return BeautifulSoup((html / f"docs/reference/names/{name}.html").read_bytes(), "html.parser")
+
+
+@pytest.mark.parametrize(
+    ("name", "described"),
+    [
+        ("evaluate", "resamples – (default 1000)"),
+        ("DeepSurvival", "latents – (default 50)"),
+        ("Task", "which – (default 'first')"),
+        ("read", "period_basis – (default 'years')"),
+        ("Cohort", "id – (default None)"),
+    ],
+)
+def test_an_argument_is_described_with_its_default(html, name, described):
+    assert described in reference_page(html, name).text
+
+
+@pytest.mark.parametrize("name", ["Classifier", "DeepSurvival"])
+def test_a_private_estimator_has_a_private_example_that_runs(html, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    exec(reference_page(html, name).select_one("#details dd pre").text, namespace)
+    assert namespace["model"].statement.guarantees
 
 
 def test_every_reference_has_a_link(html):

@@ -12,6 +12,7 @@ from ehrstudy.study.book import downloads, reference
 _SHOWS = re.compile(r"study\.(figure|table|say)\(|plots\.")
 _FITS = re.compile(r"study\.(grid|fit)\b|\bcompare\(")
 _SHORT = 5  # lines
+_AFTER_NAPOLEON = 600  # Sphinx calls hooks in order of priority, and Napoleon's has 500
 
 
 def setup(app: Sphinx) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("source-read", downloads.offer)
     app.connect("build-finished", downloads.write)
     app.connect("autodoc-process-docstring", reference.add_fields)
+    app.connect("autodoc-process-docstring", reference.add_defaults, priority=_AFTER_NAPOLEON)
     app.connect("autodoc-process-signature", reference.shorten_signature)
     return {"parallel_read_safe": True}
 
