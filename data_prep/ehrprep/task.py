@@ -25,12 +25,12 @@ _NEED_INDEX = ("which", "offset", "competing", "recurrent", "gap", "lookback")
 
 
 class Task(Question):
-    """A question for records, such as readmission within 30 days of every discharge::
+    """A question to ask of records. This one is readmission within 30 days of every discharge::
 
         Task(index="discharge", which="every", outcome="admission", horizons=["30d"])
 
-    Without an ``index`` it is the survival paper's: a row for every observed month. A ``preset``
-    is one of the privacy paper's tasks.
+    Without an ``index``, a prediction is made in every observed month, as in the survival paper. A
+    ``preset`` chooses one of the privacy paper's tasks instead.
     """
 
     def __init__(self, **fields: Any) -> None:

@@ -35,23 +35,25 @@ _LEFT_OUT = "Some lines of the file are not patients, and were left out."
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Cohort(ABC):
-    """Rows to predict for, each of one patient.
+    """The patients of an analysis, with one row for each prediction to be made.
 
-    Make one with `from_table`, or from records with `ehrprep.task.Task`.
+    Make one from a table with `from_table`, or from records with `ehrprep.task.Task`.
 
     Attributes:
-        name: The data's label in results. Nothing branches on it.
-        task: The question's label in results.
-        public: Whether the content is known to be open or ``simulated`` data.
-        dropped: Who was left out: each filter's ``step``, and those ``dropped`` and ``remaining``.
-        patients: One row a patient, with ``patient_id``.
-        question: What is asked of the rows.
-        population: Whom it is asked of, in words. Like ``protocol``, which is set for ICU stays,
-            it depends on no patient.
-        source: The file or folder that it was read from, which names its default ledger.
-        released: Set by a private fit that has found inputs outside the catalogue, which then
-            count as declared: the centre and spread of each such variable.
-        input_names: What the data's dictionaries call its variables and codes, by a model's name.
+        name: The name of the data in results. It affects nothing else.
+        task: The name of the question in results.
+        public: Whether the data are known to be open or ``simulated``.
+        dropped: Who was left out. Each row has a ``step`` of the selection, and the numbers
+            ``dropped`` and ``remaining``.
+        patients: A table with one row for each patient, and the column ``patient_id``.
+        question: The outcome to predict, and its horizons.
+        population: The kind of patient, in words. Like ``protocol``, which is set for stays in
+            intensive care, it does not depend on any patient's data.
+        source: The file or folder that the cohort was read from, which chooses its default ledger.
+        released: The centre and spread of each variable outside the catalogue that a private fit
+            has found. Those variables then count as declared.
+        input_names: The name in the data's dictionaries of each variable and code, keyed by the
+            name that a model uses.
     """
 
     name: str
@@ -72,18 +74,18 @@ class Cohort(ABC):
 
     @staticmethod
     def from_table(table: pd.DataFrame | str | Path, **question: Any) -> "Table":
-        """The cohort in a DataFrame or a file, with a row for each prediction.
+        """Make a cohort from a table that has one row for each prediction.
 
         Args:
-            table: Any columns: numbers or categories, with missing values or not.
-            question: The fields of `ehrprep.question.Question`: ``time`` and ``event``, or else
-                ``label``; and perhaps ``outcome``, ``competing``, ``censored``, ``horizons``,
-                ``entry``, ``weight``, ``id``, ``ignore`` and ``schema``.
-                For a file, also the reader's ``options``.
+            table: A DataFrame or a file. Its columns may hold numbers or categories, and may have
+                missing values.
+            question: The arguments below. Give ``time`` and ``event``, or else ``label``. For a
+                file, ``options=`` passes settings to its reader.
 
         Raises:
-            DataError: If the table cannot be read, or lacks a column. What is wrong with its cells
-                is said by a fit or an evaluation, since in a private one it must not be.
+            DataError: If the table cannot be read, or lacks a column. Faults in single cells are
+                reported later, by a fit or an evaluation, because a private one must not reveal
+                them.
         """
         options = question.pop("options", None)
         return Table.as_given(table, Question.of(**question), options=options)
@@ -171,9 +173,10 @@ class Cohort(ABC):
         return self.patients[name].iloc[self.patient]
 
     def summary(self) -> dict[str, Any]:
-        """Counts of ``patients``, ``rows`` and ``events``; and who was ``dropped``, in ``steps``.
+        """The counts of ``patients``, ``rows`` and ``events``, and who was left out.
 
-        Events are those by the main horizon if the question names one, and otherwise all.
+        ``dropped`` and ``steps`` describe the exclusions. If the question has a horizon, only the
+        events by the main horizon are counted.
         """
         rows, (label, duration, _) = self.scored, self.truth
         events = label[rows] == 1

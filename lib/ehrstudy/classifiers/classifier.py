@@ -38,24 +38,45 @@ _TREES = {"learning_rate": 0.04, "max_iter": 600, "max_leaf_nodes": 12, "max_fea
 
 
 class Classifier(ClassifierMixin, Estimator):
-    """A model of a yes-or-no outcome. Given times, that is the event by the main horizon.
+    """A model of a yes-or-no outcome, with or without differential privacy.
+
+    If the data give a time to an event, the outcome is whether the event happens by the main
+    horizon. With ``epsilon``, the model is trained by DP-SGD::
+
+        from ehrprep.sources import breast
+        from ehrstudy import Budget, Classifier
+
+        tables = breast.frames()
+        question = {"time": "days", "event": "relapse_or_death", "horizons": [1825]}
+        with Budget("rotterdam.json", epsilon=2):
+            model = Classifier("lr", epsilon=1).fit(tables["rotterdam"], **question)
+        print(model.statement.epsilon, model.predict_risk(tables["german"]).head())
 
     Args:
-        model: ``spline`` (a penalised spline regression), ``lr`` (logistic regression),
-            ``boosting``, or for ICU stays ``grud`` or ``cnn``. By default it is ``spline`` for a
-            table without privacy, and otherwise ``lr``.
-        epsilon, delta: A budget for each patient. A transformer or a search around this estimator
-            is outside the guarantee.
-        recipe: Every setting of the fit, instead of the three above.
-        seed: Of the starting weights and the batches; of a private fit's noise on open data only.
+        model: ``spline`` (a penalised spline regression), ``lr`` (logistic regression) or
+            ``boosting``. For stays in intensive care there are also the neural networks ``grud``
+            and ``cnn``. None means ``spline`` for a table without privacy, and otherwise ``lr``.
+        epsilon: The privacy that the fit may spend for each patient. None means no privacy. The
+            guarantee does not cover a transformer or a search around this estimator.
+        delta: The delta of the privacy guarantee. None means 1e-5, or on your own data a tenth of
+            one over the number of patients, if that is smaller.
+        recipe: A `Recipe` with every setting of the fit, to use instead of ``model``, ``epsilon``
+            and ``delta``.
+        seed: Fixes the starting weights and the batches. A private fit uses it for its batches and
+            noise only on the built-in public and simulated data.
 
-    `fit` takes three options. Patients in the mask ``without`` are left out of the gradients while
-    all else stays, so with a copy of the same ``ledger`` the difference is theirs alone; such a
-    pair of models has no guarantee. On records, ``care`` says what mortality means; if it is None
-    the number of ICU stays decides, with noise added in a private fit.
+    `fit` accepts three further options. On records, ``care`` says which kind of mortality to
+    predict. If it is None, the number of stays in intensive care decides, and a private fit counts
+    them with noise added.
+
+    The other two, ``without`` and ``ledger``, are for measuring influence. The patients in the mask
+    ``without`` are left out of the gradients, and everything else stays the same. If two fits get
+    copies of the same ``ledger``, they have the same noise, so they differ only because of those
+    patients. Such a pair of models has no privacy guarantee.
 
     Attributes:
-        recipe_: The recipe with its rules filled in; None unless the fit was by gradient descent.
+        recipe_: The recipe, with the settings that the fit chose filled in. It is None unless the
+            model was fitted by gradient descent.
         labels_: The names of the classes.
     """
 
@@ -90,7 +111,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     @property
     def static_names_(self) -> tuple[str, ...]:
-        """The names of the inputs beside the hours."""
+        """The names of the predictors that do not change from hour to hour."""
         return self.encoder_.static_names
 
     @property
@@ -128,7 +149,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     @property
     def ridge(self) -> float:
-        """The fit minimised the mean loss plus this times half the squared weights."""
+        """The strength of the penalty, which adds this times half the sum of squared weights."""
         if self._is_plain_logistic():
             return 1 / self.population_.size
         return (self.recipe_ and self.recipe_.ridge) or 0.0

@@ -22,38 +22,42 @@ LEVELS: dict[Level, tuple[float | None, float | None]] = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """Settings of one fit. It is private if it has a `noise` multiplier or a target `epsilon`.
+    """The settings of one fit. It is private if it has a `noise` multiplier or a target `epsilon`.
 
     Attributes:
         model: ``lr``, ``grud`` or ``cnn``.
-        epochs: How often a patient is expected to be drawn.
+        epochs: The expected number of times that each patient is drawn.
+        learning_rate: The size of the steps. If it is None, a private fit derives it from `reach`,
+            and any other fit uses the largest rate at which logistic regression cannot diverge.
+        batch: The expected number of patients in a step. Infinity means all of them.
+        summary: Whether logistic regression reads `summaries` of a window instead of every hour. It
+            always does if a window is a single visit.
         optimiser: ``sgd`` or ``adam``.
-        momentum: Of ``sgd``, or the decay of Adam's first moment.
-        average: The last share of the steps whose weights are averaged.
-        decay: The share of the learning rate that is gone by the last step.
-        noise: The noise multiplier, which needs a `clip` and a `learning_rate`.
-        epsilon: A target that sets the noise instead.
-        delta: That of the guarantee; by default it follows the cohort's noisy size.
-        summary: Whether logistic regression reads `summaries` and not every hour. It
-            always does for windows of a single visit.
-        batch: Expected patients in a step. Infinity means all of them.
-        most_steps: If set, a large cohort gets fewer epochs rather than more steps than this.
-        learning_rate: None follows `reach` in a private fit, and is otherwise the largest
-            at which logistic regression cannot diverge.
-        ridge: Times half the squared weights, added to the mean loss. None is `PRIOR` over the
-            cohort size, or with `emphasis` follows `LOGIT_VARIANCE`.
-        clip: The bound on a patient's gradient norm. None is `CLIP_SHARE` of the typical norm of
-            a patient's features, which the fit measures privately.
-        quantile: If set, the clip norm starts at `clip` and tracks this quantile of the norms.
-        centre: Whether to subtract the inputs' mean, start the intercept from the outcome's
-            frequency, and spare it the ridge.
-        emphasis: Whether a private fit weighs a table's inputs by `fitting.FeatureScale.emphasis`.
-        recalibrate: Whether to correct the level and slope of the predicted risk afterwards.
-            Without privacy only the levels at first and later visits need it.
-        local: Whether to read the inputs that the patients have, in the catalogue or not, and not
-            the declared ones. A private fit finds its own, from counts with noise added.
-        early_stopping: Whether to hold back an eighth of the patients and keep the weights that
-            suit them best. Never in a private fit.
+        momentum: The momentum of ``sgd``, or the decay of Adam's first moment.
+        average: The share of the steps, at the end of training, whose weights are averaged.
+        decay: The share by which the learning rate has fallen at the last step.
+        ridge: The penalty adds this times half the sum of squared weights to the mean loss. None
+            means `PRIOR` divided by the number of patients, or with `emphasis` a value derived from
+            `LOGIT_VARIANCE`.
+        clip: The limit on the length of a patient's gradient. None means `CLIP_SHARE` of the
+            typical length of a patient's features, which the fit measures privately.
+        noise: The noise multiplier. It needs a `clip` and a `learning_rate`.
+        epsilon: A target for the privacy spent, from which the fit sets the noise itself.
+        delta: The delta of the guarantee. None derives it from a noisy count of the patients.
+        quantile: If it is set, the clip norm starts at `clip`, and then tracks this quantile of the
+            gradients' lengths.
+        centre: Whether to subtract the predictors' means, start the intercept from the frequency of
+            the outcome, and exempt the intercept from the penalty.
+        recalibrate: Whether to correct the intercept and the calibration slope after training.
+            Without privacy, only the intercepts at first and at later visits need correcting.
+        early_stopping: Whether to set an eighth of the patients aside, and keep the weights that
+            predict best for them. A private fit does not allow it.
+        local: Whether to use the predictors that the patients have, in the catalogue or not,
+            instead of the declared ones. A private fit finds them from counts with noise added.
+        emphasis: Whether a private fit weights a table's predictors by
+            `fitting.FeatureScale.emphasis`.
+        most_steps: If it is set, a large cohort gets fewer epochs, so that training takes no more
+            steps than this.
     """
 
     model: Name

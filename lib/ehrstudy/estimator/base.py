@@ -74,11 +74,15 @@ class Estimator(BaseEstimator, ABC):
     sketch_: Sketch | None
 
     def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
-        """Learn from a cohort, predictors ``X`` and outcomes ``y``, or data and a question.
+        """Fit the model, and return it.
 
-        The data are records, a data frame or a table's file. ``options`` then hold the fields of
-        the question, and for a file perhaps the reader's ``options``. Beside ``X`` and ``y``, the
-        option ``sample_weight`` gives each row's sampling weight.
+        Args:
+            X: A cohort; or a DataFrame, a table's file or records, with the question in
+                ``options``; or the predictors alone, with the outcomes in ``y``.
+            y: The outcomes, as in scikit-learn. Leave it out unless ``X`` is the predictors alone.
+            options: The fields of the question, such as ``time`` and ``event``. For a file,
+                ``options=`` passes settings to its reader. With ``y``, ``sample_weight`` gives each
+                row's sampling weight.
         """
         allowed = sorted(
             {*Task.model_fields, "options", "ledger", "sample_weight", *self.fit_options}
@@ -107,21 +111,27 @@ class Estimator(BaseEstimator, ABC):
         seed: int = 0,
         **question: Any,
     ) -> Self:
-        """A new model that has also learned from another site's patients. This one is unchanged.
+        """Return a new model that has also learned from another site's patients.
 
-        The new model is calibrated for that site. Where the model allows it, its coefficients move
-        too, with this model as their prior.
+        The new model is calibrated for that site, and this model is unchanged. If the kind of model
+        allows it, the coefficients are also updated, with this model as their prior.
 
         Args:
-            data: A cohort; or a table or records, of which the model's own question is asked.
-            epsilon, delta: A guarantee for these patients, which is entered in their budget.
-            seed: Of a private update's noise, on open data only.
-            question: Where the data name the outcome differently. For a file, also the reader's
-                ``options``.
+            data: A cohort, a table or records. A table or records are read with the model's own
+                question.
+            epsilon: The privacy that the update may spend for each of these patients, which is
+                recorded in their ledger. None means no privacy.
+            delta: The delta of the privacy guarantee. None means 1e-5, or on your own data a tenth
+                of one over the number of patients, if that is smaller.
+            seed: Fixes a private update's noise, but only on the built-in public and simulated
+                data.
+            question: Any fields of the question that differ in these data, such as the name of the
+                outcome's column. For a file, ``options=`` passes settings to its reader.
 
         Raises:
             DataError: If the data lack a column, have too few events, or seem to have another
-                outcome or other units. No one patient decides an error of a private update.
+                outcome or other units. In a private update, no single patient can decide whether an
+                error is raised.
         """
         check_is_fitted(self, "weights_")
         options = question.pop("options", None)
@@ -131,12 +141,12 @@ class Estimator(BaseEstimator, ABC):
             return updating.updated(self, data, asked, sums, options=options)
 
     def predict_risk(self, X: Any, horizons: Any = None, competing: bool = True) -> pd.DataFrame:
-        """The chance of the event: a row for each prediction, and a column for each horizon.
+        """The chance of the event, with a row for each prediction and a column for each horizon.
 
         Args:
-            X: A cohort, or a table with the model's columns in any order.
-            horizons: Others than the model's own.
-            competing: If false, the risk as it would be without competing events.
+            X: A cohort, or a table that has the model's columns in any order.
+            horizons: The times by which to give the risk. None means the model's horizons.
+            competing: If false, give the risk as it would be if there were no competing events.
         """
         cohort, design = self._to_predict(X)
         times = self.times(horizons, cohort)
@@ -149,23 +159,25 @@ class Estimator(BaseEstimator, ABC):
         storage.save(self, folder)
 
     def summary(self) -> Summary:
-        """Each input's hazard or odds ratio, in its own unit or against a reference level.
+        """Each predictor's hazard ratio or odds ratio, per unit or against a reference category.
 
-        A ratio compares two made-up patients who are typical in all but that input. A regression
-        without privacy also gives 95% intervals. The ratios describe the model, and do not say what
-        changing an input would do to a patient.
+        A ratio compares two made-up patients who differ in that predictor and are otherwise
+        typical. A regression without privacy also gives 95% intervals. The ratios describe the
+        model, and do not say what changing a predictor would do to a patient.
         """
         check_is_fitted(self, "weights_")
         return summarise(self)
 
     def export(self, path: str | Path) -> None:
-        """Write a table's model into a new file, in a form that needs no Python.
+        """Write a model of a table to a new file, in a form that needs no Python.
 
-        The suffix of ``path`` says which: ``.csv`` for the terms of `summary`, ``.sql`` for a
-        query, ``.R`` for a function, or ``.html`` for a calculator.
+        Args:
+            path: The file, whose suffix chooses the form. Use ``.csv`` for the ratios of `summary`,
+                ``.sql`` for a query, ``.R`` for a function, or ``.html`` for a calculator.
 
         Raises:
-            Unsupported: If the model is no equation. The message names the nearest one that is.
+            Unsupported: If the model cannot be written as an equation. The message names the most
+                similar model that can.
         """
         from ehrstudy.export import files  # which loads Jinja2
 
@@ -224,7 +236,7 @@ class Estimator(BaseEstimator, ABC):
         return self.encoder_.check(cohort, self.encode(cohort), self.population_)
 
     def has_seen(self, cohort: Cohort) -> bool | None:
-        """Whether the model was fitted to many of these patients. None if it cannot tell."""
+        """Whether the model was fitted to many of these patients, or None if it cannot tell."""
         if self.sketch_ and self.sketch_.overlaps(cohort, self.encoder_):
             return True
         has_every_site = self.sketch_ and not any(step.statement for step in self.steps_)
@@ -263,7 +275,7 @@ class Estimator(BaseEstimator, ABC):
 
     @property
     def reading_(self) -> Reading | None:
-        """What was understood of the training table. None for a model of records."""
+        """How the training table's outcome and columns were read. None for a model of records."""
         return self.encoder_.reading
 
     @property
@@ -273,12 +285,12 @@ class Estimator(BaseEstimator, ABC):
 
     @property
     def variables_(self) -> tuple[str, ...]:
-        """The names of the numeric inputs."""
+        """The names of the numeric predictors."""
         return self.encoder_.variables
 
     @property
     def codes_(self) -> tuple[str, ...]:
-        """The names of the inputs that are present or absent."""
+        """The names of the predictors that are either present or absent."""
         return self.encoder_.codes
 
     @property

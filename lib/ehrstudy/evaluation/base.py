@@ -28,7 +28,7 @@ class BaseEvaluation:
         horizons: dict[str, float]
 
     def plot(self) -> "Figure":
-        """The `curves`, drawn."""
+        """A figure of the calibration curve and the decision curve."""
         from ehrstudy.evaluation import curves
 
         return curves.figure(self.curves())

@@ -37,18 +37,19 @@ _CONCORDANCE_SHARE = 1.5
 class PrivateEvaluation(BaseEvaluation):
     """Scores from counts with noise added. ``evaluate(model, data, epsilon=...)`` makes one.
 
-    All of it may be shared. Its intervals cover both the sampling of patients and the noise.
+    The privacy guarantee covers all of it. Its confidence intervals allow both for the sampling of
+    the patients and for the noise.
 
     Attributes:
-        statement: The guarantee for the patients who were scored.
-        unit: What that guarantee takes for one patient.
-        horizons: By name, with the main one first. A label has none.
+        statement: The privacy guarantee for the patients who were scored.
+        unit: What the guarantee counts as one patient.
+        horizons: The horizons by name, with the main one first. A yes-or-no outcome has none.
         table: Every metric by group and horizon. Its counts are of rows, and have noise added.
-        remarks: What a reader should know of how it was made.
-        counts: Each group's table at the main horizon, or each class's, with noise added.
-        competing: Whether competing events counted as such.
-        thresholds: Risks at which the user would act.
-        reading: What was understood of the table, if the patients came from one.
+        remarks: What a reader should know about how the scores were made.
+        counts: The table of noisy counts for each group or class, at the main horizon.
+        competing: Whether competing events were kept apart from censoring.
+        thresholds: The risks at which the user would act.
+        reading: How the table was read, if the patients came from one.
     """
 
     privacy: ClassVar[str] = "This whole report is differentially private"
@@ -74,7 +75,7 @@ class PrivateEvaluation(BaseEvaluation):
         return self._scores[key]
 
     def curves(self) -> pd.DataFrame:
-        """As `Evaluation.curves`, over the bands of risk that were counted."""
+        """The calibration and decision curves, as in `Evaluation.curves`, from the noisy counts."""
         return pd.concat([table.curve().assign(group=name) for name, table in self.counts.items()])
 
     @classmethod

@@ -46,28 +46,38 @@ def evaluate(
     delta: float | None = None,
     thresholds: Sequence[float] = (),
 ) -> Any:
-    """Score a fitted model. Nothing is refitted.
+    """Score a fitted model on some patients, without refitting it.
 
     Args:
         model: Any fitted estimator.
-        cohort: A cohort; or a table or records, of which the model's own question is asked.
-        groups: Columns to report by. One of many numbers is cut into thirds.
-        horizons: Others than the model's own.
-        resamples, seed: Of the bootstrap over patients. Past 50,000 rows it draws at most 200.
-        competing: If false, competing events count as censored, in the risks and in the outcomes.
-        epsilon, delta: A guarantee for these patients, which is entered in their budget.
-        thresholds: Risks at which a report gives sensitivity, specificity and predictive values.
+        cohort: A cohort, a table or records. A table or records are read with the model's own
+            question.
+        groups: Columns whose values are also scored separately. A column with many different
+            numbers is cut into thirds.
+        horizons: The times at which to score the risks. None means the model's horizons.
+        resamples: How many times the patients are resampled for the confidence intervals. With more
+            than 50,000 rows, at most 200 resamples are drawn.
+        seed: Fixes the resamples.
+        competing: If false, competing events are treated as censoring, both in the risks and in the
+            outcomes.
+        epsilon: The privacy that the evaluation may spend for each of these patients, which is
+            recorded in their ledger. None gives exact scores, with no privacy.
+        delta: The delta of the privacy guarantee. None means 1e-5, or on your own data a tenth of
+            one over the number of patients, if that is smaller.
+        thresholds: The risks at which a report gives sensitivity, specificity and predictive
+            values.
 
     Returns:
-        An `Evaluation`, or given ``epsilon`` a `PrivateEvaluation`.
+        An `Evaluation`, or a `PrivateEvaluation` if ``epsilon`` is given.
 
     Warns:
-        UserWarning: Of each of an exact evaluation's ``remarks``, and if the model was fitted to
-            these patients.
+        UserWarning: For each of the ``remarks`` of an evaluation without privacy, and if the model
+            was fitted to these patients.
 
     Raises:
-        DataError: If the patients lack most of the model's inputs, have no events, or were
-            not followed to the main horizon. No one patient decides an error of a private one.
+        DataError: If the patients lack most of the model's predictors, have no events, or were not
+            followed to the main horizon. In a private evaluation, no single patient can decide
+            whether an error is raised.
     """
     groups = (groups,) if isinstance(groups, str) else tuple(dict.fromkeys(groups))
     thresholds = checked_thresholds(thresholds)
@@ -153,11 +163,17 @@ def cross_validate(
     seeds: Iterable[int] | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Refit on each split, by default three folds, and predict for its test patients.
+    """Fit the model again on each split, and score its predictions for the test patients.
 
-    Each private fit spends its own epsilon. ``options`` are ``resamples``, ``seed`` and
-    ``competing``, as for `evaluate`; and where to fit: in so many local ``workers``, or at the
-    address of a Dask ``scheduler``.
+    If the model is private, each of these fits spends its own epsilon.
+
+    Args:
+        model: An estimator, which need not be fitted.
+        cohort: The patients.
+        splits: The divisions into training and test patients. None means three folds.
+        seeds: Each split is fitted once with each seed. None means the model's own seed.
+        options: ``resamples``, ``seed`` and ``competing`` are as for `evaluate`. To fit in
+            parallel, give a number of local ``workers``, or the address of a Dask ``scheduler``.
     """
     splits = splits or scorable_folds(cohort, 3)
     seeds = seeds or [getattr(model, "seed", 0)]

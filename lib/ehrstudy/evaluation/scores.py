@@ -55,20 +55,22 @@ class FoldFit(NamedTuple):
 class Evaluation(BaseEvaluation):
     """A model's predictions for patients whose outcomes are known. `evaluate` makes one.
 
-    It displays as its `table` and `plot`. Evaluations of one cohort share their resamples, so the
-    difference of two scores is paired.
+    In a notebook, it displays its `table` and its `plot`. All evaluations of one cohort use the
+    same resamples, so the difference between two scores has a paired confidence interval.
 
     Attributes:
-        horizons: By name, with the main one first. A label has none.
-        rows_scored: The cohort's rows that have a prediction.
-        risks: Shape (seeds, rows scored, horizons or classes).
+        horizons: The horizons by name, with the main one first. A yes-or-no outcome has none.
+        rows_scored: The rows of the cohort that have a prediction.
+        risks: The predicted risks, with shape (seeds, rows scored, horizons or classes).
         follow_up: How censoring depends on the cohort's predictors.
-        remarks: How the patients differ from the model's, and whom the scores leave out.
-        reading: What was understood of the table, if the patients came from one.
-        thresholds: Risks at which the user would act.
-        refits: If the risks are from `validate_internally`, its number of folds.
-        instability: There, the root mean square of the log ratio between a refit's spread of risks
-            and the model's. It widens the interval of the calibration slope.
+        remarks: How these patients differ from the training patients, and whom the scores leave
+            out.
+        reading: How the table was read, if the patients came from one.
+        thresholds: The risks at which the user would act.
+        refits: The number of folds, if the risks come from `validate_internally`.
+        instability: In that case, how much the spread of the risks varies between fits. It is the
+            root mean square of the log ratio of a refit's spread to the model's, and it widens the
+            interval of the calibration slope.
     """
 
     privacy: ClassVar[str] = "This report is not differentially private"
@@ -181,13 +183,14 @@ class Evaluation(BaseEvaluation):
         return self.risks[..., self.event_class or self._position(horizon)]
 
     def where(self, patients: np.ndarray) -> Self:
-        """The same, for the patients in a mask."""
+        """The evaluation of the patients that a mask selects."""
         return self.among(np.asarray(patients)[self.bootstrap.patient])
 
     def reaching(self, horizon: Any = None) -> Self:
-        """The same, for the rows that could have been followed to a horizon.
+        """The evaluation of the rows that could have been followed to a horizon.
 
-        Nothing in the data tells what became of the others, so scores by that horizon omit them.
+        The data cannot show what became of the other rows, so scores at that horizon leave them
+        out.
         """
         if self.truth.duration is None:
             return self
@@ -205,7 +208,7 @@ class Evaluation(BaseEvaluation):
         return replace(self, fits=fits, risks=self.risks[[position]])
 
     def of_class(self, name: str) -> Self:
-        """Of more than two classes, one against the rest."""
+        """The evaluation of one class against the rest, if there are more than two classes."""
         return replace(self, event_class=self.cohort.classes.index(name))
 
     def on(self, cohort: Cohort | None = None, competing: bool | None = None) -> Self:
@@ -217,11 +220,12 @@ class Evaluation(BaseEvaluation):
         return evaluation.where(self.tested)
 
     def to_share(self, min_count: int = MIN_EVENTS) -> Self:
-        """The same, but with no group of under ``min_count`` patients, even by subtraction.
+        """The evaluation without any group of fewer than ``min_count`` patients, by default 11.
 
-        A column's rare levels are left out. Where they have too few patients together, their
-        scores would follow from the others', so they share a group with the next smallest level,
-        and its name says so. If that group would be everyone, the column has none.
+        The rare values of a column are left out. If they have too few patients even together, their
+        scores could be worked out by subtraction from the other groups. They are then merged with
+        the next smallest group, whose name says so. If that group would hold everyone, the column
+        gets no groups.
         """
         shared = replace(self, smallest_group=0 if self.cohort.public else min_count)
         withheld = [
@@ -236,7 +240,7 @@ class Evaluation(BaseEvaluation):
         return replace(shared, remarks=remarks)
 
     def by_group(self) -> Iterator[tuple[str, Self]]:
-        """Everyone as ``all``, and then each level of the ``groups`` as ``column=level``."""
+        """The evaluation of everyone, named ``all``, and of each group, named ``column=level``."""
         yield "all", self
         for name in self.groups:
             for label, rows in self._levels(name).items():
@@ -261,8 +265,8 @@ class Evaluation(BaseEvaluation):
     def score(self, metric: str, horizon: Any = None) -> Estimate:
         """A metric at a horizon, by default the main one, averaged over seeds and classes.
 
-        The concordances, AUROC, AUPRC and the calibration slope compare patients within a split
-        alone, and are averaged over the splits.
+        The concordances, AUROC, AUPRC and the calibration slope are computed within each split, and
+        then averaged over the splits.
         """
         if metric not in METRICS:
             raise DataError(f"There is no metric {metric}. {suggest(metric, METRICS)}")
@@ -372,7 +376,7 @@ class Evaluation(BaseEvaluation):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Every metric by group and horizon, with its 95% interval or the ``reason`` for none."""
+        """Every metric by group and horizon, with a 95% interval or the ``reason`` it has none."""
         has_times = self.truth.duration is not None
         metrics = [name for name in METRICS if has_times or not METRICS[name].needs_times]
         by_horizon = [name for name in metrics if METRICS[name].by_horizon]
@@ -388,9 +392,10 @@ class Evaluation(BaseEvaluation):
     def curves(self) -> pd.DataFrame:
         """The calibration and decision curves of each group, at the main horizon.
 
-        A row is a band of risk, with 11 or more patients on each side of the outcome. It has the
-        mean ``predicted`` risk, the ``observed`` one with its interval, and the net benefit at its
-        lower edge (``threshold``) of treating by the ``model`` and of treating ``all``.
+        Each row is a band of risk, which has at least 11 patients with the outcome and 11 without.
+        It gives the mean ``predicted`` risk, and the ``observed`` risk with its interval. At the
+        band's lower edge (``threshold``), it also gives the net benefit of treating by the
+        ``model`` and of treating ``all``.
         """
         return self._curves.copy()
 
@@ -409,7 +414,7 @@ class Evaluation(BaseEvaluation):
         return curves.bands(outcome, self.risk().mean(axis=0))
 
     def predictors(self) -> pd.DataFrame:
-        """Each input here and in training, and its ``effect``: how far permuting it moves risks."""
+        """Each predictor's distribution here and in training, and its importance (``effect``)."""
         cohort = self.cohort.subset(self.tested & self.fits[0].test)
         return predictors.table(self.model, cohort, self.horizons, self.competing)
 
@@ -420,7 +425,7 @@ class Evaluation(BaseEvaluation):
         return self.follow_up.censoring(self._time(horizon), self.rows_scored)
 
     def among(self, kept: np.ndarray) -> Self:
-        """The same, for those of the rows scored that the mask ``kept`` selects."""
+        """The evaluation of those scored rows that the mask ``kept`` selects."""
         return replace(self, rows_scored=self.rows_scored[kept], risks=self.risks[:, kept])
 
     def _classes(self) -> dict[str, Self]:

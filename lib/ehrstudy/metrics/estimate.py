@@ -10,11 +10,12 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A statistic and its value in each resample of patients.
+    """A statistic, with its value in each resample of the patients.
 
-    ``a - b`` and ``a / b`` are paired: they combine the two resample by resample, and refuse
-    estimates from different resamples. An estimate that the data cannot support is NaN and has
-    a ``reason``, which arithmetic passes on. ``f"{estimate:.3f}"`` includes the interval.
+    ``a - b`` and ``a / b`` are paired: they combine the two estimates within each resample, and
+    refuse estimates from different resamples. If the data cannot support an estimate, its value is
+    NaN and its ``reason`` says why. Arithmetic passes that reason on. Formatting, as in
+    ``f"{estimate:.3f}"``, includes the 95% confidence interval.
     """
 
     value: float

@@ -31,13 +31,13 @@ def pool(evaluations: Sources) -> "PooledEvaluation":
     It reads only the sites' scores and intervals, so it spends no privacy.
 
     Args:
-        evaluations: Two or more results of `evaluate`, exact or private, or folders that
-            ``ehrstudy evaluate`` wrote. A mapping gives the sites their names. In a sequence, a
-            folder goes by its own name and an evaluation by its position.
+        evaluations: Two or more results of `evaluate`, private or not, or folders that
+            ``ehrstudy evaluate`` wrote. Give a mapping to name the sites. In a list, a folder's
+            site takes the folder's name, and an evaluation's site is named by its position.
 
     Raises:
-        StudyError: If the reports differ in model, question or horizons, if one is given twice,
-            or if one is damaged.
+        StudyError: If the reports differ in model, question or horizons, if one is given twice, or
+            if one is damaged.
     """
     sites = read_sites(evaluations)
     return PooledEvaluation(sites, pool_scores(sites))

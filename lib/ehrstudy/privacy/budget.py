@@ -96,20 +96,22 @@ class _File(BaseModel):
 
 
 class Budget:
-    """A data set's ledger, and the most that it may come to.
+    """The ledger of the privacy that a data set has spent, with an optional limit on the total.
 
-    Inside ``with Budget(...):`` every private fit and evaluation is entered in it::
+    Every private fit and evaluation inside a ``with Budget(...):`` block is recorded in it::
 
         with Budget("cohort.ledger.json", epsilon=3) as budget:
             Classifier("lr", epsilon=1).fit(train)
         budget.spent().epsilon
 
     Args:
-        ledger: The file. By default, the one that the commands keep for ``data``.
-        epsilon: Whatever would take the total past this raises `OverBudget`. The ledger keeps it
-            until another is given, and infinity lifts it.
-        data: The path of a table or a folder. Data that have none share one default ledger.
-        say: Is given the total after each entry; by default it goes to standard error.
+        ledger: The ledger's file. None means the default file that the commands keep for ``data``.
+        epsilon: The budget. Anything that would take the total above it raises `OverBudget`. None
+            keeps the budget that the ledger already has, and infinity removes it.
+        data: The path of a table or a folder, which chooses the default ledger. All data without a
+            path share one default ledger.
+        say: A function that is given the total, as text, after each entry. By default the total is
+            printed to standard error.
     """
 
     def __init__(
@@ -145,7 +147,7 @@ class Budget:
         return _CHOSEN.get() or cls(data=path)
 
     def entries(self) -> dict[str, LedgerEntry]:
-        """All that was entered, oldest first. A file that is not a sound ledger is an error."""
+        """The ledger's entries, oldest first. A damaged file raises an error."""
         return self._read().entries
 
     def limit(self) -> float | None:

@@ -26,7 +26,7 @@ _DAMAGE = (
 
 
 def load(folder: str | Path) -> Estimator:
-    """The model that `save` wrote, in this release or an earlier one."""
+    """Load a model that `save` wrote, with this version of the package or an earlier one."""
     folder = Path(folder).expanduser()
     if not (folder / "model.json").is_file():
         raise StudyError(f"{folder} is not a saved model: it has no model.json.")

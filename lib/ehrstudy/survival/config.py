@@ -12,52 +12,64 @@ _MAX_SPEED_UP = 10  # of a shortened fit's learning rate, which must not diverge
 
 @dataclass(frozen=True)
 class Config:
-    """The model, its inference and its training. The field defaults are the paper's.
+    """The settings of the model, its inference and its training. The defaults are the paper's.
+
+    `DeepSurvival` does not use these defaults unless you give it ``PAPER``. Its own default is
+    ``DEFAULT``, which you can vary with ``DEFAULT.but(latents=10)``.
 
     Attributes:
-        latents: K, the width of the lowest layer of the deep exponential family (DEF).
-        depth: Layers of the DEF.
-        upper_latents: The width of the layers above the lowest, at most; None for K.
-        code_latents: Codes depend on this many of the first latents; None for all.
-        overdisperse: Weight medications and diagnoses by one over their vocabularies.
-        kinds: The data types that the model sees, besides age and sex.
-        history: A row holds each variable's latest value and every code so far, not one month.
-        encoder: Width of the perceptrons that infer a row's latents: 0 for a linear encoder,
-            None to optimise each row's posterior instead.
-        local_steps: The steps of that optimisation.
+        latents: K, the number of latent variables in the lowest layer of the deep exponential
+            family.
+        depth: The number of layers.
+        upper_latents: The most latent variables in each higher layer. None means K.
+        code_latents: How many of the latent variables the codes depend on. None means all.
+        overdisperse: Whether to weight the medications by one over the number of different
+            medications, and the diagnoses likewise.
+        kinds: The types of data that the model sees, besides age and sex.
+        history: Whether a row holds each variable's latest value and every code so far, instead of
+            one month's observations.
+        encoder: The width of the perceptrons that infer a row's latent variables. Zero gives a
+            linear encoder. None optimises each row's posterior instead.
+        local_steps: The number of steps of that optimisation.
         shape: The Weibull shape, or its starting value with ``learn_shape``.
         learn_shape: Whether the shape is fitted.
         time_scale: The unit of the Weibull scale, in the unit of the durations (years).
-        anchored: The log hazard is a fixed sum of the first ``RISK_LATENTS`` latents, instead of
-            the Weibull scale being the softplus of a learned sum of them all.
-        survival_weight: Weight of the time to failure against the rest of the bound.
-        death_weight: Weight of a second Weibull, for deaths from other causes, against the first.
-        covariate_gain: Scales the gradient of everything but the hazard. It moves no optimum,
-            and in a private fit sets the covariates' share of the clip norm.
-        hide: In training, a row hides from the encoder up to this share of its measurements.
-        linear_decay: Prior precision, against one row a patient, of the encoder's linear weights
-            for the anchored latents.
-        hidden_decay: The same, of its perceptrons' weights.
-        gap_gain: How strongly the encoder reads whether and when a variable was measured,
-            against its value.
-        by_length: Draw rows inversely to the length of their record, instead of equally.
-        headline_share: The share of draws that go to patients' first rows instead, so that long
-            records do not outweigh the rest. A first row does not depend on the outcome.
-        clock: Measure time by the cohort's cumulative hazard, instead of in years or days.
-        members: The size of the ensemble of encoders of the anchored latents, which are trained in
-            one graph and averaged. Of several, each leaves out its own share of the patients, so
-            its scores for them are out of sample.
-        evidence: End by fitting the spline regression, which then gives the risks. Its penalties
-            maximise the evidence (the marginal likelihood).
-        epochs: Take fewer ``steps`` if these would draw a patient more often than this.
-        recalibrate: End by matching expected to observed events among the training patients.
-        steps: Updates of the weights, at most.
-        batch: Rows in a step.
+        anchored: Whether the log hazard is a fixed sum of the first ``RISK_LATENTS`` latent
+            variables. Otherwise the Weibull scale is the softplus of a learned sum of them all.
+        survival_weight: The weight of the time to the event, relative to the rest of the evidence
+            lower bound.
+        death_weight: The weight of a second Weibull distribution, for deaths from other causes,
+            relative to the first.
+        covariate_gain: A factor on the gradient of everything but the hazard. It does not move the
+            optimum. In a private fit it sets the predictors' share of the clip norm.
+        hide: The largest share of a row's measurements that training hides from the encoder.
+        linear_decay: The prior precision of the encoder's linear weights for the latent variables
+            that set the hazard. It is relative to data with one row for each patient.
+        hidden_decay: The prior precision of the weights of the encoder's perceptrons, likewise.
+        gap_gain: How strongly the encoder reads whether and when a variable was measured, relative
+            to its value.
+        by_length: Whether to draw rows in inverse proportion to the length of their record, instead
+            of equally.
+        headline_share: The share of the draws that go to patients' first rows, so that long records
+            do not outweigh the others. Which row is first does not depend on the outcome.
+        clock: Whether to measure time by the cohort's cumulative hazard, instead of in years or
+            days.
+        members: The number of encoders in the ensemble that infers the hazard's latent variables.
+            They are trained together and averaged. If there are several, each leaves out its own
+            share of the patients, so that its scores for them are out of sample.
+        evidence: Whether to finish by fitting the spline regression, which then gives the risks.
+            Its penalties maximise the evidence, or marginal likelihood.
+        epochs: If it is set, fewer ``steps`` are taken where they would draw each patient more
+            often than this.
+        recalibrate: Whether to finish by matching the expected number of events to the observed,
+            among the training patients.
+        steps: The largest number of updates of the weights.
+        batch: The number of rows in a step.
         optimiser: ``rmsprop``, ``adam`` or ``sgd``, each with momentum 0.9.
-        learning_rate: That of the first step.
-        average: The last share of the steps whose weights are averaged.
-        decay: The share of the learning rate that is gone by the last step.
-        checks: How often early stopping scores the weights.
+        learning_rate: The learning rate of the first step.
+        average: The share of the steps, at the end of training, whose weights are averaged.
+        decay: The share by which the learning rate has fallen at the last step.
+        checks: How many times early stopping scores the weights.
     """
 
     latents: int = 50

@@ -110,13 +110,16 @@ class _PartialLikelihood:
 
 
 class Cox(Proportional):
-    """Cox regression with a ridge, median imputation, and an indicator of each missing value.
+    """Cox proportional hazards regression, with a ridge penalty.
+
+    A missing value is replaced with the median, and an indicator records that it was missing.
 
     Args:
-        penalty: The ridge, as lifelines' ``penalizer``, or several to choose from. By default it is
-            just enough to keep the coefficient of a rare level finite: a standard normal prior.
-        age_and_sex: On records, whether to leave every other input out.
-        horizons: Others than the cohort's own.
+        penalty: The strength of the ridge, on the scale of lifelines' ``penalizer``, or several
+            strengths to choose from. None means a standard normal prior, which is just enough to
+            keep the coefficient of a rare category finite.
+        age_and_sex: On records, whether to use age and sex as the only predictors.
+        horizons: The times by which to predict the risk. None means the cohort's horizons.
     """
 
     name = "cox"

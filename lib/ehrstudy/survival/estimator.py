@@ -39,13 +39,14 @@ class SurvivalEstimator(Estimator):
         return self.predict_risk(X).to_numpy()[:, 0]
 
     def survival_curves(self, X: Any, times: Any = None, competing: bool = True) -> pd.DataFrame:
-        """The chance of not having had the event: a row a prediction, and a column a time.
+        """The chance of not yet having had the event, for each prediction (rows) and time.
 
         Args:
-            X: A cohort, or a table with the model's columns in any order.
-            times: In a table's unit, or on records in years or as ``30d``. By default 0 and a
-                hundred more, up to the longest follow-up in training.
-            competing: If false, as it would be without competing events.
+            X: A cohort, or a table that has the model's columns in any order.
+            times: Numbers in the unit of a table's time. On records, they are years or durations
+                such as ``30d``. None means 0 and a hundred later times, up to the longest follow-up
+                in training.
+            competing: If false, give the chance as it would be if there were no competing events.
         """
         (cohort, design), follow_up = self._to_predict(X), self.population_.follow_up
         if times is None:

@@ -62,16 +62,17 @@ class PosteriorEstimator(SurvivalEstimator):
     def risk_interval(
         self, X: Any, horizon: Any = None, level: float = 0.95, competing: bool = True
     ) -> pd.DataFrame:
-        """Each ``risk``, with the ``low`` and ``high`` that the weights' uncertainty allows.
+        """Each ``risk``, with an interval from ``low`` to ``high`` for the weights' uncertainty.
 
         Args:
-            X: A cohort, or a table with the model's columns in any order.
-            horizon: Another than the model's main one.
-            level: The share of true risks that such intervals should cover.
-            competing: If false, the risk as it would be without competing events.
+            X: A cohort, or a table that has the model's columns in any order.
+            horizon: The time by which to give the risk. None means the model's main horizon.
+            level: The share of true risks that such intervals should contain.
+            competing: If false, give the risk as it would be if there were no competing events.
 
         Raises:
-            Unsupported: If the model has no posterior over its weights, as a private one has not.
+            Unsupported: If the model has no posterior distribution of its weights. A private model
+                has none.
         """
         if not 0 < level < 1:
             raise DataError(f"The level of an interval lies between 0 and 1, unlike {level}.")
@@ -88,16 +89,17 @@ class PosteriorEstimator(SurvivalEstimator):
         return pd.DataFrame(columns, labels)
 
     def contributions(self, X: Any, horizon: Any = None, competing: bool = True) -> pd.DataFrame:
-        """Why each risk is what it is: the ``typical`` patient's risk, and what each input adds.
+        """Split each risk into the ``typical`` patient's risk and what each predictor adds.
 
-        A row sums to its risk. The typical patient has the training patients' mean values and
-        commonest levels, and whatever most of them had on record. This explains the model, and does
-        not say what changing an input would do to a patient.
+        Each row of the result adds up to that row's risk. The typical patient has the training
+        patients' mean values and commonest categories, and the codes that most of them had. The
+        contributions explain the model, and do not say what changing a predictor would do to a
+        patient.
 
         Args:
-            X: A cohort, or a table with the model's columns in any order.
-            horizon: Another than the model's main one.
-            competing: If false, the risk as it would be without competing events.
+            X: A cohort, or a table that has the model's columns in any order.
+            horizon: The time by which to give the risk. None means the model's main horizon.
+            competing: If false, give the risk as it would be if there were no competing events.
         """
         predictive, time, labels = self._at_one_horizon(X, horizon)
         explained = self.encoder_.explained(self.population_)

@@ -21,17 +21,20 @@ from ehrstudy.survival.weights import Weights, part, prefixed
 
 
 class SplineHazard(PosteriorEstimator):
-    """A penalised spline regression of the hazard, and of that of competing events.
+    """A penalised spline regression of the hazard of the event, and of any competing event.
 
-    Each input has a smooth effect. The strongest inputs also interact, and their effects may change
-    over time. The data set every penalty, so there is nothing to tune. A missing value takes the
-    training mean, and has an effect of its own if it was common in training. This is the last layer
-    of `DeepSurvival` without the network, and it needs no TensorFlow. For a label, use
-    ``Classifier("spline")``.
+    Each predictor has a smooth effect. The strongest predictors also interact, and their effects
+    may change over time. The penalties are estimated from the data, so you choose no settings. A
+    missing value is replaced with the training mean. If values of that predictor were often missing
+    in training, being missing also has an effect of its own.
+
+    This is the regression with which `DeepSurvival` predicts, without the deep exponential family,
+    and it needs no TensorFlow. For a yes-or-no outcome, use ``Classifier("spline")``.
 
     Args:
-        horizons: Others than the cohort's own.
-        seed: Of the draws behind the intervals, and of the rows that a large cohort is thinned to.
+        horizons: The times by which to predict the risk. None means the cohort's horizons.
+        seed: Fixes the random draws behind the intervals, and the sample of rows that is used if
+            the cohort is large.
     """
 
     name = "spline"

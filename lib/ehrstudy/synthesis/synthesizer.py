@@ -50,19 +50,24 @@ def synthesize(
     options: CellOptions | None = None,
     **question: Any,
 ) -> Synthetic:
-    """A differentially private copy of a table, which a model reads with the same question.
+    """Make a differentially private copy of a table, whose patients are invented.
 
-    The predictors come from a deep exponential family, and the outcomes from a private model of
-    them. It needs no bounds or levels. It is one entry in the data's ledger, or in that of the
-    enclosing `Budget`.
+    You can ask the same question of the copy as of the table. Its predictors are drawn from a deep
+    exponential family, and its outcomes from a private model of the outcome. You need not give
+    ranges or categories. The copy is one entry in the data's ledger, or in that of the enclosing
+    `Budget`.
 
     Args:
-        table: A data frame, a file, or the `Cohort` of a table.
-        epsilon, delta: The budget for each patient.
-        rows: How many synthetic patients to draw. By default, a noisy count of the real ones.
-        seed: Of the drawing. It seeds the noise on open data only.
-        options: For a file, the reader's options.
-        question: As for `Cohort.from_table`: ``time`` and ``event``, or ``label``; and the rest.
+        table: A DataFrame, a file, or the `Cohort` of a table.
+        epsilon: The privacy that the copy may spend for each patient.
+        rows: How many synthetic patients to draw. None means a noisy count of the real ones.
+        delta: The delta of the privacy guarantee. None means 1e-5, or on your own data a tenth of
+            one over the number of patients, if that is smaller.
+        seed: Fixes the drawing of the synthetic patients. It fixes the noise only on the built-in
+            public and simulated data.
+        options: Settings for reading the table, if it is a file.
+        question: The question, as for `Cohort.from_table`. It needs ``time`` and ``event``, or
+            ``label``.
 
     Raises:
         DataError: If the table cannot answer the question, or is too small for a useful copy.

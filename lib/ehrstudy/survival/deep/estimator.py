@@ -26,28 +26,51 @@ from ehrstudy.training import Weights
 
 
 class DeepSurvival(PosteriorEstimator):
-    """A deep exponential family of the covariates, and a model of the time to the event.
+    """Deep Survival Analysis, which by default predicts with a spline regression.
 
-    By default the risks come from a penalised spline regression, to which the deep exponential
-    family gives one feature and its guesses at missing values. Time runs by the cohort's own
-    cumulative hazard, so its unit does not matter, and the data set the penalties, so there is
-    nothing to tune. ``config=PAPER`` is the paper's model, with a Weibull time.
+    The default trains a deep exponential family, a model of the predictors with layers of latent
+    variables. It then fits a penalised spline regression of the hazard, and the risks come from
+    that regression. The deep exponential family gives it one extra feature, and estimates of
+    missing values. `SplineHazard` is the regression alone. On average over eight public cohorts,
+    its concordance is within about 0.001 of this model's.
+
+    The unit of time does not matter, and the penalties are estimated from the data, so you choose
+    no settings. ``config=PAPER`` gives the paper's model, which predicts with a Weibull
+    distribution.
+
+    With ``epsilon``, a smaller model with proportional hazards is trained by DP-SGD::
+
+        from ehrprep.sources import breast
+        from ehrstudy import Budget, DeepSurvival
+
+        tables = breast.frames()
+        question = {"time": "days", "event": "relapse_or_death", "horizons": [1825]}
+        with Budget("rotterdam.json", epsilon=3):
+            model = DeepSurvival(epsilon=3).fit(tables["rotterdam"], **question)
+        print(model.statement.epsilon, model.predict_risk(tables["german"]).head())
 
     Args:
-        config: The model and its training; by default `ehrstudy.survival.config.DEFAULT`.
-        epsilon, delta: A budget for each patient. The fit then follows its own rule. A transformer
-            or a search around this estimator is outside the guarantee.
-        clip: A private fit's clip norm, instead of the rule's.
-        recalibrate: If false, do not match expected to observed events at the end.
-        early_stopping: Hold back a fifth of the patients, and keep the weights that suit them.
-        horizons: Others than the cohort's own.
-        seed: Of the starting weights and the batches; of a private fit's noise on open data only.
+        config: The settings of the model and its training. None means
+            `ehrstudy.survival.config.DEFAULT`. A private fit chooses its own settings.
+        epsilon: The privacy that the fit may spend for each patient. None means no privacy. The
+            guarantee does not cover a transformer or a search around this estimator.
+        delta: The delta of the privacy guarantee. None means 1e-5, or on your own data a tenth of
+            one over the number of patients, if that is smaller.
+        clip: The limit on the length of a patient's gradient in a private fit. None lets the fit
+            choose it.
+        recalibrate: Whether to finish by matching the expected number of events to the observed.
+        early_stopping: Whether to set a fifth of the patients aside, and keep the weights that
+            predict best for them. A private fit does not allow it.
+        horizons: The times by which to predict the risk. None means the cohort's horizons.
+        seed: Fixes the starting weights and the batches. A private fit uses it for its batches and
+            noise only on the built-in public and simulated data.
 
     Attributes:
         config_: The configuration that was used.
-        hazard_: What gives the risks: the ``spline`` regression, the paper's ``weibull``, or a
-            private fit's ``recalibrated`` proportional hazards.
-        history_: With early stopping, pairs of a step and the loss on those held back.
+        hazard_: What gives the risks. It is ``spline`` for the spline regression, ``weibull`` for
+            the paper's model, or ``recalibrated`` for a private fit's proportional hazards.
+        history_: With early stopping, a pair for each check: the step, and the loss on the patients
+            who were set aside.
     """
 
     name = "dsa"
@@ -95,25 +118,26 @@ class DeepSurvival(PosteriorEstimator):
         return fit.weights
 
     def infer(self, X: Any) -> LatentPredictive:
-        """The posterior predictive distribution of each row, given its covariates alone."""
+        """The posterior predictive distribution of each row, given only its predictors."""
         return self._predictive(self.encode(self.cohort(X)))
 
     def impute(self, X: Any) -> pd.DataFrame:
-        """The model's numeric variables in their own units, with its best guess where missing.
+        """The numeric predictors in their own units, with an estimate for each missing value.
 
         Args:
-            X: A cohort, or a table with the model's columns in any order.
+            X: A cohort, or a table that has the model's columns in any order.
         """
         cohort, design = self._to_predict(X)
         filled = self.encoder_.imputed(cohort, design, self._predictive(design).values())
         return pd.DataFrame(filled, cohort.row_labels, self.variables_)
 
     def loadings(self) -> pd.DataFrame:
-        """What each of the lowest layer's latents (columns) does to each observation (rows).
+        """How each latent variable of the lowest layer (columns) affects each observation (rows).
 
-        For age and measurements it is the shift in typical spreads for a unit of the latent, and
-        for sex the shift in log odds. For a code it is the latent's share of the code's rate, with
-        all latents at zero. The index is (kind, name), with kind "value" or "code".
+        For age and measurements, an entry is the change in that variable, in units of its typical
+        spread, when the latent variable rises by one. For sex, it is the change in the log odds.
+        For a code, it is the latent variable's share of the code's rate when all of them are zero.
+        The index is (kind, name), where the kind is "value" or "code".
         """
         rates = np.exp(self.weights_["codes"][: len(self.codes_)])
         rates[:, :-1] *= np.log(2)  # the softplus of zero
