@@ -317,7 +317,7 @@ def reference_page(html, name):
     ("name", "described"),
     [
         ("evaluate", "resamples – (default 1000)"),
-        ("DeepSurvival", "latents – (default 50)"),
+        ("DeepSurvival", "latents (int) – (default 50)"),
         ("Task", "which – (default 'first')"),
         ("read", "period_basis – (default 'years')"),
         ("Cohort", "id – (default None)"),
