@@ -22,7 +22,7 @@ from ehrstudy.privacy.budget import Budget, Plan, Settlement
 Job = Mapping[str, Any]
 
 # What fits import only when they need it. Two threads that import at once can deadlock.
-_LAZY = ("ehrstudy.survival.deep.distributions", "ehrstudy.privacy.tf_privacy", "sklearn.ensemble")
+_LAZY = ("ehrstudy.survival.deep.distributions", "ehrstudy.privacy.tf_privacy", "lightgbm")
 PATIENCE = 120  # seconds for a cluster to find a worker
 
 

@@ -250,6 +250,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _logits(self, design: Design) -> np.ndarray:
         """Of the scored rows: one column for two classes, and otherwise one for each."""
+        if self.recipe_ and self.recipe_.reads_summaries(self.length_):
+            return logistic.logits_of_summaries(self.weights_, design)
         if self.recipe_:
             return self._layout(design).logits(self.weights_, design.scored)
         if self.name == "spline":

@@ -12,10 +12,9 @@ from ehrprep.cohorts.design import Hours
 from ehrstudy.backend import tf
 from ehrstudy.classifiers.networks import NETWORKS, Logistic, Network
 from ehrstudy.classifiers.recipes import Recipe
-from ehrstudy.classifiers.summaries import summarise
+from ehrstudy.classifiers.summaries import side_by_side
 from ehrstudy.training import Layers, Weights, as_tensors
 
-_AGE_AND_SEX_WEIGHT = 2.0  # in summaries, so that they hold their own among many weak features
 _PIECE = 2**21  # inputs read at a time
 
 
@@ -35,10 +34,9 @@ class Layout:
         It takes over their arrays, which `standardise` changes.
         """
         hours, first, length, static = windows.hours, windows.first, windows.length, windows.static
-        if recipe.model == "lr" and (recipe.summary or length == 1):
-            hours, first, length = summarise(windows), np.arange(len(first), dtype=np.int32), 1
-            if len(windows.static_names) > windows.codes:  # age and sex come first
-                static[:, :2] *= _AGE_AND_SEX_WEIGHT
+        if recipe.reads_summaries(length):
+            hours, static = side_by_side(windows)
+            first, length = np.arange(len(first), dtype=np.int32), 1
         elif recipe.model == "lr" and not windows.overlapping:
             hours, first, length = hours.reshape(len(hours) // length, -1), first // length, 1
         network = NETWORKS[recipe.model](length, hours.shape[1], static.shape[1], classes)

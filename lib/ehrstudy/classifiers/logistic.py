@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ehrprep.cohorts.design import Design
+from ehrstudy.classifiers.summaries import side_by_side
 from ehrstudy.survival import newton
 from ehrstudy.survival.spline.likelihoods import Logistic
 from ehrstudy.survival.spline.matrix import Matrix
@@ -53,6 +54,17 @@ def fit(
 def logits(weights: Weights, design: Design) -> np.ndarray:
     """Of the scored rows."""
     return features(design, design.scored) @ weights["coefficients"] + weights["intercept"]
+
+
+def logits_of_summaries(weights: Weights, design: Design) -> np.ndarray:
+    """Of the scored rows, shape (rows, outputs), for a model that was fitted by descent."""
+    summaries, static = side_by_side(design.hours())
+    slopes = np.vstack([weights[name] for name in ("output", "static") if name in weights])
+    of_summaries, of_static = np.split(slopes, [summaries.shape[1]])
+    logits = np.einsum("ij,jk", summaries, of_summaries, dtype=float)
+    logits += np.einsum("ij,jk", static, of_static, dtype=float)
+    at_centre = weights["centre"] @ slopes.astype(float) if "centre" in weights else 0
+    return logits[design.scored] + weights["intercept"] - at_centre
 
 
 def errors(weights: Weights, design: Design, reference: np.ndarray) -> np.ndarray:

@@ -103,6 +103,10 @@ class Recipe:
         """The same recipe with some settings changed."""
         return replace(self, **changes)
 
+    def reads_summaries(self, hours: int) -> bool:
+        """Whether the model is a logistic regression on summaries of windows of so many hours."""
+        return self.model == "lr" and (self.summary or hours == 1)
+
     def with_effort(self, effort: float) -> "Recipe":
         """The same recipe with `effort` times the epochs."""
         return self.but(epochs=self.epochs * effort)

@@ -10,6 +10,7 @@ from ehrprep.arrays import aligned
 from ehrprep.cohorts.design import Hours
 
 _PIECE = 100_000  # numbers summarised at a time
+_AGE_AND_SEX_WEIGHT = 2.0  # so that they hold their own among many weak features
 LIMIT = 2.5  # in catalogue spreads
 
 
@@ -31,6 +32,13 @@ def summarise(windows: Hours) -> np.ndarray:
         values = np.where(np.isnan(hours[..., :variables]), 0, hours[..., :variables])
         part[:] = _summary(values, hours[..., variables : 2 * variables])
     return found
+
+
+def side_by_side(windows: Hours) -> tuple[np.ndarray, np.ndarray]:
+    """What logistic regression reads: the summaries, and the static inputs, changed in place."""
+    if len(windows.static_names) > windows.codes:  # age and sex come first
+        windows.static[:, :2] *= _AGE_AND_SEX_WEIGHT
+    return summarise(windows), windows.static
 
 
 def _summary(value: np.ndarray, measured: np.ndarray) -> np.ndarray:

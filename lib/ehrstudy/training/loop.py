@@ -17,11 +17,13 @@ from ehrstudy.training import optimisers
 from ehrstudy.training.layers import Tensors
 from ehrstudy.training.model import Model, Weights
 from ehrstudy.training.optimisers import Schedule
-from ehrstudy.training.sampling import Poisson, Rows, plan, standard_normal
+from ehrstudy.training.sampling import Poisson, Rows, plan, rounded_up, standard_normal
 from ehrstudy.training.step import Block, State, Step, runner
 
 _WORK_FOR_TWO_CORES = 900_000  # units times weights in a step
 _SHORT_FIT = 20_000_000  # steps times weights, under which a new graph costs more than it saves
+_MOST_COPIED = 2**23  # numbers; with more, compiling is a small part of a fit
+_LEAST_ROWS = 1024
 _NUMBERS = (np.float32, np.float64, np.int32, np.int64)
 _BLOCK_NUMBERS = 1_000_000  # noise and row numbers that are drawn at a time
 
@@ -96,6 +98,8 @@ def train(
     clip = tf.constant(mechanism.clip if mechanism else 0, tf.float32)
     state = State(weights, slots, weights if schedule.average else weights[:0], clip)
     tensors = as_tensors(data)
+    if step.compiled:
+        tensors = {name: _lengthened(tensor) for name, tensor in tensors.items()}
 
     width = size + 1 if mechanism else 0
     longest = max(1, int(_BLOCK_NUMBERS // (width + 8 * sampler.batch)))
@@ -135,6 +139,15 @@ def _tensor(value: Any) -> tf.Tensor:
     return tf.experimental.dlpack.from_dlpack(value.__dlpack__())
 
 
+def _lengthened(tensor: tf.Tensor) -> tf.Tensor:
+    """With rows of zeros added, so that cohorts of like size share a compiled step."""
+    if not tensor.shape.rank or tensor.shape.num_elements() > _MOST_COPIED:
+        return tensor
+    rows = tensor.shape[0]
+    more = max(rounded_up(rows), _LEAST_ROWS) - rows
+    return tf.concat([tensor, tf.zeros([more, *tensor.shape[1:]], tensor.dtype)], 0)
+
+
 def _result(step: Step, state: State, settings: Tensors) -> Weights:
     vector = state.mean if step.averaged else state.weights
     return {name: value.numpy() for name, value in step.shaped(vector, settings).items()}
@@ -161,9 +174,9 @@ def _blocks(
         block = Block(
             plan(sampler.draw(rng, steps), size, chunk, step.fixed_chunk is not None, room),
             np.int32(steps),
-            np.resize(table[done : done + steps], (size, 2)),
-            rng.integers(2**31, size=size, dtype=np.int32),
-            standard_normal(noise, size, width),
+            np.resize(table[done : done + steps], (rounded_up(size), 2)),
+            np.resize(rng.integers(2**31, size=size, dtype=np.int32), rounded_up(size)),
+            standard_normal(noise, size, width, rounded_up(size)),
         )
         yield tf.nest.map_structure(_tensor, block)
         done += steps

@@ -87,6 +87,11 @@ class Chunks(NamedTuple):
     steps: np.ndarray
 
 
+def rounded_up(length: int) -> int:
+    """The next power of two. XLA compiles a step anew for each length of each of its arrays."""
+    return 1 << max(length - 1, 0).bit_length()
+
+
 def plan(batches: Batches, steps: int, chunk: int, exact: bool, room: int = 0) -> Chunks:
     """Cut each step into chunks of about `chunk` rows, never dividing a patient.
 
@@ -104,24 +109,25 @@ def plan(batches: Batches, steps: int, chunk: int, exact: bool, room: int = 0) -
     piece = before // chunk if exact else before * pieces[step] // totals[step]
     opens = np.flatnonzero(np.diff(step, prepend=-1) | np.diff(piece, prepend=-1))
     arrays = first, count, np.append(opens, len(step))
-    # Lengths are rounded up, so that XLA meets few shapes and a chunk may read past the end.
-    length = 1 << (max(len(step), room) + chunk).bit_length()
+    length = rounded_up(max(len(step), room) + chunk + 1)  # a chunk may read past the end
     padded = [np.pad(array, (0, length - len(array))).astype(np.int32) for array in arrays]
-    bounds = np.searchsorted(step[opens], np.arange(steps + 1)).astype(np.int32)
+    bounds = np.searchsorted(step[opens], np.arange(rounded_up(steps) + 1)).astype(np.int32)
     return Chunks(padded[0], padded[1], padded[2], bounds)
 
 
-def standard_normal(rng: np.random.Generator, rows: int, width: int) -> np.ndarray:
+def standard_normal(rng: np.random.Generator, rows: int, width: int, room: int = 0) -> np.ndarray:
     """Float32 normal draws by the Box-Muller transform, which is faster than NumPy's own.
 
-    Radii come from 32 random bits and reach 6.7 deviations. TensorFlow's reach 5.7.
+    Radii come from 32 random bits and reach 6.7 deviations. TensorFlow's reach 5.7. The array has
+    ``room`` for at least that many rows, of which those past ``rows`` are not to be read.
     """
-    draws = np.empty((-(-rows * width // (2 * _PAIRS)), 2, _PAIRS), np.float32)
-    for piece in draws:
+    room = max(room, rows)
+    draws = np.empty((-(-room * width // (2 * _PAIRS)), 2, _PAIRS), np.float32)
+    for piece in draws[: -(-rows * width // (2 * _PAIRS))]:
         bits = rng.bit_generator.random_raw(_PAIRS).view(np.uint32).reshape(2, -1)
         uniform = (bits.astype(np.float32) + np.float32(0.5)) * np.float32(2.0**-32)
         angle = np.float32(2 * np.pi) * uniform[1]
         np.cos(angle, out=piece[0])
         np.sin(angle, out=piece[1])
         piece *= np.sqrt(-2 * np.log(uniform[0]))
-    return draws.reshape(-1)[: rows * width].reshape(rows, width)
+    return draws.reshape(-1)[: room * width].reshape(room, width)
