@@ -1,4 +1,4 @@
-"""Deep Survival Analysis beside five peers: whole records, a third hidden, and competing events."""
+"""Our survival models beside five peers: whole records, a third hidden, and competing events."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +17,7 @@ PEERS = {
     "survival_boost": "hazardous",
     "xgboost": "xgboost",
 }
+WITHOUT_NETWORK = ("spline", "our_cox")
 STAGES = ("one Weibull", "learned clock", "four members")
 _NOISES, _RESAMPLES = 5, 400
 Scores = dict[str, Estimate]
@@ -25,11 +26,13 @@ Scores = dict[str, Estimate]
 def rows() -> Iterator[dict[str, Any]]:
     """Each score of each model on each cohort, their means, and our lead over each."""
     found: dict[tuple[str, str, str], Scores] = {}
-    for study in protocol.eight():
-        for model in ("dsa", *PEERS, *STAGES):
+    eight, competing = protocol.eight(), protocol.competing()
+    for study in eight:
+        for model in ("dsa", *WITHOUT_NETWORK, *PEERS, *STAGES):
             whole, *hidden = (scores(study, each[None]) for each in risks(study, model))
-            # A peer gets the better of its own way with gaps, and of medians.
-            best = max(hidden[: 1 + (model in PEERS)], key=lambda each: each["concordance"].value)
+            # A rival gets the better of its own way with missing values, and of medians.
+            ways = hidden if model in (*WITHOUT_NETWORK, *PEERS) else hidden[:1]
+            best = max(ways, key=lambda each: each["concordance"].value)
             found["whole", study.name, model], found["hidden", study.name, model] = whole, best
         noised = np.array([risks(study, "dsa_private", noise)[0] for noise in range(_NOISES)])
         found["whole", study.name, "dsa_private"] = scores(study, noised)
@@ -38,8 +41,8 @@ def rows() -> Iterator[dict[str, Any]]:
         found[test, "mean", model] = {
             name: protocol.mean([it[name] for it in each]) for name in each[0]
         }
-    for study in protocol.competing():
-        for model in ("dsa", "survival_boost"):
+    for study in competing:
+        for model in ("dsa", *WITHOUT_NETWORK, "survival_boost"):
             found["competing", study.name, model] = scores(study, risks(study, model)[:1])
     for (test, cohort, model), each in found.items():
         if model != "dsa":
@@ -48,6 +51,10 @@ def rows() -> Iterator[dict[str, Any]]:
         for metric, it in each.items():
             place = {"test": test, "cohort": cohort, "model": model, "metric": metric}
             yield place | {"value": it.value, "low": it.low, "high": it.high}
+    for test, studies in {"whole": eight, "competing": competing}.items():
+        for study in studies:
+            place = {"test": test, "cohort": study.name, "model": "dsa", "metric": "patients"}
+            yield place | {"value": len(study.table)}
 
 
 def scores(study: Study, risks: np.ndarray) -> Scores:
