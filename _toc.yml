@@ -10,6 +10,7 @@ parts:
       - file: notebooks/lessons/deep_exponential_family
       - file: notebooks/survival
       - file: notebooks/survival_beyond
+      - file: notebooks/deep_model
       - file: notebooks/lessons/eight_cohorts
       - file: notebooks/lessons/explain_a_risk
   - caption: Privacy

@@ -31,4 +31,8 @@ latent_grid: [50]
 survival_steps: 100
 paper_steps: 20
 side_steps: 20
+hidden_shares: [0.6]
+code_shares: [0.5]
+known_shares: [0.3]
+imputations: 2
 survival_epsilons: [1.0]

@@ -31,7 +31,7 @@ MIN_PATIENTS_TO_PRINT = 11
 MAX_LISTED = 20  # The lists of unmapped codes and of unknown units stop here, to fit a screen.
 # Each analysis that `support` tries, and the chapters that use it.
 CHAPTERS = {
-    "survival": "survival, survival_beyond, private_survival",
+    "survival": "survival, survival_beyond, deep_model, private_survival",
     "mortality": "privacy, privacy_causes, private_models, influence",
     "long_stay": "privacy",
     "intervention": "privacy",

@@ -97,6 +97,7 @@ def effects(axes, *_):
 
 
 CHECKS = {
+    "deep_model": {"Right of the line, the deep model": reported("x")},
     "index": {"Ranking (left) and level (right)": reported("x")},
     "influence": {
         "The rise of the spread ratio": reported("x"),
@@ -126,7 +127,7 @@ CHECKS = {
     "private_survival": {"Cross-validated concordance": reported("y")},
     "survival": {"Minus the predictive log likelihood": losses},
     "survival_beyond": {
-        "Right of the line": reported("x"),
+        "Right of the line, Deep Survival": reported("x"),
         "Observed risk": thinned_curves,
         "The ablation": reported("x"),
         "Accuracy as measurements are hidden": reported("y"),

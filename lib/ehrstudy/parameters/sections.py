@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 Dataset = Literal["nafld", "nhanes", "physionet2012", "simulated"]
 Epsilon = Annotated[float, Field(ge=0.01, le=100)]
 Latents = Annotated[int, Field(ge=3, le=500)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):
@@ -131,6 +132,18 @@ class SurvivalSection(Section):
     )
     side_steps: int = Field(
         400, ge=1, description="Steps of the survival model as printed, in grids and the ablation."
+    )
+    hidden_shares: list[Share] = Field(
+        [0.3, 0.6], description="Shares of the values to hide, in the chapter on the deep model."
+    )
+    code_shares: list[Share] = Field(
+        [0.0, 0.5], description="Shares of the codes to keep, in the chapter on the deep model."
+    )
+    known_shares: list[Share] = Field(
+        [0.1, 0.3], description="Shares of the outcomes to keep, in the chapter on the deep model."
+    )
+    imputations: int = Field(
+        5, ge=1, le=100, description="Completed copies of the data in multiple imputation."
     )
     survival_epsilon: Epsilon = Field(3.0, description="Target of the private survival model.")
     survival_epsilons: list[Epsilon] = Field(
