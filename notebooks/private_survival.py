@@ -14,7 +14,7 @@
 # that differential privacy ruins models of rare outcomes {cite:p}`suriyakumar2020`. Heart disease
 # is a rare outcome. This chapter trains [Deep Survival Analysis](survival.ipynb) with a guarantee
 # for every patient, on the same training step as the [private classifiers](private_models.ipynb),
-# and asks whether it still beats the Framingham score.
+# and asks whether it still beats the Framingham score. You can skip to [the answer](#the-answer).
 
 # %% tags=["parameters"]
 data = None
@@ -49,7 +49,7 @@ from ehrprep.cohorts.cohort import Table
 from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
-from ehrstudy import DeepSurvival, plots, tables
+from ehrstudy import Cox, DeepSurvival, SplineHazard, plots, tables
 from ehrstudy.evaluation import compare, fitted
 from ehrstudy.study.cohorts import sources
 from ehrstudy.survival import framingham
@@ -65,22 +65,23 @@ from ehrstudy.survival.config import DEFAULT
 #   + \mathcal N(0, \sigma^2 C^2 I) \Big),
 # $$
 #
-# where $g_i$ is the gradient of the patient's evidence lower bound and $\tilde n$ is a noised count
-# of patients {cite:p}`abadi2016`. The prior is added once, outside the clipping. The model is
-# `default` with these changes:
+# where $g_i$ is the gradient of the patient's evidence lower bound and $\tilde n$ is the number of
+# patients with noise added {cite:p}`abadi2016`. The prior is added once, outside the clipping. The
+# model is `default` with these changes:
 #
-# - **Few weights.** Eight latents and a linear encoder, on one row a patient.
+# - **Few weights.** It has eight latents and a linear encoder, and reads one row a patient. Its log
+#   hazard is therefore linear in the inputs, as in a Cox model.
 # - **A clip norm that spares the events.** A patient who fails has a far larger gradient than one
 #   who does not, about as long as her inputs. Clipping below that would silence exactly those
 #   patients.
-# - **The covariates ride along.** Their gradient is scaled to fit in the room that the many
-#   patients without an event leave under the clip norm.
-# - **Nothing read for free.** There is no early stopping and no exact last layer. Counting the
-#   patients, finding and centring their inputs, setting the clock, and recalibrating the hazards at
-#   each of its steps and at later visits are all charged.
+# - **A small share for the covariates.** The gradient of their likelihood is scaled down, so that
+#   it fits under the clip norm for the many patients who have no event.
+# - **Every statistic is counted.** There is no early stopping and no spline regression. Counting
+#   the patients, finding and centring their inputs, setting the time scale and recalibrating the
+#   hazards all get noise, and all count against the {term}`privacy budget`.
 #
-# The settings follow from [a rule](../docs/survival.md#the-private-fit) in those noised figures and
-# $\varepsilon$, the bound on what the model can reveal of any one patient.
+# The settings follow by [a rule](../docs/survival.md#the-private-fit) from those noisy statistics
+# and $\varepsilon$, the bound on what the model can reveal of any one patient.
 #
 # ## A model to share
 #
@@ -137,14 +138,15 @@ statement = models[cohorts[0], main].model.statement
 charges = pd.DataFrame(statement.charges).set_index("name").rename_axis("Step")
 charges = charges[["noise", "rate", "steps", "clip"]]
 charges.columns = ["Noise multiplier", "Sampling rate", "Times", "Clip norm"]
-study.table(charges, "The charged steps of one private fit.", data=cohorts[0], counts=[], digits=2)
+study.table(charges, "The steps of one private fit.", data=cohorts[0], counts=[], digits=2)
 study.say(f"Together they spend ε = {statement.epsilon:.2f}, δ = 1 in {1 / statement.delta:,.0f}.")
 
 # %% [markdown]
-# ## The frontier
+# ## Accuracy at each budget
 #
-# The references are the non-private `default` and, for the patients whom it applies to, the
-# Framingham score, on the same folds. The scores themselves are not covered by any guarantee.
+# Four models without privacy serve as references, on the same folds: `default`, its spline
+# regression alone, Cox regression, and the Framingham score. The scores themselves are not covered
+# by any guarantee.
 
 # %%
 default = DEFAULT.but(depth=p.depth, latents=p.latents, steps=p.survival_steps)
@@ -153,8 +155,12 @@ obstacle = {
     c: "these data are a table" if tabular else framingham.obstacle(c, p.folds) for c in cohorts
 }
 plan = {(c, "default"): (DeepSurvival(default), c, splits[c], repeats) for c in cohorts}
-for c in (c for c in cohorts if not obstacle[c]):
-    plan[c, "none"] = framingham.Framingham(), c, splits[c], [p.seed]
+for c in cohorts:
+    censored = c if tabular else replace(c, died=np.zeros_like(c.died))  # Cox then needs one fit
+    plan[c, "spline"] = SplineHazard(), c, splits[c], repeats
+    plan[c, "cox"] = Cox(penalty=(0.001, 0.01, 0.05)), censored, splits[c], [p.seed]
+    if not obstacle[c]:
+        plan[c, "framingham"] = framingham.Framingham(), c, splits[c], [p.seed]
 models |= compared(plan)
 
 # %% [markdown]
@@ -175,49 +181,64 @@ def later_visits(found):
 # %%
 concordance, calibration, rows = {}, {}, []
 for (c, setting), found in models.items():
-    concordance[c, setting] = found.score("concordance")
-    rows.append(found.row("concordance", concordance[c, setting], setting=setting))
-    if setting != "none":
+    if setting != "framingham":
+        concordance[c, setting] = found.score("concordance")
+        rows.append(found.row("concordance", setting=setting))
+    if setting not in ("framingham", "cox"):
         calibration[c, setting] = ratio = found.on(competing=True).score("expected_over_observed")
         rows.append(found.row("expected_over_observed", ratio, setting=setting))
-        rows += (
-            [later_visits(found) | {"setting": setting}] if not tabular and c.elapsed.any() else []
-        )
+        if not tabular and c.elapsed.any():
+            rows.append(later_visits(found) | {"setting": setting})
 shown = study.report(rows)
 
+# %% [markdown]
+# The table scores every test patient. Expected over observed events is at the main horizon, which
+# on records is five years, against the Aalen-Johansen estimate. Later calibration is the same
+# ratio, for the fewer patients who have visits from five years after their risk starts.
+
 # %%
-ranked = shown.query("metric == 'concordance'")
+REFERENCES = {"default": "Default", "spline": "Spline", "cox": "Cox", "framingham": "Framingham"}
+names = {setting: f"ε = {e:g}" for setting, e in budgets.items()}
+names |= {setting: f"{name}, no privacy" for setting, name in REFERENCES.items()}
+shown = shown.assign(model=shown.setting.map(names)).sort_values("dataset", kind="stable")
+table = tables.pivot(shown, ["dataset", "model"], spec=".3f", counts=True)
+study.table(table, "Accuracy with and without privacy, with 95% intervals.", data=cohorts)
+
+# %% [markdown]
+# The Framingham score applies only at ages 30 to 74. Where the figure includes it, every model is
+# scored on those ages, so the values can differ from the table's.
+
+# %%
+same_patients = {
+    (c, setting): found.where(models.get((c, "framingham"), found).tested)
+    for (c, setting), found in models.items()
+}
+rows = [found.row("concordance", setting=setting) for (_, setting), found in same_patients.items()]
+ranked = study.report(rows, group="same patients")
+
+# %%
 curve = ranked.assign(epsilon=ranked.setting.map(budgets)).dropna(subset="epsilon")
 figure, (panels,) = plots.intervals(curve, "epsilon", col="dataset", height=3)
 for axes, c in zip(panels, cohorts, strict=True):
-    value = ranked[ranked.dataset == c.name].set_index("setting").value
-    axes.axhline(value["default"], color=plots.BLACK, linestyle="--", label="not private")
-    if not obstacle[c]:
-        axes.axhline(value["none"], color=plots.GREY, linestyle=":", label="Framingham")
-    axes.set(xscale="log", xlabel="ε", xticks=list(budgets.values()))
+    references = ranked[(ranked.dataset == c.name) & ranked.setting.isin(REFERENCES)]
+    for row, dashes in zip(references.itertuples(), ["-", "--", "-.", ":"], strict=False):
+        colour = plots.BLACK if row.setting == "default" else plots.MODEL_COLOURS[row.model]
+        axes.axhline(row.value, color=colour, linestyle=dashes, label=REFERENCES[row.setting])
+    title = f"{plots.DATASETS[c.name]}, {references.patients.iloc[0]:,} patients"
+    axes.set(title=title, xscale="log", xlabel="ε", xticks=list(budgets.values()))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
-figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
-alt = "Concordance against epsilon, between lines for Framingham and the non-private model."
-study.figure(figure, "Cross-validated concordance, with 95% intervals.", alt=alt, data=cohorts)
-
-# %% [markdown]
-# Expected over observed events is at the main horizon, which on records is five years, against the
-# Aalen-Johansen estimate. Later calibration is the same ratio at the visits from five years after
-# risk starts.
-
-# %%
-names = {setting: f"ε = {e:g}" for setting, e in budgets.items()} | {"default": "not private"}
-ours = shown.query("model == 'dsa'").replace({"setting": names})
-ours = ours.sort_values("dataset", kind="stable")
-study.table(tables.pivot(ours, ["dataset", "setting"], spec=".3f"), "The frontier.", data=cohorts)
+figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+alt = "Concordance against epsilon, with a level line for each model without privacy."
+caption = "Cross-validated concordance of the private model (dots) and without privacy (lines)."
+study.figure(figure, caption, alt=alt, data=cohorts)
 
 # %% [markdown]
 # ## The tempting clip norm
 #
 # A clip norm of 1 is the usual choice, and it adds less noise. It may even leave the ranking much
 # as it was, so that concordance raises no alarm. Calibration does: with the events clipped, the
-# model learns that they hardly happen. Here it is on the first fold, with and without the charged
+# model learns that they hardly happen. Here it is on the first fold, with and without the private
 # recalibration.
 
 # %%
@@ -235,7 +256,7 @@ for (_, name), found in compared(plan).items():
 
 # %%
 shown = study.report(rows, setting=main).rename(columns={"group": "recipe"})
-table = tables.pivot(shown, ["dataset", "recipe"], spec=".3f")
+table = tables.pivot(shown, ["dataset", "recipe"], spec=".3f", counts=True)
 study.table(table, f"Clipping and recalibration at ε = {p.survival_epsilon:g}.", data=cohorts)
 
 # %% [markdown]
@@ -250,17 +271,20 @@ for c in cohorts:
     if obstacle[c]:
         study.say(f"Framingham's score is not applicable: {obstacle[c]}.")
     else:
-        ours = found.where(models[c, "none"].tested)
-        lead = ours.score("concordance") - concordance[c, "none"]
+        ours, score = same_patients[c, main], same_patients[c, "framingham"]
+        lead = ours.score("concordance") - score.score("concordance")
         rows.append(ours.judged("target_beats_framingham", lead, low=0))
     loss = concordance[c, "default"] - concordance[c, main]
     rows.append(found.judged("target_near_non_private", loss, high=0.015))
+    loss = concordance[c, "cox"] - concordance[c, main]
+    rows.append(found.judged("target_near_cox", loss, high=0.015))
     rows.append(found.judged("target_expected_over_observed", calibration[c, main], 0.9, 1.1))
 
 # %%
 wording = {
     "target_beats_framingham": "Better than Framingham. Lead in concordance",
-    "target_near_non_private": "Within 0.015 of the non-private model. Loss in concordance",
+    "target_near_non_private": "Within 0.015 of `default` without privacy. Loss in concordance",
+    "target_near_cox": "Within 0.015 of Cox regression without privacy. Loss in concordance",
     "target_expected_over_observed": "Expected over observed events from 0.9 to 1.1",
 }
 judged = tables.verdicts(study.report(rows, setting=main), wording)

@@ -18,8 +18,10 @@
 # data.
 #
 # Their records are private. This chapter builds their model, checks that it recovers risks that are
-# known, and tests both claims on other patients. The [previous chapter](preprocessing.ipynb) aligns
-# the records by failure and measures how incomplete they are.
+# known, and tests both claims on other patients. It also asks how much of any lead over the score
+# needs a deep model, and how much an ordinary regression would give. You can skip to
+# [the answer](#the-answer). The [previous chapter](preprocessing.ipynb) prepares the records and
+# measures how incomplete they are.
 
 # %% tags=["parameters"]
 data = None
@@ -44,10 +46,10 @@ study = Study.open("survival", globals())
 p = study.params
 
 # %%
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
+from functools import partial, reduce
 from importlib.resources import files
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pandas as pd
@@ -57,7 +59,7 @@ from ehrprep.cohorts.scorable import scorable_folds
 from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
 from ehrprep.sources.simulator import true_risk
-from ehrstudy import DeepSurvival, plots, tables
+from ehrstudy import Cox, DeepSurvival, SplineHazard, plots, tables
 from ehrstudy.evaluation import compare, fitted
 from ehrstudy.survival import framingham
 from ehrstudy.survival.config import DEFAULT, KINDS, PAPER
@@ -102,10 +104,14 @@ from ehrstudy.survival.config import DEFAULT, KINDS, PAPER
 #
 # ## Two configurations
 #
-# `paper` follows the text, with $w = 1$, and with the repairs that the
-# [manual](../docs/survival.md) lists where the text cannot be followed. `default` is the same code
-# with the settings that work best. The [next chapter](survival_beyond.ipynb) explains each
-# difference and measures what it buys.
+# `paper` is our rerun of the model as the text describes it, with $w = 1$, and with the repairs
+# that the [manual](../docs/survival.md) lists where the text cannot be followed. Figures that the
+# authors themselves report are always marked "published".
+#
+# `default` is what `DeepSurvival()` fits. It trains the same kind of network, but its risks come
+# from a {term}`spline` regression, to which the network gives one extra predictor and a guess at
+# each missing value. The [next chapter](survival_beyond.ipynb) explains each difference and
+# measures what it buys.
 
 # %% tags=["nbval-check-output"]
 paper = PAPER.but(depth=p.depth).shortened(p.paper_steps)
@@ -116,12 +122,12 @@ study.table(settings.query("paper != default"), "The settings that differ.", dat
 
 # %% [markdown]
 # `paper` optimises every row's posterior afresh at every step, which is slow. It therefore gets one
-# split and one seed, and in the grids it gets fewer steps.
+# split and one seed. Where many settings are compared, it also gets fewer steps.
 
 # %% tags=["nbval-check-output"]
 study.say(
     f"The paper trains for {PAPER.steps:,} steps at a learning rate of {PAPER.learning_rate:g}. "
-    f"Here its headline result has {paper.steps:,} steps at {paper.learning_rate:g}, and every "
+    f"Our main rerun has {paper.steps:,} steps at {paper.learning_rate:g}, and every "
     f"other fit of it has {side['paper'].steps:,} at {side['paper'].learning_rate:g}."
 )
 
@@ -186,18 +192,19 @@ example = framingham.score(pd.DataFrame([man | {"systolic": 140, "diastolic": 90
 study.say(f"He scores {example.points:.0f} points, a ten-year risk of {example.risk:.0%}.")
 
 # %% [markdown]
-# The score gets its best chance: each patient's latest values, and medians for gaps. Where LDL is
-# missing it takes the median or the sheet for total cholesterol, or else it gives everyone the
-# median LDL, whichever ranks the development patients best. It is also scored on complete cases
-# alone. It was derived for coronary disease at ages 30 to 74, so it is compared on those ages, and
-# not at all for another outcome or on records without pressures and lipids.
+# The score gets its best chance. It reads each patient's latest values, with the median in place of
+# a missing one. There are three ways to cope with a missing LDL: use the median, use the score's
+# other sheet for total cholesterol, or ignore LDL for everyone. The score uses whichever way ranks
+# the training patients best. It was derived for coronary disease at ages 30 to 74, so every model
+# that is compared with it is scored on those ages alone. It is left out for any other outcome, and
+# on records without blood pressures and lipids.
 #
 # ## Real patients
 #
-# Patients are dealt into folds by a hash of their identifier. The headline figure uses one row a
+# Patients are dealt into folds by a hash of their identifier. The main figures use one row a
 # patient, the first at risk, which can be chosen without knowing the future. Intervals come from
-# resampling patients. On the open cohorts, a fifth of the patients helped to choose `default`. They
-# train and validate, and are never tested.
+# resampling patients. On the open cohorts, a fifth of the patients helped to choose the settings of
+# `default`, so they are used in training but are never tested.
 
 # %%
 splits, refused = {}, {}
@@ -218,30 +225,112 @@ sizes = pd.DataFrame(sizes, index=["patients", "events", "months"]).T.rename_axi
 study.table(tables.named(sizes), "The cohorts at risk.", data=cohorts)
 
 # %% [markdown]
-# `default` and the score are cross-validated. `paper` trains on the first fold's training patients
-# and keeps the weights that its validation patients like best.
+# The score was fitted decades ago to other people, so a model can beat it merely by learning from
+# local patients. Three regressions without a network show how much that is worth:
+#
+# - a Cox regression {cite:p}`cox1972` on the score's own inputs;
+# - a Cox regression on everything in the record; and
+# - the spline regression, `SplineHazard`, which is `default` without its network.
+#
+# All are cross-validated, except `paper`. That trains on the first fold alone, and keeps the
+# weights that do best on the fold's validation patients.
 
 
 # %%
+def with_only(c, names):
+    """The cohort with age, sex, and none of its variables and codes but the named ones."""
+
+    def kept(entries, columns):
+        is_kept = columns.name.isin(names).to_numpy()[entries.column]
+        position = np.r_[0, is_kept.cumsum()].astype(np.int32)
+        cells = {name: getattr(entries, name) for name in ("column", "month", "value")}
+        cells = {name: each[is_kept] for name, each in cells.items() if each is not None}
+        offsets = {name: position[getattr(entries, name)] for name in ("first", "start", "end")}
+        return replace(entries, **cells, **offsets)
+
+    measurements, recorded = kept(c.measurements, c.variables), kept(c.recorded, c.codes)
+    return replace(c, measurements=measurements, recorded=recorded)
+
+
 def on_first_fold(c, config):
     return DeepSurvival(config, early_stopping=True), c, splits[c][:1], [p.seed]
 
 
+# %%
+SCORE_INPUTS = "ldl total_cholesterol hdl systolic_bp diastolic_bp smoker diabetes"
+cox = Cox(penalty=(0.001, 0.01, 0.05))
 plan, repeats = {}, range(p.seed, p.seed + min(p.seeds, p.survival_seeds))
 for c in cohorts:
+    censored = replace(c, died=np.zeros_like(c.died))  # which spares Cox a second fit
     if obstacle := framingham.obstacle(c, p.folds):
         study.say(f"On {plots.DATASETS[c.name]}, Framingham is not applicable, since {obstacle}.")
     else:
-        plan[c, "none"] = framingham.Framingham(), c, splits[c], [p.seed]
-    plan[c, "paper"] = on_first_fold(c, paper)
+        plan[c, "framingham"] = framingham.Framingham(), c, splits[c], [p.seed]
+        plan[c, "refitted"] = cox, with_only(censored, SCORE_INPUTS.split()), splits[c], [p.seed]
+    plan[c, "cox"] = cox, censored, splits[c], [p.seed]
+    plan[c, "spline"] = SplineHazard(), c, splits[c], repeats
     plan[c, "default"] = DeepSurvival(default), c, splits[c], repeats
+    plan[c, "paper"] = on_first_fold(c, paper)
 headline = compared(plan)
-score = {c: found for (c, setting), found in headline.items() if setting == "none"}
 
 # %% [markdown]
-# The paper does not say which months enter its concordance, so all months give a second figure.
-# Complete cases have cholesterol, HDL and blood pressure on record, or as many of them as the
-# source measures.
+# Concordance depends on who is scored: a wider range of ages makes patients easier to rank. So each
+# comparison keeps only the rows that all of its models score, and gives their number.
+
+# %%
+NAMES = {
+    "framingham": "Framingham score",
+    "refitted": "Cox on the score's inputs",
+    "cox": "Cox on the whole record",
+    "spline": "Spline regression",
+    "default": "Spline and network (default)",
+    "paper": "Paper's model (our rerun)",
+}
+
+
+def on_shared_rows(models):
+    rows = reduce(np.intersect1d, (found.rows_scored for found in models.values()))
+    return {name: found.among(np.isin(found.rows_scored, rows)) for name, found in models.items()}
+
+
+every_fold, one_fold = {}, {}
+for c in cohorts:
+    models = {name: headline[c, name] for name in NAMES if (c, name) in headline}
+    one_fold[c] = on_shared_rows({name: found.fold(0) for name, found in models.items()})
+    every_fold[c] = on_shared_rows({name: models[name] for name in models if name != "paper"})
+
+# %% [markdown]
+# ### What each part buys
+#
+# Each row of this table adds one thing to the row above: fitting to local patients, then reading
+# the whole record, then splines, and last the network. The step to splines also brings
+# interactions, and lets the model learn from deaths of other causes. A gain is computed within each
+# resample of patients, so its interval is narrower than those of the two concordances.
+
+# %%
+rows = []
+for models in every_fold.values():
+    scores = {name: found.score("concordance") for name, found in models.items()}
+    gains = {name: scores[name] - scores[before] for before, name in pairwise(scores)}
+    for name, found in models.items():
+        estimates = {"concordance": scores[name], "gain": gains.get(name)}
+        if "framingham" in scores and name != "framingham":
+            estimates["lead_over_framingham"] = scores[name] - scores["framingham"]
+        rows += [found.row(*each, setting=name) for each in estimates.items() if each[1]]
+parts = study.report(rows)
+headings = {"concordance": "Concordance", "gain": "Gain over the row above"}
+table = parts.assign(model=parts.setting.map(NAMES))
+table = tables.pivot(table, ["dataset", "model"], headings=headings, counts=True)
+study.table(table, "Concordance in all folds, with 95% intervals.", data=cohorts)
+
+# %% [markdown]
+# ### The paper's model, and other choices of rows
+#
+# The next table adds `paper`, which can be compared in the first fold only. It also tries two other
+# choices of rows. The paper does not say which months enter its concordance, so one choice is every
+# month. The other is complete cases: patients who have cholesterol, HDL and blood pressure on
+# record, or as many of those as the source measures. Compare the models along a row, and not down a
+# column.
 
 
 # %%
@@ -261,43 +350,57 @@ def complete_cases(c):
 
 # %%
 rows = []
-for (c, setting), found in headline.items():
-    monthly = every_month(found).score("concordance")
-    rows.append(found.row("concordance", setting=setting))
-    rows.append(found.row("concordance", monthly, setting=setting, group="every month"))
-    if c in score:
-        cases = found.where(complete_cases(c) & score[c].tested)
-        rows.append(cases.row("concordance", setting=setting, group="complete cases"))
-shown = study.report(rows).replace({"group": {"all": "first row"}, "setting": {"none": ""}})
-caption = "Concordance on held-out patients, with 95% intervals. The paper row is one fold."
-study.table(tables.pivot(shown, ["dataset", "model", "setting"], "group"), caption, data=cohorts)
+for c in cohorts:
+    for folds_used, models in {"first fold": one_fold[c], "all folds": every_fold[c]}.items():
+        models = {name: found for name, found in models.items() if name != "refitted"}
+        choices = {"first rows": models}
+        if c.elapsed.any():
+            choices["every month"] = on_shared_rows({n: every_month(models[n]) for n in models})
+        if "framingham" in models:
+            is_complete = complete_cases(c)
+            choices["complete cases"] = {n: models[n].where(is_complete) for n in models}
+        for choice, chosen in choices.items():
+            group = f"{choice}, {folds_used}"
+            rows += [chosen[name].row("concordance", setting=name, group=group) for name in chosen]
+shown = study.report(rows).rename(columns={"group": "rows"})
+headings = {name: NAMES[name] for name in shown.setting}
+table = tables.pivot(shown, ["dataset", "rows"], "setting", headings=headings, counts=True)
+study.table(table, "Concordance on held-out patients, with 95% intervals.", data=cohorts)
 
 # %% [markdown]
 # ## Table 1: the number of latents
 #
 # The paper picks $K$ by concordance on its test patients, which flatters the winner. Here every $K$
 # is fitted to the first fold's training patients, and compared by the predictive likelihood of its
-# validation patients.
+# validation patients. The table scores each on that fold's test patients. The published figures are
+# from the authors' own hospital, so only their pattern can be compared with ours.
 
 # %%
 arms = product(cohorts, side, p.latent_grid)
 by_k = compared({(c, s, k): on_first_fold(c, side[s].but(latents=k)) for c, s, k in arms})
 
 # %%
-rows = [found.row("concordance", setting=s, group=f"K={k}") for (_, s, k), found in by_k.items()]
-for c, setting in product(score, side):
-    rows.append(score[c].fold(0).row("concordance", setting=setting, group="Framingham"))
+rows = []
+for (c, setting, k), found in by_k.items():
+    same_patients = found.where(one_fold[c]["paper"].tested)
+    rows.append(same_patients.row("concordance", setting=setting, group=f"K={k}"))
+for c, setting in product(cohorts, side):
+    for name in (name for name in ("framingham", "cox", "spline") if name in one_fold[c]):
+        group = plots.MODEL_NAMES[name]
+        rows.append(one_fold[c][name].row("concordance", setting=setting, group=group))
 printed = pd.read_csv(files("ehrstudy.study") / "papers" / "survival.csv", index_col="setting")
-published = {"as published": printed.value.rename({"all": "Framingham"})}
+published = {"Published": printed.value.rename({"all": "Framingham"})}
+VERSIONS = {"paper": "paper (our rerun)", "default": "default"}
 for name, shown in study.report(rows).groupby("dataset", sort=False):
-    table = tables.pivot(shown, ["group"], "setting").rename_axis(None).assign(**published)
-    study.table(table, "The paper's Table 1: concordance.", data=name)
+    table = tables.pivot(shown, ["group"], "setting", headings=VERSIONS, counts=True)
+    table = table.rename_axis(None).assign(**published)
+    study.table(table, "Concordance, as in the paper's Table 1.", data=name)
 
 # %% [markdown]
 # In `default` the hazard rests on three latents whatever $K$ is, and the others only describe the
-# covariates, so its column should be nearly flat. That is why its headline keeps the $K$ that was
-# fixed beforehand. The figure shows the $K$ with the lowest validation loss, and whether training
-# had converged.
+# covariates, so its column should be nearly flat. That is why its main result keeps the $K$ that
+# was fixed beforehand. The figure shows the $K$ with the lowest validation loss. A curve that
+# is still falling at its end means that training had not converged.
 
 # %%
 figure, panels = plots.panels(len(cohorts), squeeze=False)
@@ -308,7 +411,7 @@ for axes, c in zip(panels[0], cohorts, strict=True):
         style = {"color": plots.SETTING_COLOURS[setting], "marker": "."}
         axes.plot(*curves[k].T, label=f"{setting}, K={k} (lowest loss)", **style)
     full = np.array(headline[c, "paper"].model.history_).T
-    axes.plot(*full, "--", color=plots.PURPLE, marker=".", label="paper, headline fit")
+    axes.plot(*full, "--", color=plots.PURPLE, marker=".", label="paper, main rerun")
     axes.set(title=plots.DATASETS[c.name], xlabel="Step", xscale="log")
     axes.set_ylabel("Validation loss (nats a patient)")
     axes.legend()
@@ -359,7 +462,7 @@ likelihood = {arm: first[arm[0]].bootstrap.mean(values) for arm, values in done}
 
 # %% [markdown]
 # The table gives each model's gain over age and sex alone, in thousandths of a nat a patient. The
-# paper's log likelihoods, with no such reference, stand beside it.
+# published column holds the authors' log likelihoods themselves, which are not gains.
 
 # %%
 rows = []
@@ -370,8 +473,9 @@ for c, setting, name in likelihood:
 gains = study.report(rows).query("metric == 'log_likelihood_gain'")
 gains = gains.assign(**1000 * gains[["value", "low", "high"]])
 for name, shown in gains.groupby("dataset", sort=False):
-    table = tables.pivot(shown, ["group"], "setting", ".1f").rename_axis(None).assign(**published)
-    study.table(table, "The paper's Table 2: gain in predictive log likelihood.", data=name)
+    table = tables.pivot(shown, ["group"], "setting", ".1f", VERSIONS, counts=True)
+    table = table.rename_axis(None).assign(**published)
+    study.table(table, "Gain in predictive log likelihood, as in the paper's Table 2.", data=name)
 
 # %% [markdown]
 # ## A model to keep
@@ -388,16 +492,15 @@ study.say("Saved in " + " and ".join(f"`{place}`" for place in places) + ".")
 # ## The answer
 #
 # Each claim needs a paired difference above zero, by
-# [the book's rule](scorecard.ipynb#how-a-verdict-is-reached). `paper` is the model as published, so
-# a verdict on `default` is a verdict on our changes to it.
+# [the book's rule](scorecard.ipynb#how-a-verdict-is-reached). The verdicts on `paper` test the
+# authors' model. Those on `default` test our version, which is mostly a spline regression.
 
 # %%
 rows = []
 for c, setting in product(cohorts, side):
-    if c in score:
-        ours = headline[c, setting].where(score[c].tested)
-        lead = ours.score("concordance") - score[c].where(ours.tested).score("concordance")
-        rows.append(ours.judged("claim_beats_framingham", lead, setting=setting))
+    if "framingham" in (models := one_fold[c] if setting == "paper" else every_fold[c]):
+        lead = models[setting].score("concordance") - models["framingham"].score("concordance")
+        rows.append(models[setting].judged("claim_beats_framingham", lead, setting=setting))
     others = [likelihood[c, setting, kind] for kind in present[c] if kind != "diagnosis"]
     if others and "diagnosis" in present[c]:
         lead = likelihood[c, setting, "diagnosis"] - max(others, key=lambda each: each.value)
@@ -409,4 +512,19 @@ wording = {
     "claim_diagnoses_best": "In `{setting}`, diagnoses predict best. Lead over the best other type",
 }
 study.say(tables.verdicts(study.report(rows).sort_values("metric", kind="stable"), wording))
+
+# %% [markdown]
+# A lead of `default` over the score is the sum of four gains, and only the last is the network's.
+
+# %%
+for name, gains in parts.query("metric == 'gain'").groupby("dataset", sort=False):
+    gain = {row.setting: tables.interval(row, "+.3f") for row in gains.itertuples()}
+    sources = {
+        "refitted": "fitting the score's inputs to local patients",
+        "cox": "reading the whole record",
+        "spline": "the spline regression in place of Cox's",
+        "default": "the network",
+    }
+    lines = [f"- by {gain[part]} from {source}" for part, source in sources.items() if part in gain]
+    study.say(f"On {plots.DATASETS[name]}, concordance changes:\n\n" + "\n".join(lines))
 study.close()

@@ -12,9 +12,10 @@
 #
 # Beating a points score from 1998 is a low bar. An analyst with the same records would fit a Cox
 # model, boosted trees or a small neural network. This chapter compares
-# [Deep Survival Analysis](survival.ipynb) with those, asks whether its risks can be taken at face
-# value, traces its accuracy to each change from the paper, and shows what a generative model offers
-# that the others do not.
+# `default`, our version of [Deep Survival Analysis](survival.ipynb), with those and with its own
+# {term}`spline` regression alone. It asks whether the risks can be taken at face value, traces the
+# accuracy to each change from the paper, and shows what else a generative model can do. You can
+# skip to [the answer](#the-answer).
 
 # %% tags=["parameters"]
 data = None
@@ -50,12 +51,11 @@ from ehrprep.errors import Unsupported
 from ehrprep.months import monthly_rows
 from ehrprep.sources.simulator import true_risk
 from ehrprep.splits import validating
-from ehrstudy import Boosting, Cox, DeepSurvival, plots, tables
+from ehrstudy import Boosting, Cox, DeepSurvival, SplineHazard, plots, tables
 from ehrstudy.backend import tf
 from ehrstudy.evaluation import compare
 from ehrstudy.metrics import Survival
 from ehrstudy.report import disclosure
-from ehrstudy.survival import framingham
 from ehrstudy.survival.baselines import Proportional
 from ehrstudy.survival.config import DEFAULT, PAPER
 from ehrstudy.training import Layers, Model, Rows, Schedule, glorot, train
@@ -63,19 +63,22 @@ from ehrstudy.training import Layers, Model, Rows, Schedule, glorot, train
 # %% [markdown]
 # ## The contenders
 #
-# All see the same patients, and each patient's latest values, how old those are, and every code so
-# far. Each baseline chooses its settings on a fold's validation patients, and is then refitted with
-# those patients included.
+# All models are trained and scored on the same patients. They see each patient's latest values, how
+# old those are, and every code so far. Three baselines choose their settings on a fold's validation
+# patients, and are then refitted with those patients included.
 #
-# - **Cox** {cite:p}`cox1972`, with medians and a flag for each gap, chooses its ridge penalty and
-#   whether to learn from later months too.
-# - **Boosted trees** for a piecewise-constant hazard choose their depth and number, and likewise.
-# - **DeepSurv** {cite:p}`katzman2018`, a perceptron on Cox's loss, chooses its weight decay.
+# - **Cox regression** {cite:p}`cox1972` replaces a missing value by the median, and flags it as
+#   missing. It chooses its ridge penalty, and whether to learn from patients' later months too.
+# - **Boosted trees** model a hazard that is constant within intervals of time. They choose their
+#   depth, their number, and whether to learn from later months.
+# - **DeepSurv** {cite:p}`katzman2018` is a small neural network with Cox's loss. It chooses its
+#   weight decay.
 #
-# `default` is not tuned in each fold. Its settings were fixed once, on
-# [eight other cohorts](lessons/eight_cohorts.ipynb) and on the fifth of the NAFLD and NHANES
-# patients who serve for validation. No fold tests that fifth. Framingham is compared on the
-# patients whom it applies to.
+# The **spline regression** is `default` without its network, so the difference between those two is
+# all that the network adds. Neither is tuned in each fold. Their settings were chosen once, on
+# [eight other cohorts](lessons/eight_cohorts.ipynb) and on a fifth of the NAFLD and NHANES
+# patients. No fold tests that fifth. The Framingham score applies to fewer patients, so it is
+# compared in [the last chapter](survival.ipynb#what-each-part-buys).
 
 # %%
 splits, refused = {}, {}
@@ -155,15 +158,14 @@ class DeepSurv(Proportional):
 
 
 # %% [markdown]
-# Every model is scored on the event's own hazard, with other deaths as censored. The baselines are
-# given them that way, which spares each a second fit.
+# Every model is scored on the event's own hazard, with other deaths as censored. The three
+# baselines are given the deaths that way, which spares each a second fit.
 
 # %%
 compared = partial(compare, resamples=p.resamples, seed=p.seed, grid=study.grid, competing=False)
 default = DEFAULT.but(depth=p.depth, latents=p.latents, steps=p.survival_steps)
 baselines = {
     "age_sex": Cox(penalty=(0.001, 0.01), age_and_sex=True),
-    "framingham": framingham.Framingham(),
     "cox": Cox(penalty=(0.001, 0.01, 0.05)),
     "boosting": Boosting(),
     "deepsurv": DeepSurv(),
@@ -172,12 +174,10 @@ plan, repeats = {}, range(p.seed, p.seed + min(p.seeds, p.survival_seeds))
 for c in cohorts:
     censored = replace(c, died=np.zeros_like(c.died))
     plan |= {(c, name): (model, censored, splits[c], [p.seed]) for name, model in baselines.items()}
+    plan[c, "spline"] = SplineHazard(), c, splits[c], repeats
     plan[c, "dsa"] = DeepSurvival(default), c, splits[c], repeats
-    if obstacle := framingham.obstacle(c, p.folds):
-        study.say(f"On {plots.DATASETS[c.name]}, Framingham is not applicable, since {obstacle}.")
-        del plan[c, "framingham"]
 models = compared(plan)
-labels = {name: {"model": name, "setting": "none"} for name in baselines}
+labels = {name: {"model": name, "setting": "none"} for name in [*baselines, "spline"]}
 labels["dsa"] = {"model": "dsa", "setting": "default"}
 
 # %% [markdown]
@@ -189,14 +189,12 @@ concordance, rows = {key: found.score("concordance") for key, found in models.it
 for (c, name), found in models.items():
     rows.append(found.row("concordance", concordance[c, name], **labels[name]))
     if name != "dsa":
-        ours = concordance[c, "dsa"]
-        if name == "framingham":
-            ours = models[c, "dsa"].where(found.tested).score("concordance")
-        rows.append(found.row("dsa_lead", ours - concordance[c, name], **labels[name]))
+        lead = concordance[c, "dsa"] - concordance[c, name]
+        rows.append(found.row("dsa_lead", lead, **labels[name]))
     rows.append(found.row("brier", **labels[name]))
 shown = study.report(rows)
 headings = {"concordance": "Concordance", "dsa_lead": "Lead of Deep Survival Analysis"}
-table = tables.pivot(shown, ["dataset", "model"], headings=headings)
+table = tables.pivot(shown, ["dataset", "model"], headings=headings, counts=True)
 study.table(table, "Cross-validated concordance, with 95% intervals.", data=cohorts)
 
 # %%
@@ -205,7 +203,8 @@ figure, panels = plots.intervals(leads, "model", "model", col="dataset", height=
 for axes in panels.flat:
     axes.axvline(0, color=plots.BLACK, linewidth=1)
 alt = "The lead of Deep Survival Analysis over each baseline, with paired intervals."
-study.figure(figure, "Right of the line, Deep Survival Analysis is ahead.", alt=alt, data=cohorts)
+caption = "Right of the line, Deep Survival Analysis is ahead, on the patients of the table above."
+study.figure(figure, caption, alt=alt, data=cohorts)
 
 # %% [markdown]
 # ## Can the risks be believed?
@@ -213,19 +212,20 @@ study.figure(figure, "Right of the line, Deep Survival Analysis is ahead.", alt=
 # Concordance ignores the size of a risk, and treatment thresholds do not. The Brier score
 # {cite:p}`graf1999` is the mean squared error of the five-year risk, weighted for censoring. Lower
 # is better. For a rare event it is dominated by the event's frequency, so differences are small.
-# Framingham's is for other patients, and cannot be set beside the rest.
 
 # %%
-table = tables.pivot(shown.query("metric == 'brier'"), ["model"], "dataset", ".4f")
+table = tables.pivot(
+    shown.query("metric == 'brier'"), ["dataset", "model"], spec=".4f", counts=True
+)
 study.table(table, "Brier score at five years, with 95% intervals.", data=cohorts)
 
 # %% [markdown]
-# Calibration in the large is expected over observed events, and it holds a trap. Treating death
-# from other causes as censoring gives a *cause-specific* risk: the risk if nobody could die of
-# anything else. Its mean exceeds the Kaplan-Meier estimate {cite:p}`kaplan1958` even when the model
-# is right, because the patients at most risk are the first to die of something else. `default` has
-# a second hazard for those deaths, with survival $S_d$. It reports the chance that the event comes
-# first,
+# A simple check is to divide the events that a model expects by those observed. It holds a trap.
+# Treating death from other causes as censoring gives a *cause-specific* risk: the risk if nobody
+# could die of anything else. Its mean exceeds the Kaplan-Meier estimate {cite:p}`kaplan1958` even
+# when the model is right, because the patients at most risk are the first to die of something else.
+# `default` has a second hazard for those deaths, with survival $S_d$. It reports the chance that
+# the event comes first,
 #
 # $$
 # F(t \mid z) = \int_0^t p(u \mid z)\, S_d(u \mid z)\, du ,
@@ -237,6 +237,7 @@ study.table(table, "Brier score at five years, with 95% intervals.", data=cohort
 incidence, rows = {c: models[c, "dsa"].on(competing=True) for c in cohorts}, []
 for c in cohorts:
     kinds = [("dsa", "all", incidence[c])]
+    kinds += [("spline", "all", models[c, "spline"].on(competing=True))]
     kinds += [(m, "cause-specific", models[c, m]) for m in ("dsa", "cox", "boosting", "deepsurv")]
     for (name, group, found), years in product(kinds, (1, 3, 5, 10)):
         rows.append(found.row("expected_over_observed", horizon=years, group=group, **labels[name]))
@@ -246,7 +247,8 @@ shown = study.report(rows)
 shown = shown.assign(risk=shown.group.replace("all", "event comes first"))
 headings = {"_at_1": "1 year", "_at_3": "3 years", "": "5 years", "_at_10": "10 years"}
 headings = {f"expected_over_observed{ending}": name for ending, name in headings.items()}
-table = tables.pivot(shown, ["dataset", "model", "risk"], headings=headings)
+table = tables.pivot(shown, ["dataset", "model", "risk"], headings=headings, counts=True)
+table = table.drop(columns="events")  # whose number differs by horizon
 study.table(table, "Expected over observed events; 1 is calibrated.", data=cohorts)
 
 # %% [markdown]
@@ -266,7 +268,8 @@ def later_visits(found):
 
 
 if rows := [later_visits(models[c, "dsa"]) for c in cohorts if c.elapsed.any()]:
-    table = tables.pivot(study.report(rows, setting="default"), ["dataset"], "model", ".3f")
+    shown = study.report(rows, setting="default")
+    table = tables.pivot(shown, ["dataset"], "model", ".3f", counts=True)
     study.table(table, "Expected over observed five-year events at later visits.", data=cohorts)
 
 # %% [markdown]
@@ -339,7 +342,7 @@ study.figure(figure, "Risk at each visit.", alt=alt, data=simulated, per_patient
 # %% [markdown]
 # ## From `paper` to `default`
 #
-# Each stage adds one change to all those before it.
+# Each stage adds one change to all those before it. `paper` is our rerun of the authors' model.
 #
 # 1. **Equal row weights.** Records end at failure, so drawing rows inversely to record length
 #    favours patients who fail early, and inflates risk.
@@ -361,10 +364,14 @@ study.figure(figure, "Risk at each visit.", alt=alt, data=simulated, per_patient
 #     hazard may take any course. With $c(t) = t$ this is the paper's model.
 # 11. **Four members.** Four encoders of the hazard's latents are trained in one graph and averaged.
 #     Each leaves out a quarter of the patients, whom it can then score without having seen them.
-# 12. **Exact last layer.** The step from the encoder to the hazards is solved by Newton's method.
-#     It reads the members' scores beside a line and a curve for each input, and lets effects change
-#     with time. Each penalty maximises the marginal likelihood {cite:p}`mackay1992`, so what a
-#     cohort cannot support falls away. This replaces the recalibration.
+# 12. **Spline regression.** The risks now come from a regression that is solved exactly. It reads
+#     a line and a curve for each input beside the members' scores, and lets effects change with
+#     time. Each penalty maximises the marginal likelihood {cite:p}`mackay1992`, so an effect that
+#     the cohort cannot support shrinks to nothing. This replaces the recalibration, and the result
+#     is `default`.
+#
+# Two more rows take things away again. **Network removed** keeps only the regression of stage 12,
+# and **Cox** replaces that by a linear model.
 
 # %%
 changes = {
@@ -382,7 +389,7 @@ changes = {
     "first rows, recalibrated": dict(headline_share=0.5, recalibrate=True),
     "learned clock": dict(clock=True),
     "four members": dict(members=4),
-    "exact last layer": dict(evidence=True),
+    "spline regression": dict(evidence=True),
 }
 stages = {"paper": (config := PAPER.but(depth=p.depth).shortened(p.side_steps))}
 for name, change in changes.items():
@@ -392,7 +399,7 @@ assert config == default, "The ablation must end at the default."
 # %% [markdown]
 # The ablation uses one fold and one seed, so small steps are within the noise. That fold has a
 # third of the events, so its expected over observed can lie well away from the figure for all folds
-# above. Each stage keeps the weights that the validation patients like best.
+# above. Each network keeps the weights that do best on the validation patients.
 
 # %%
 plan = {
@@ -404,23 +411,31 @@ for (_, stage), found in compared(plan).items():
     rows.append(found.row("concordance", group=stage))
     allowing = found.on(competing=True) if stages[stage].death_weight else found
     rows.append(allowing.row("expected_over_observed", group=stage))
+for c, (stage, name) in product(cohorts, {"network removed": "spline", "Cox": "cox"}.items()):
+    found = models[c, name].seed(0).fold(0)
+    rows.append(found.row("concordance", group=stage))
+    allowing = found.on(competing=True) if name == "spline" else found
+    rows.append(allowing.row("expected_over_observed", group=stage))
 shown = study.report(rows, setting="ablation")
 
 # %%
-figure, panels = plots.intervals(shown, "group", row="dataset", height=3.1)
+figure, panels = plots.intervals(shown, "group", row="dataset", height=3.5)
 for axes in panels[:, 1]:
     axes.axvline(1, color=plots.BLACK, linewidth=1)
     axes.set_xlabel("Expected over observed at five years")
 alt = "Concordance and calibration after each change, from the paper's settings to the default."
-caption = f"The ablation, in which the first stages get {p.side_steps:,} steps."
+tested = " and ".join(f"{n:,}" for n in shown.groupby("dataset", sort=False).patients.first())
+caption = f"The ablation, on {tested} patients. The first stages get {p.side_steps:,} steps."
 study.figure(figure, caption, alt=alt, data=cohorts)
 
 # %% [markdown]
 # ## What a generative model is for
 #
-# Records have gaps. Here a share of each test patient's labs and vitals is hidden at random, the
-# same ones for every model. Age, sex and codes stay. Cox fills gaps with medians, and is tried two
-# ways: with the hidden values flagged as missing, and with the flags left as they were.
+# Records have missing values. Here a share of each test patient's labs and vitals is hidden at
+# random, the same ones for every model. Age, sex and codes stay. Cox and the spline regression are
+# each tried in two ways. *Flagged* tells the model that a hidden value is missing, so it applies
+# whatever a missing value meant in training. *Unflagged* passes the median off as a measurement.
+# [The next chapter](deep_model.ipynb) adds multiple imputation.
 
 # %%
 values, chance, medians = {c: c.known().values for c in cohorts}, {}, {}
@@ -452,7 +467,9 @@ def hidden(c, share, flagged=True):
 # `on` scores the models that are already fitted on such a variant of their cohort.
 
 # %%
-lines = {"dsa": ("dsa", True), "cox, flagged": ("cox", True), "cox, unflagged": ("cox", False)}
+lines = {"dsa": ("dsa", True)}
+for name in ("spline", "cox"):
+    lines |= {f"{name}, flagged": (name, True), f"{name}, unflagged": (name, False)}
 hiding, rows = {}, []
 for c, (line, (name, flagged)), share in product(cohorts, lines.items(), (0, 0.25, 0.5, 0.75)):
     found = models[c, name].on(hidden(c, share, flagged)) if share else models[c, name]
@@ -463,17 +480,19 @@ for c, (line, (name, flagged)), share in product(cohorts, lines.items(), (0, 0.2
 shown = study.report(rows)
 
 # %%
-shown[["line", "share"]] = shown.group.str.extract(r"(.+), (\d+)% hidden").astype({1: int})
-shown["line"] = shown.model.map(plots.MODEL_NAMES) + shown.line.str[3:]
-style = {"hue": "line", "style": "line", "palette": [plots.BLUE, plots.ORANGE, plots.VERMILION]}
+shown[["way", "share"]] = shown.group.str.extract(r"\w+(.*), (\d+)% hidden").astype({1: int})
+shown["line"] = shown.model.map(plots.MODEL_NAMES) + shown.way
+palette = [plots.MODEL_COLOURS[name] for name, _ in lines.values()]
+style = {"hue": "line", "style": "line", "palette": palette}
 figure, panels = plots.panels(len(cohorts), height=2.8, squeeze=False)
 for axes, (name, part) in zip(panels[0], shown.groupby("dataset", sort=False), strict=True):
     sns.lineplot(part, x="share", y="value", markers=True, errorbar=None, ax=axes, **style)
     axes.set(title=plots.DATASETS[name], xlabel="Measurements hidden (%)", ylabel="Concordance")
     axes.legend().remove()
 figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-alt = "Concordance falling as measurements are hidden, for Deep Survival Analysis and Cox."
-caption = "Accuracy as measurements are hidden at prediction time."
+alt = "Concordance falling as measurements are hidden, for the deep model and two regressions."
+tested = " and ".join(f"{n:,}" for n in shown.groupby("dataset", sort=False).patients.first())
+caption = f"Accuracy as measurements are hidden at prediction time, on {tested} patients."
 study.figure(figure, caption, alt=alt, data=cohorts)
 
 # %% [markdown]
@@ -495,7 +514,8 @@ for c in cohorts:
         setting = "default" if name == "dsa" else "none"
         rows.append(found.row("filling_error", errors[c, name], model=name, setting=setting))
 caption = "Mean absolute error with half the measurements hidden, in typical spreads."
-study.table(tables.pivot(study.report(rows), ["dataset"], "model"), caption, data=cohorts)
+table = tables.pivot(study.report(rows), ["dataset"], "model", counts=True)
+study.table(table, caption, data=cohorts)
 
 # %% [markdown]
 # Finally, the latents can be read. The tables list the values that each latent moves most,
@@ -527,16 +547,19 @@ for c in cohorts:
 # ## The answer
 #
 # The scorecard gives [the rule for a verdict](scorecard.ipynb#how-a-verdict-is-reached). The best
-# baseline is whichever scores highest on the test patients, which favours the baselines.
-# "Level" allows a deficit of 0.005.
+# of several rivals is whichever scores highest on the test patients, which favours the rivals.
+# "Level" means no more than 0.005 behind.
 
 # %%
 rows, floors = [], {"nafld": 0.725, "nhanes": 0.853}
 for c in cohorts:
     judged, ours = models[c, "dsa"].judged, concordance[c, "dsa"]
     rivals = [concordance[c, name] for name in ("cox", "boosting", "deepsurv")]
-    lead = ours - max(rivals, key=lambda each: each.value)
+    best, spline = max(rivals, key=lambda each: each.value), concordance[c, "spline"]
+    lead = ours - best
     rows.append(judged("target_above_best_baseline", lead, 0))
+    rows.append(judged("target_spline_above_best_baseline", spline - best, 0, model="spline"))
+    rows.append(judged("target_above_spline", ours - spline, 0))
     rows.append(judged("target_level_with_best_baseline", lead, -0.005))
     if c.task == "chd" and c.name in floors:
         rows.append(judged("target_concordance", ours, floors[c.name]))
@@ -544,8 +567,8 @@ for c in cohorts:
 # %%
 for c in cohorts:
     judged, ratio = models[c, "dsa"].judged, incidence[c].score("expected_over_observed")
-    ours, *coxes = (hiding[c, line, 0.5] for line in lines)
-    lead = ours - max(coxes, key=lambda each: each.value)
+    ours, *regressions = (hiding[c, line, 0.5] for line in lines)
+    lead = ours - max(regressions, key=lambda each: each.value)
     rows.append(judged("target_expected_over_observed", ratio, 0.9, 1.1))
     rows.append(judged("target_predicts_with_half_hidden", lead, 0))
     rows.append(judged("target_fills_in_better", errors[c, "medians"] - errors[c, "dsa"], 0))
@@ -553,10 +576,12 @@ for c in cohorts:
 # %%
 wording = {
     "target_above_best_baseline": "Concordance above the best of Cox, boosting and DeepSurv. Lead",
-    "target_level_with_best_baseline": "At least level with it",
+    "target_spline_above_best_baseline": "The spline regression alone is above them too. Lead",
+    "target_above_spline": "The network improves on the spline regression. Gain",
+    "target_level_with_best_baseline": "At least level with the best of those three. Lead",
     "target_concordance": "Concordance of at least 0.725 on NAFLD and 0.853 on NHANES",
     "target_expected_over_observed": "Expected over observed five-year events from 0.9 to 1.1",
-    "target_predicts_with_half_hidden": "Ahead of Cox with half the measurements hidden. Lead",
+    "target_predicts_with_half_hidden": "Ahead of both regressions with half the data hidden. Lead",
     "target_fills_in_better": "Fills them in better than medians. Fall in error",
 }
 study.say(tables.verdicts(study.report(rows, setting="default"), wording))

@@ -19,4 +19,4 @@
   rows:
     - {dataset: nafld, setting: default, group: all, metric: concordance}
     - {dataset: nafld, setting: eps3, group: all, metric: concordance}
-    - {dataset: nafld, model: framingham, group: all, metric: concordance}
+    - {dataset: nafld, model: framingham, group: same patients, metric: concordance}
