@@ -401,7 +401,7 @@ study.report(rows)
 summary = pd.DataFrame(summary)
 
 # %% [markdown]
-# The paper's own figures stand under ours.
+# The authors' published figures stand under ours.
 
 
 # %%
@@ -419,9 +419,9 @@ def sums_table(rows, spec=".3f"):
 
 
 paper = pd.read_csv(files("ehrstudy.study") / "papers" / "influence.csv")
-both = pd.concat([summary, paper.assign(dataset="The paper (MIMIC-III)")])
+both = pd.concat([summary, paper.assign(dataset="Published (MIMIC-III)")])
 table = sums_table(both.query("test_patients == 'all'")).droplevel("Test patients")
-caption = "The paper's Table 3: helpfulness of survivors (majority) and deaths; ours in nats."
+caption = "Helpfulness of survivors (majority) and deaths, as in the paper's Table 3; ours in nats."
 study.table(table, caption, data=cohorts, digits=2)
 
 # %% [markdown]
@@ -456,8 +456,8 @@ def by_test_patient(pairs):
 
 study.figure(
     by_test_patient([(c, contrasts[c][0]) for c in cohorts]),
-    "The paper's Figure 1: summed helpfulness by outcome, on the 100 test patients whose influence "
-    "varies most over training patients. Each panel has its own scale.",
+    "Our rerun of Figure 1: summed helpfulness by outcome, on the 100 test patients whose "
+    "influence varies most over training patients. Each panel has its own scale.",
     alt="For each privacy level, the helpfulness of survivors and of deaths on 100 test patients.",
     data=cohorts,
     per_patient=True,
@@ -479,14 +479,14 @@ def heading(c):
 
 compared = [c for c in cohorts if not obstacle[c]]
 study.say("\n\n".join(map(heading, cohorts)))
-caption = "The paper's Table 4: summed helpfulness by group; ours in nats."
+caption = "Summed helpfulness by group, as in the paper's Table 4; ours in nats."
 study.table(sums_table(both.query("test_patients != 'all'")), caption, data=compared, digits=2)
 
 # %%
 if compared:
     study.figure(
         by_test_patient([(c, k) for c in compared for k in contrasts[c][1:]]),
-        "The paper's Figure 2: summed helpfulness by group, on each group's 100 test patients "
+        "Our rerun of Figure 2: summed helpfulness by group, on each group's 100 test patients "
         "whose influence varies most. Each panel has its own scale.",
         alt="For each privacy level, the helpfulness of two groups on each group's test patients.",
         data=compared,

@@ -207,7 +207,7 @@ needs = {
 }
 paper = pd.read_csv(files("ehrstudy.study") / "papers" / "survival.csv")
 paper = paper.query("metric == 'complete_share'").set_index("setting").value
-complete = {("The paper's hospital", "LDL, HDL, pressure"): dict(paper)}
+complete = {("Published by the authors", "LDL, HDL, pressure"): dict(paper)}
 for name, months in monthly.items():
     for needed, variables in needs.items():
         full = np.all([months.measured(variable) for variable in variables], axis=0)
@@ -227,7 +227,7 @@ study.table(
 )
 
 # %% [markdown]
-# Carrying a patient's history forward fills some of the gaps. The next figure shows how many
+# Carrying a patient's history forward fills in some missing values. The next figure shows how many
 # patients have any value of a catalogue variable when the mortality model must predict or, without
 # that task, when their risk starts.
 

@@ -73,8 +73,9 @@ from tensorflow_privacy import VectorizedDPKerasSGDOptimizer
 # $$
 #
 # So **epsilon** (ε) limits what a model can tell about any one patient, and smaller is more
-# private. At ε = 1 no conclusion becomes over 2.7 times as likely because she is in the cohort, but
-# for a chance δ. At ε = 10 that factor is 22,000.
+# private. At ε = 1, no conclusion becomes more than 2.7 times as likely because she is in the
+# cohort. At ε = 10 that factor is 22,000. **Delta** (δ) is a small allowance for exceptions to this
+# limit.
 #
 # DP-SGD {cite:p}`abadi2016` takes each patient into a step's batch $B$ with probability $q$. It
 # shrinks the patient's gradient $g_i$ to length at most $C$, and adds Gaussian noise to the sum:
@@ -84,8 +85,9 @@ from tensorflow_privacy import VectorizedDPKerasSGDOptimizer
 #   + \mathcal{N}(0, \sigma^2 C^2 I) \Big) .
 # $$
 #
-# The unit is the patient, as it is the user in {cite:t}`mcmahan2018`: $g_i$ sums all of their
-# windows and is clipped once. Even the cohort size $\tilde n$ is noised, and charged. With the
+# The guarantee protects a whole patient, as it protects a whole user in {cite:t}`mcmahan2018`. So
+# $g_i$ sums the gradients of all her time windows, and is clipped once. Even the number of
+# patients, $\tilde n$, has noise added and counts against the {term}`privacy budget`. With the
 # noise off, the clipped sum is easy to check by hand.
 
 # %% tags=["nbval-check-output"]
@@ -111,8 +113,8 @@ levels = levels.assign(ε=levels["ε"].map(tables.epsilon), Accountant=levels.Ac
 study.table(tables.named(levels), caption, data=None, digits=1)
 
 # %% [markdown]
-# Low's ε, a Rényi bound {cite:p}`mironov2017`, is so large that it promises nothing. Of the paper's
-# levels, only High is private in any useful sense.
+# Low's ε is so large that it promises nothing. (It is an upper bound, from Rényi differential
+# privacy {cite:p}`mironov2017`.) Of the paper's levels, only High is private in any useful sense.
 #
 # ## Tasks and patients
 #
@@ -196,8 +198,8 @@ scores = study.report(row for key, arm in arms.items() for row in arm.rows(METRI
 overall = scores[scores.group == "all"]
 
 # %% [markdown]
-# The table sets our AUROC beside the paper's, which is from MIMIC-III. Only the pattern across
-# levels can be compared, because the patients and some of the definitions differ.
+# The table sets our AUROC beside the published one, which is from MIMIC-III. Only the pattern
+# across levels can be compared, because the patients and some of the definitions differ.
 
 # %%
 paper = pd.read_csv(files("ehrstudy.study") / "papers" / "privacy.csv")
@@ -211,23 +213,25 @@ spent = both[["epsilon", "epsilon_paper"]].map(
 both["ours"] = (both.value.map("{:.3f}".format) + spent.epsilon).mask(
     both.value.isna(), "not estimable"
 )
-both["paper"] = both.auroc.map("{:.2f}".format) + spent.epsilon_paper
-table = both.pivot_table(["ours", "paper"], CELL, "setting", "first", sort=False)
+both["published"] = both.auroc.map("{:.2f}".format) + spent.epsilon_paper
+table = both.pivot_table(["ours", "published"], CELL, "setting", "first", sort=False)
 table = pd.DataFrame(
     {
         f"{plots.SETTINGS[level]}: {who}": table[who, level]
         for level in LEVELS
-        for who in ("ours", "paper")
+        for who in ("ours", "published")
     }
 )
-study.table(tables.named(table), "The paper's Table 2: AUROC at each level.", data=names)
+study.table(tables.named(table), "AUROC at each level, as in the paper's Table 2.", data=names)
 
 # %% [markdown]
 # ## What AUROC does not show
 #
 # AUROC asks only whether patients are ranked in the right order. A clinician also needs the risk
-# itself. Expected over observed events should be 1, and so should the slope of the outcome on the
-# predicted logit. For interventions, each figure is the mean over the four classes.
+# itself to be right, which two numbers check. Expected over observed events is below 1 if the risks
+# are too low on average. The {term}`calibration slope` is below 1 if the risks are too far apart,
+# and above 1 if they are too close together. Both should be 1. For interventions, each figure is
+# the mean over the four classes.
 
 # %%
 caption = "Discrimination and calibration of every model, with 95% intervals over test patients."
@@ -264,10 +268,11 @@ else:
 # %% [markdown]
 # ## Years and seeds
 #
-# The paper's ± is the spread over years, with one fit a year. It mixes how much years differ with
-# how much one fit differs from the next. Here the two stand apart: the standard deviation of AUROC
-# over seeds within a year, and over years once seeds are averaged. The second includes the luck of
-# each year's few events.
+# The paper fits one model a year, and reports the standard deviation over years. That mixes two
+# things: how much years differ, and how much one fit differs from the next. Here they are
+# separated. One figure is the standard deviation of AUROC over seeds within a year. The other is
+# that over years, after averaging the seeds, and it includes the chance variation in each year's
+# few events.
 
 # %%
 rows, spreads = [], {}
@@ -305,8 +310,9 @@ else:
 # %% [markdown]
 # ## How good can a model be without privacy?
 #
-# A cost is only as honest as its baseline. These are our best non-private models of death: logistic
-# regression and boosted trees on a few summaries of each variable, and GRU-D stopped early.
+# Privacy would look cheap if it were compared with a weak model. So here are our best models of
+# death without privacy: logistic regression and boosted trees on a few summaries of each variable,
+# and GRU-D with early stopping.
 
 # %%
 plan = {}
@@ -415,8 +421,8 @@ study.say(
 # ## The answer
 #
 # The paper's claim is that High costs the prediction of death a great deal. We count it as
-# supported where the whole interval of the loss in AUROC lies above half the paper's loss, and as
-# not supported where it lies below. Simulated records cannot test it.
+# supported where the whole interval of the loss in AUROC lies above half the published loss, and
+# as not supported where it lies below. Simulated records cannot test it.
 
 # %%
 printed = paper.set_index(["task", "model", "setting"]).auroc
@@ -434,8 +440,8 @@ for row in losses.itertuples():
     cell = row.dataset, row.task, row.model
     theirs = printed[row.task, row.model, "none"] - printed[row.task, row.model, "high"]
     answer = (
-        f"High (ε = {row.epsilon:.1f}) loses {tables.interval(row)} of AUROC, against the paper's "
-        f"{theirs:.2f}, so the claim is **{row.verdict}**. The model expects "
+        f"High (ε = {row.epsilon:.1f}) loses {tables.interval(row)} of AUROC, against a "
+        f"published {theirs:.2f}, so the claim is **{row.verdict}**. The model expects "
         f"{level[*cell, 'high']:.2f} times the events that occur, and without privacy "
         f"{level[*cell, 'none']:.2f}."
     )

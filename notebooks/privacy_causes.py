@@ -65,9 +65,10 @@ names, all_seeds = list(cohorts), range(p.seed, p.seed + p.seeds)
 # %% [markdown]
 # ## Clipping or noise?
 #
-# Four logistic regressions predict death. Clip only is High without its noise. Noise only is None
-# with High's noise: its clip norm is too large to bind, and its multiplier smaller in proportion.
-# Neither of those two is private. Arms that clip use High's learning rate, and the others None's.
+# Four logistic regressions predict death: None, High, and two that have half of High each.
+# *Clipping alone* is High without its noise. *Noise alone* is None with as much noise as High adds,
+# and a clip norm too large to change any gradient. Neither of those two is private. The models that
+# clip use High's learning rate, and the others use None's.
 
 # %%
 models = {}
@@ -197,12 +198,13 @@ study.figure(figure, caption, alt=alt, data=names)
 # %% [markdown]
 # ## An audit
 #
-# An accountant proves an upper bound on ε for the algorithm on paper. An attack gives a lower bound
-# for the code that ran {cite:p}`jagielski2020,steinke2023`. We make canaries: simulated patients,
-# each with one huge feature that nobody else has. A coin decides which of them join the training
-# set, and the attacker, who sees only the final weights, guesses. Under $\varepsilon$-DP a guess is
-# right with probability at most $e^\varepsilon / (1 + e^\varepsilon)$, so many right guesses refute
-# a small ε. The attacker guesses only for the tenth of the canaries at each end of her ranking.
+# An {term}`accountant` proves an upper bound on ε for the algorithm as it is written down. An
+# attack gives a lower bound for the code that really ran {cite:p}`jagielski2020,steinke2023`. We
+# make canaries: simulated patients, each with one huge feature that nobody else has. A coin decides
+# which of them join the training set, and the attacker, who sees only the final weights, guesses
+# which did. With a guarantee of ε, a guess is right with probability at most
+# $e^\varepsilon / (1 + e^\varepsilon)$, so many right guesses refute a small ε. The attacker
+# guesses only where she is surest, for the tenth of the canaries at each end of her ranking.
 
 
 # %%
@@ -289,11 +291,12 @@ table = pd.DataFrame(
 study.table(table, "Lower bounds on ε at 95% confidence.", data=subjects, digits=2)
 
 # %% [markdown]
-# Sound gradients are not enough. A model of a table also keeps each column's scale, kind and
-# levels, and many tools take those from the patients without noise. So the second audit goes from a
-# file to a saved folder. Its canaries each have a level of their own, a value of $10^{300}$, a word
-# among numbers and a record follow-up, and the attacker looks for each trace. Beside our fit at ε =
-# 1 runs the same fit with an exact scaler.
+# Private gradients are not enough. A model of a table also keeps each column's scale, type and
+# categories, and many tools take those from the patients without noise. So the second audit covers
+# everything from reading a file to saving the model. Each canary leaves four traces: a category of
+# her own, a value of $10^{300}$, a word in a column of numbers, and the longest follow-up. The
+# attacker looks for each trace in the saved model. We audit our fit at ε = 1, and the same fit
+# broken on purpose by scaling the columns without noise (an "uncharged scaler").
 
 
 # %%

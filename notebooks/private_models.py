@@ -75,9 +75,10 @@ all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 # | Centring | A mean that all patients share fills the clip norm and says nothing | 4.5% |
 # | A clip that spares deaths | $C = 0.55\,r$, for features of mean length $r$ | 1% |
 # | Whole batches, momentum, averaged iterates | Each averages noise away | the rest |
-# | Recalibration | Two noised sums of residuals correct the level and the slope | 6% |
+# | Recalibration | Two noisy sums correct the mean risk and the calibration slope | 6% |
 #
-# Let $\sigma_1$ be the noise multiplier of a single release that spends the whole budget, and
+# The learning rate follows from the budget. Let $\sigma_1$ be the noise multiplier of one statistic
+# that would spend the whole budget, $\tilde n$ the noisy number of patients, and
 # $s = \tilde n / \sigma_1$. Over $T$ steps with momentum $\beta$, the learning rate $\eta$ solves
 #
 # $$
@@ -85,9 +86,9 @@ all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 # $$
 #
 # which keeps the noise in a predicted logit about constant until ordinary overfitting takes over.
-# Every quantity that comes from the patients is noised and charged. The constants were fixed on
-# PhysioNet set A against set B and on NHANES 1999-2004, none of whose patients is tested here. That
-# tuning on public data is not charged.
+# Every quantity that comes from the patients has noise added and counts against the budget. The
+# constants were chosen on PhysioNet's sets A and B and on NHANES 1999-2004, none of whose patients
+# is tested here. Those data are public, so that tuning is not counted.
 #
 # A table has no catalogue behind it, so about a quarter of its budget goes on finding each column's
 # kind, scale and levels. [The manual](../docs/tables.md#a-private-model) says how.
@@ -209,12 +210,16 @@ else:
 # %% [markdown]
 # ## The frontier
 #
-# Three recipes for logistic regression meet at each ε. The paper's keeps the hourly features, clip
-# norm and batches of High, its strongest setting, and its learning rate follows the same rule as
-# ours. The adaptive one is the paper's with TensorFlow Privacy's clip norm that tracks a quantile
-# of the gradient norms {cite:p}`andrew2021`. At the usual median, that clip silences the deaths. It
-# gets the quantile that did best on development patients: 0.9 in intensive care, and 0.97 where
-# death is rarer, with batches of 256 there to steady its noisy vote. Each point is one seed.
+# Three recipes for logistic regression are compared at each ε, with one seed for each point.
+#
+# - **Ours** is the recipe above.
+# - **The paper's recipe** keeps the hourly features, clip norm and batches of High, its strongest
+#   setting. Its learning rate follows the same rule as ours.
+# - **Adaptive clipping** is the paper's recipe with a clip norm that follows a quantile of the
+#   gradient norms {cite:p}`andrew2021`, from TensorFlow Privacy. The usual quantile, the median,
+#   would clip away the patients who die. So it gets the quantile that did best on development
+#   patients: 0.9 in intensive care, and 0.97 where death is rarer. There it also gets batches of
+#   256, because the quantile is estimated with noise.
 
 # %%
 plan = {}
@@ -232,8 +237,8 @@ for name, cohort in cohorts.items():
 frontier = compare(plan, p.resamples, grid=study.grid)
 
 # %% [markdown]
-# Besides AUROC and the level of risk, we follow those who died: the share of them whose predicted
-# risk reached 20%, as it must for an alert to fire.
+# The figure shows AUROC, expected over observed deaths, and sensitivity. Sensitivity is the share
+# of the patients who died whose predicted risk reached 20%, a level at which an alert might fire.
 
 
 # %%
@@ -254,7 +259,7 @@ lines = study.report(rows, setting="baseline frontier")
 # %%
 def draw(curves, lines, **layout):
     """A line for each recipe against ε, and in each panel one of the baseline's `lines`."""
-    words = {"paper": "The paper's", "adaptive": "Adaptive clipping", "default": "Ours"}
+    words = {"paper": "The paper's recipe", "adaptive": "Adaptive clipping", "default": "Ours"}
     colours = dict(zip(words.values(), [plots.VERMILION, plots.PURPLE, plots.GREEN], strict=True))
     curves = curves.assign(recipe=curves.setting.str.removesuffix(" frontier").map(words))
     figure, panels = plots.intervals(
@@ -393,9 +398,11 @@ study.table(table, f"The recipe less one ingredient, over {min(p.seeds, 2)} seed
 # model predicts the event by its median time at ε = 1. Scores are means over three folds and five
 # draws of noise, and intervals resample both patients and draws.
 #
-# We get the raw table, or a schema of bounds and levels too. diffprivlib's logistic regression and
-# InterpretML's DP-EBM get every column's exact scale, bounds and levels free, and diffprivlib the
-# best of four penalties for each cohort. Its guarantee has no δ; the others' is 0.00001 or less.
+# Our recipe is given either the raw table, or the table with a schema that declares each column's
+# bounds and categories. diffprivlib's logistic regression and InterpretML's DP-EBM are given every
+# column's exact scale, bounds and categories at no cost in privacy. diffprivlib also gets the best
+# of four penalties for each cohort. Its guarantee has no δ, and the others have a δ of 0.00001 or
+# less.
 
 # %%
 TOOLS = {"plain": "No privacy", "ours": "Ours", "schema": "Ours, with a schema"}
