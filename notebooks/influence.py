@@ -923,11 +923,13 @@ for c in cohorts:
     on_majority, on_minority = by_group or (missing, missing)
     answers = [by_outcome, on_minority, on_majority, clipping(tails[c, "none"], tails[c, "high"])]
     answers.append(group_bound(bounds.xs(c.name).xs("high")))
-    lines = []
+    judged_on = zip(["majority_group_on_itself", "majority_group"], contrasts[c][1:], strict=False)
+    among, lines = {name: k.among for name, k in judged_on}, []
     for (name, claim), (word, evidence, why) in zip(CLAIMS.items(), answers, strict=True):
         if c.simulated:
             word, why = "not testable", "Simulated patients are no evidence for a claim."
-        study.report(scored(c, "high", "all", {f"claim_{name}": evidence}, verdict=word))
+        scores = {f"claim_{name}": evidence}
+        study.report(scored(c, "high", "all", scores, among.get(name), verdict=word))
         lines.append(f"- {claim}: **{word}**. {display.text(why)}")
     study.say("\n".join([heading(c), "", *lines]))
 
