@@ -307,7 +307,7 @@ study.table(table, "Concordance on the test patients, with 95% intervals.", data
 
 # %%
 leads = shown[(shown.metric == "dsa_lead") & shown.model.isin(RIVALS)]
-leads = leads.assign(metric="Lead of the deep model in concordance", rival=leads.model.map(RIVALS))
+leads = leads.assign(metric="Lead in concordance", rival=leads.model.map(RIVALS))
 colours = dict(zip(RIVALS.values(), [plots.PURPLE, plots.GREEN, plots.ORANGE], strict=True))
 height = 1.2 + 0.42 * leads.condition.nunique()
 figure, panels = plots.intervals(leads, "condition", "rival", "dataset", None, colours, height)

@@ -420,6 +420,8 @@ shown = study.report(rows, setting="ablation")
 
 # %%
 figure, panels = plots.intervals(shown, "group", row="dataset", height=3.5)
+for axes in panels[:, 0]:
+    axes.locator_params("x", nbins=5)
 for axes in panels[:, 1]:
     axes.axvline(1, color=plots.BLACK, linewidth=1)
     axes.set_xlabel("Expected over observed at five years")
