@@ -3,6 +3,8 @@
 import re
 import textwrap
 
+import pandas as pd
+
 from ehrstudy.book_files import PUBLISHED_RESULTS, SOURCE
 from ehrstudy.report import results
 from tools.chapter import definitions
@@ -11,12 +13,32 @@ README = SOURCE / "README.md"
 START, END = "<!-- findings: written by `python -m tools.readme` -->", "<!-- end of findings -->"
 
 
+def findings(found: pd.DataFrame) -> str:
+    """The front page's findings as Markdown: each answer with its link, and then their table."""
+    page, blocks = definitions("index"), []
+    for questions, table in (
+        (page.SURVIVAL_FINDINGS, page.survival_table(found)),
+        (page.PRIVACY_FINDINGS, page.privacy_table(found)),
+    ):
+        for question, answer_from, chapter in questions:
+            if answer := answer_from(found):
+                item = f"**{question}** {answer} [Chapter](notebooks/{chapter}.ipynb)"
+                blocks.append(textwrap.fill(item, 100, break_on_hyphens=False))
+        if len(table):
+            blocks.append(_markdown(table.reset_index()))
+    return "\n\n".join(blocks)
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    cells = table.map(lambda it: it if isinstance(it, str) else "" if pd.isna(it) else f"{it:,}")
+    lines = [table.columns, ["---"] * table.shape[1], *cells.to_numpy()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def updated(readme: str) -> str:
     """The text with the published findings between its markers."""
-    paragraphs = definitions("index").findings(results.read(PUBLISHED_RESULTS)).split("\n\n")
-    items = (textwrap.fill(f"- {each}", 100, subsequent_indent="  ") for each in paragraphs)
     before, _, after = re.split(f"{re.escape(START)}|{re.escape(END)}", readme)
-    return "\n".join([before + START, *items, END + after])
+    return "\n\n".join([before + START, findings(results.read(PUBLISHED_RESULTS)), END + after])
 
 
 def rewrite() -> None:

@@ -19,6 +19,8 @@ from tools import readme
 from tools.chapter import definitions
 
 headlines = definitions("index")
+FINDINGS = headlines.SURVIVAL_FINDINGS + headlines.PRIVACY_FINDINGS
+KEYS_OF_A_LEAD = ("chapter", "metric", "model", "setting")
 
 
 @pytest.fixture(scope="module")
@@ -32,36 +34,115 @@ def test_the_readme_has_the_published_findings():
 
 
 def test_the_published_results_answer_every_question(published):
-    assert len(headlines.findings(published).split("\n\n")) == 4
-    assert headlines.findings(published[:0]) == ""
-    recipe_alone = headlines.findings(published[published.chapter == "private_models"])
-    assert recipe_alone.count("**") == 2 and "recipe" in recipe_alone
+    assert all(answer(published) for _, answer, _ in FINDINGS)
+    assert len(headlines.survival_table(published)) == len(headlines.LEADS)
+    assert readme.findings(published[:0]) == ""
+    recipe_alone = readme.findings(published[published.chapter == "private_models"])
+    assert recipe_alone.count("**") == 2 and "our own private recipe" in recipe_alone
 
 
-def test_the_text_gives_the_figures_own_points(published):
-    text, points = headlines.findings(published), headlines.mortality_scores(published)
+def test_the_front_page_asks_each_question_and_links_to_its_chapter():
+    sections = (SOURCE / "notebooks" / "index.py").read_text().split("# ### ")[1:]
+    for section, (question, answer, chapter) in zip(sections, FINDINGS, strict=True):
+        assert section.startswith(question)
+        assert f"say_answer({answer.__name__})" in section and f"({chapter}.ipynb)" in section
+
+
+def test_the_table_gives_the_figures_own_points(published):
+    text, points = readme.findings(published), headlines.mortality_scores(published)
     assert set(points.arm) == set(headlines.ARMS)
-    for row in points.itertuples():
-        assert format(row.value, ".3f" if row.metric == "auroc" else ".2f") in text
+    assert all(tables.interval(row) in text for row in points.itertuples())
+
+
+def test_the_cost_of_privacy_is_measured_from_the_same_recipe(published):
+    auroc = headlines.mortality_scores(published).query("metric == 'auroc'")
+    auroc = auroc[auroc.dataset == "physionet2012"].set_index("arm").value
+    none, high, best = (auroc[arm] for arm in (headlines.NONE, headlines.HIGH, headlines.BEST))
+    privacy, _, rest = headlines.paper_privacy(published).partition("not due to privacy")
+    assert f"{none - high:.3f}" in privacy and f"{best - none:.3f}" in rest
 
 
 @pytest.mark.parametrize(
-    ("paper", "ours", "answer", "leads"),
-    [(0.01, 0.01, "Yes.", 2), (-0.01, 0.01, "Only with our", 1), (-0.01, -1e-5, "Not clearly", 0)],
+    ("ratio", "words"),
+    [(0.114, "a ninth"), (0.125, "an eighth"), (0.95, "right"), (0.7, "0.70"), (0.02, "0.02")],
 )
-def test_a_lead_is_stated_only_where_its_interval_shows_it(paper, ours, answer, leads):
-    rows = results.tidy(
-        [{"setting": "paper", "low": paper}, {"setting": "default", "low": ours}],
-        **{"chapter": "survival", "metric": "claim_beats_framingham", "model": "dsa"},
-        **{"dataset": "nafld", "value": 0.02, "high": 0.05},
+def test_a_ratio_of_deaths_is_put_in_words(ratio, words):
+    assert words in headlines.deaths_predicted(ratio)
+
+
+def leads(**intervals):
+    """Results that hold the named differences, each at the middle of its interval."""
+    rows = []
+    for name, (low, high) in intervals.items():
+        keys = zip(KEYS_OF_A_LEAD, headlines.LEADS[name][1].split(), strict=True)
+        rows.append(dict(keys, value=(low + high) / 2, low=low, high=high))
+    return results.tidy(rows, dataset="nafld")
+
+
+@pytest.mark.parametrize(
+    ("paper", "answer", "standing"),
+    [
+        ((0.01, 0.05), "Yes.", "clearly ahead"),
+        ((-1e-5, 0.05), "Not clearly.", "not clearly different"),
+        ((-0.05, -0.01), "No.", "clearly behind"),
+    ],
+)
+def test_the_papers_model_is_judged_by_its_own_interval(paper, answer, standing):
+    text = headlines.against_framingham(leads(paper=paper, default=(0.02, 0.06)))
+    assert text.startswith(f"{answer} Our rerun of the paper's model is {standing} on NAFLD.")
+
+
+@pytest.mark.parametrize(("cox", "share"), [((0.02, 0.04), "75%"), ((0.0, 0.02), "25%")])
+def test_a_regression_is_credited_with_its_share_of_the_lead(cox, share):
+    text = headlines.against_framingham(leads(paper=(0, 0.1), default=(0.02, 0.06), cox=cox))
+    assert f"{share} of it" in text
+    assert ("needs no deep model" in text) == (share == "75%")
+
+
+@pytest.mark.parametrize(("gain", "is_little"), [((-0.001, 0.003), True), ((0.01, 0.03), False)])
+def test_the_network_is_said_to_add_little_only_if_it_does(gain, is_little):
+    assert (
+        headlines.what_the_network_adds(leads(network=gain)).startswith("Very little") == is_little
     )
-    text = headlines.findings(rows)
-    assert text.partition("** ")[2].startswith(answer)
-    assert (text.count("is a lead"), text.count("is inconclusive")) == (leads, 2 - leads)
+
+
+@pytest.mark.parametrize(
+    ("low", "value", "high", "retrained", "bound"),
+    [
+        (0.8, 0.9, 0.95, 1.5, "below 1."),
+        (0.8, 1.1, 1.4, 1.5, "below 1.60, the median"),
+        (1.8, 2.1, 2.5, 1.5, "does not exceed 2.20"),
+        (2.3, 2.6, 2.9, 0.9, "which includes 1"),
+        (2.3, 2.6, 2.9, 1.5, "exceeds 2.20"),
+    ],
+)
+def test_the_scorecard_names_the_bound_that_decides(low, value, high, retrained, bound):
+    rises = results.tidy(
+        [
+            {"metric": "rise_formula", "low": low, "value": value, "high": high},
+            {"metric": "rise_shuffled", "low": 1.2, "value": 1.6, "high": 2.2},
+            {"metric": "rise_retrained", "low": retrained, "value": 1.7, "high": 1.9},
+        ],
+        patients=1000,
+    )
+    assert bound in definitions("scorecard").deciding_bound(next(rises.itertuples()), rises)
+
+
+def test_the_readmes_picture_is_small():
+    (path,) = re.findall(r"!\[.+\]\((.+)\)", readme.README.read_text("utf-8"))
+    assert (SOURCE / path).stat().st_size < 100_000
+
+
+def test_models_that_are_compared_were_scored_on_the_same_patients(published):
+    is_compared = published.chapter.str.contains("survival|deep_model")
+    scores = published[is_compared & (published.metric == "concordance")]
+    assert (scores.groupby(["chapter", "dataset", "group"]).patients.nunique() == 1).all()
 
 
 def test_the_scorecard_shows_every_claim(published):
-    asked = re.findall(r'card\("(\w+)"', (SOURCE / "notebooks" / "scorecard.py").read_text())
+    asked = re.findall(
+        r'(?m)^(?:card|factor)\("(\w+)"', (SOURCE / "notebooks" / "scorecard.py").read_text()
+    )
     judged = {name for name in published.metric if name.startswith("claim_")}
     assert {f"claim_{name}" for name in asked} == judged
 
