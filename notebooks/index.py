@@ -22,6 +22,10 @@
 # : The chance that a model puts two patients in the right order of risk: 0.5 is a coin toss, and 1
 #   is perfect. Concordance is for a time to an event, and AUROC for a yes or no.
 #
+# Our default
+# : The model that `DeepSurvival()` fits. It is a {term}`spline` regression, to which the paper's
+#   kind of deep network gives one extra predictor and a guess at each missing value.
+#
 # ε (epsilon)
 # : The most that one patient's presence can sway a private model. No result becomes more than about
 #   $e^\varepsilon$ times as likely. Around 1 is strong, and far above 10 promises little.
