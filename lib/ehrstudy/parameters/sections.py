@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 Dataset = Literal["nafld", "nhanes", "physionet2012", "simulated"]
 Epsilon = Annotated[float, Field(ge=0.01, le=100)]
 Latents = Annotated[int, Field(ge=3, le=500)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Section(BaseModel):
@@ -180,6 +181,18 @@ class SurvivalSection(Section):
     )
     survival_epsilon: Epsilon = Field(
         3.0, description="The privacy budget of the private survival model."
+    )
+    hidden_shares: list[Share] = Field(
+        [0.3, 0.6], description="The shares of values to hide, in the chapter on the deep model."
+    )
+    code_shares: list[Share] = Field(
+        [0.0, 0.5], description="The shares of codes to keep, in the chapter on the deep model."
+    )
+    known_shares: list[Share] = Field(
+        [0.1, 0.3], description="The shares of outcomes to keep, in the chapter on the deep model."
+    )
+    imputations: int = Field(
+        5, ge=1, le=100, description="The number of completed tables in multiple imputation."
     )
     survival_epsilons: list[Epsilon] = Field(
         [0.25, 1.0, 8.0],
