@@ -91,7 +91,8 @@ all_seeds, one_seed = range(p.seed, p.seed + p.seeds), [p.seed]
 # is tested here. Those data are public, so that tuning is not counted.
 #
 # A table has no catalogue behind it, so about a quarter of its budget goes on finding each column's
-# kind, scale and levels. [The manual](../docs/methods/reading.md#reading-a-table-privately) says how.
+# kind, scale and levels.
+# [The manual](../docs/methods/reading.md#reading-a-table-privately) says how.
 #
 # ## A model to take away
 #

@@ -1,7 +1,9 @@
 """A cohort's censoring, given its own predictors. Every model that is scored on it shares this."""
 
-from dataclasses import dataclass, field
+import hashlib
+from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,8 @@ MAX_INDICATORS = 40  # of levels, codes and missing values; each rarer one moves
 
 Columns = list[tuple[str, np.ndarray]]
 """Numbers or masks, one value a row, each with the name of the predictor that it comes from."""
+_ESTIMATES = WeakKeyDictionary[Cohort, dict[tuple[bytes, bool], dict[float, Censoring]]]()
+"""While a cohort lasts, its censoring by the rows, whether events compete, and the horizon."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +38,6 @@ class FollowUp:
     rows: np.ndarray
     bootstrap: Bootstrap
     competing: bool
-    _by_horizon: dict[float, Censoring] = field(default_factory=dict, repr=False)
 
     def censoring(self, horizon: float, rows: np.ndarray) -> Censoring:
         """The censoring before a ``horizon``, for some of the numbered ``rows``."""
@@ -71,6 +74,11 @@ class FollowUp:
         return estimate_censoring(self._predictors[1], duration, ended, horizon, bootstrap)
 
     @cached_property
+    def _by_horizon(self) -> dict[float, Censoring]:
+        rows = hashlib.sha256(self.rows.tobytes()).digest()
+        return _ESTIMATES.setdefault(self.cohort, {}).setdefault((rows, self.competing), {})
+
+    @cached_property
     def _position(self) -> np.ndarray:
         """The position among ``rows`` of each of the cohort's rows that is there."""
         position = np.zeros(len(self.cohort.patient), np.intp)
@@ -103,7 +111,7 @@ def _of_table(table: Table, rows: np.ndarray) -> tuple[Columns, Columns]:
     numbers: Columns = []
     levels: Columns = []
     for name in table.predictors:
-        column = table.column(name)
+        column = table.cells(name)
         try:
             predictor = Predictor.of(column, table.schema.get(name))
         except DataError:  # its numbers are in several units

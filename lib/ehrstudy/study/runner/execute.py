@@ -43,11 +43,11 @@ class ChapterFailed(StudyError):
 class _Kernel(AsyncKernelManager):
     """This Python, whatever kernels the user has, with a run's ``private/`` as its home."""
 
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, cores: int) -> None:
         # With encryption, other users of this machine cannot listen in.
         specs = KernelSpecManager(kernel_dirs=[])
         super().__init__(kernel_spec_manager=specs, transport_encryption="auto")
-        self.folder = folder
+        self.folder, self.cores = folder, cores
         self.connected: Any = None
 
     def client(self, **options: Any) -> Any:
@@ -57,6 +57,8 @@ class _Kernel(AsyncKernelManager):
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
         private, scratch = self.folder.private, str(self.folder.scratch)
         environment = os.environ | {"TMPDIR": scratch, "IPYTHONDIR": scratch}
+        # Threads that wait for a core which another chapter has would spin, and slow both.
+        environment |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(self.cores))
         environment[budget.FOLDER] = scratch  # a user's data have theirs by name
         for name in ("EHRSTUDY_DATA", "EHRSTUDY_BOOK"):  # the kernel starts in another folder
             if path := environment.get(name):
@@ -103,7 +105,7 @@ class Executor:
         try:
             kernel = self._idle.get_nowait()
         except Empty:
-            self._kernels.append(kernel := _Kernel(session.folder))
+            self._kernels.append(kernel := _Kernel(session.folder, session.worker_count))
         afresh = _AFRESH.format(session.environment())
         try:
             return papermill.execute_notebook(
