@@ -31,7 +31,7 @@ def main(names: Sequence[str], long: bool, tune: bool, tiny: bool) -> None:
                 if tune:
                     _tune(case, folder, remember=not tiny)
                 rivals = [best for peer in case.peers for best in tuning.best(case, peer)]
-                timings = measure(case, rivals, folder)
+                timings = measure(case, [*rivals, case.limit] if case.limit else rivals, folder)
             except (BenchmarkError, CalledProcessError) as error:
                 failed.append(case.name)
                 click.echo(error, err=True)

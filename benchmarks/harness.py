@@ -19,7 +19,7 @@ import psutil
 
 from benchmarks import environments
 
-OURS = "ehrstudy"
+OURS, LIMIT = "ehrstudy", "processor"
 _REPEATS = 5
 _PATIENCE = 15.0  # seconds of samples after which a contender is not repeated
 _MEMORY_INTERVAL = 0.25  # seconds
@@ -52,7 +52,8 @@ class Case:
     contenders run. Answers may differ by `tolerance` times the largest; if it is None they are
     scores, and ours must be no lower. The targets are a least `speedup`, the most `seconds`,
     seconds `beyond` the peer's and `megabytes`, and the most `growth` in time from the case named
-    `smaller`. A `long` case runs only when asked for.
+    `smaller`. A `long` case runs only when asked for. The `limit` is a bare product that does
+    as much reading or arithmetic a row, timed in the same run.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Case:
     growth: float | None = None
     smaller: str | None = None
     long: bool = False
+    limit: Contender | None = None
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ def measure(case: Case, rivals: Sequence[Contender], folder: str) -> list[Timing
             for worker in (ours, *peers):
                 if worker.spent < _PATIENCE:
                     worker.sample()
-        for peer in peers:
+        for peer in (peer for peer in peers if peer.contender.name != LIMIT):
             _compare(case, peer.contender, ours.samples[0]["answer"], peer.samples[0]["answer"])
         return [worker.timing() for worker in (ours, *peers)]
 

@@ -10,7 +10,8 @@ from typing import Any
 import pandas as pd
 import psutil
 
-from benchmarks.harness import Case, Timing
+from benchmarks.harness import LIMIT, Case, Timing
+from benchmarks.titles import HEADLINES, title
 
 _HERE = Path(__file__).parent
 _PAGE = _HERE.parent / "docs" / "performance.md"
@@ -19,7 +20,9 @@ _TABLES = re.compile(r"(?<=<!-- measured -->\n).*(?=<!-- end of measured -->)", 
 
 def result(case: Case, timings: Sequence[Timing]) -> dict[str, Any]:
     """The row of results.csv: ours beside the fastest peer."""
-    ours, *peers = timings
+    ours, *others = timings
+    peers = [timing for timing in others if timing.contender.name != LIMIT]
+    limit = next((timing for timing in others if timing.contender.name == LIMIT), None)
     peer = min(peers, key=lambda timing: timing.cost, default=None)
     return {
         "case": case.name,
@@ -29,6 +32,7 @@ def result(case: Case, timings: Sequence[Timing]) -> dict[str, Any]:
         "unit": case.unit,
         "speedup": peer and peer.cost / ours.cost,
         "peak_mb": round(ours.peak_mb),
+        "share_of_limit": limit and limit.cost / ours.cost,
     }
 
 
@@ -55,7 +59,7 @@ def record(case: Case, timings: Sequence[Timing], suite: Sequence[Case]) -> None
     """Replace one case's rows in both files, and rewrite the page's tables from the files."""
     results = _replace("results.csv", [result(case, timings)], suite)
     machines = _replace("timings.csv", details(case, timings), suite)["machine"].unique()
-    tables = f"\nMeasured on: {'; '.join(machines)}.\n\n{_tables(results, suite)}\n"
+    tables = f"\n{_tables(results, suite)}\nMeasured on: {'; '.join(machines)}.\n\n"
     _PAGE.write_text(_TABLES.sub(lambda _: tables, _PAGE.read_text()))
 
 
@@ -102,27 +106,48 @@ def _targets(case: Case, rows: dict[str, Any]) -> Iterator[str]:
     return (f"{text}: {'met' if met else '**missed**'}" for text, met in checks)
 
 
+def _table(heading: str, columns: str, lines: list[list[str]]) -> str:
+    rows = [columns.split(", "), ["---"] * len(lines[0]), *lines]
+    return heading + "\n\n" + "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
+def _beside_peer(case: Case, row: dict[str, Any]) -> str:
+    text = f"{figure(row['speedup'])} ({row['peer_name']}: {figure(row['peer'])} {case.unit})"
+    if pd.notna(share := row.get("share_of_limit")):
+        text += f"; {share:.0%} of the processor's limit"
+    return text
+
+
 def _tables(results: pd.DataFrame, suite: Sequence[Case]) -> str:
     rows = {row["case"]: row for row in results.to_dict("records")}
-    raced = ["| Case | Ours | Fastest peer | Speed-up | Peak MB | Targets |", "|---" * 6 + "|"]
-    alone = ["| Case | Ours | Peak MB | Targets |", "|---" * 4 + "|"]
-    grown = ["| Case | Small | Large | Peak MB, large | Targets |", "|---" * 5 + "|"]
-    smaller = {case.smaller for case in suite if case.name in rows}
-    for case in (case for case in suite if case.name in rows and case.name not in smaller):
-        row, table = rows[case.name], alone
-        cells = [f"`{case.name}`", f"{figure(row['ours'])} {case.unit}"]
+    measured = [case for case in suite if case.name in rows]
+    smaller = {case.smaller for case in measured}
+    headlines, raced, alone, grown = {}, [], [], []
+    for case in measured:
+        row, name = rows[case.name], case.name.removesuffix("_10x")
+        time, memory = f"{figure(row['ours'])} {case.unit}", f"{row['peak_mb']:,} MB"
+        if case.name in HEADLINES:
+            headlines[case.name] = [title(case.name), time, memory]
+        if case.name in smaller:
+            continue
+        own = [it for it in measured if it.name == case.smaller and not it.peers]
+        met = "; ".join(text for it in (*own, case) for text in _targets(it, rows))
+        work = f"{title(name)} (`{name}`)"
         if case.peers:
-            table = raced
-            cells += [f"{figure(row['peer'])} ({row['peer_name']})", figure(row["speedup"])]
+            raced.append([work, f"{time}, {memory}", _beside_peer(case, row), met])
         elif case.smaller in rows:
-            table = grown
-            small = f"{figure(rows[case.smaller]['ours'])} {case.unit}"
-            cells[:1] = [f"`{case.name.removesuffix('_10x')}`", small]
-        own = [it for it in suite if it.name == case.smaller and it.name in rows and not it.peers]
-        met = [text for it in (*own, case) for text in _targets(it, rows)]
-        cells += [f"{row['peak_mb']:,}", "; ".join(met)]
-        table.append(f"| {' | '.join(cells)} |")
-    parts = ["\n".join(table) for table in (raced, alone, grown) if len(table) > 2]
+            small = figure(rows[case.smaller]["ours"])
+            grown.append([work, f"{small} s, then {time} and {memory}", met])
+        else:
+            alone.append([work, f"{time}, {memory}", met])
+    first = [headlines[name] for name in HEADLINES if name in headlines]
+    tables = [
+        ("## How long you will wait", "Work, Time, Peak memory", first),
+        ("## Beside other tools", "Work, Ours, Speed-up over the fastest peer, Targets", raced),
+        ("## At full size", "Work, Ours, Targets", alone),
+        ("## On larger or harder inputs", "Work, Plain input and then this one, Targets", grown),
+    ]
+    parts = [_table(*table) for table in tables if table[2]]
     if missing := [f"`{case.name}`" for case in suite if case.name not in rows]:
         parts.append(f"Not measured: {', '.join(missing)}.")
     return "\n\n".join(parts) + "\n"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from benchmarks.harness import Case, Contender
+from benchmarks.harness import LIMIT, Case, Contender
 
 _MEMORY = 4000  # MB
 _PRIVATE = {  # examples in one timed fit, and the least speed-up at batch 64 and 1,024
@@ -58,9 +58,14 @@ def _private(shrink: int) -> Iterator[Case]:
                 model=model, batch=batch, patients=21_000 // shrink, examples=examples // shrink
             )
             peers = _private_peers(model, batch)
-            yield Case(
-                f"dp_{model}_{batch}", "cases.private:job", sizes, peers, "rows/s", speedup=speedup
-            )
+            limit = None if model == "cnn" else Contender(LIMIT, f"peers.limits:{model}")
+            name, entry = f"dp_{model}_{batch}", "cases.private:job"
+            yield Case(name, entry, sizes, peers, "rows/s", speedup=speedup, limit=limit)
+    sizes = dict(
+        model="lr", batch=64, patients=21_000 // shrink, examples=40_000 // shrink, fits=10
+    )
+    peers = _private_peers("lr", 64)[:1]
+    yield Case("dp_grid", "cases.private:grid", sizes, peers, "rows/s", speedup=3)
 
 
 def _private_peers(model: str, batch: int) -> list[Contender]:

@@ -1,5 +1,9 @@
 """DP-SGD on the three classifiers."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
 import numpy as np
 
 from benchmarks import inputs
@@ -40,3 +44,14 @@ def job(model: str, batch: int, patients: int, examples: int) -> Job:
         schedule.steps * batch,
         answer=lambda _: losses.numpy().ravel(),
     )
+
+
+def grid(fits: int, **sizes: Any) -> Job:
+    """Several such fits, each with its own batches and noise, on threads as a study runs them."""
+    one = job(**sizes)
+
+    def run() -> None:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda _: one.run(), range(fits)))
+
+    return one._replace(run=run, rows=fits * one.rows)

@@ -39,10 +39,12 @@ def job(
     gather: str,
     kernels: str,
     scan: bool = False,
+    fits: int = 1,
 ) -> Job:
     """Clip `chunk` examples at a time, with the batch shared among `devices` CPU devices.
 
     Rows are gathered for the whole "batch", or for each "chunk" so that they stay in cache.
+    Several `fits` run under `vmap`, each with its own batches and noise, shared among the devices.
     """
     os.environ.update(_KERNELS[kernels])
     jax.config.update("jax_num_cpu_devices", devices)
@@ -87,25 +89,37 @@ def job(
         out_specs=everywhere,
         check_vma=False,
     )
-    privatizer = noise_addition.gaussian_privatizer(
-        stddev=inputs.CLIP * inputs.NOISE, prng_key=jax.random.key(0, impl=generator)
-    )
+    summed = shared_sum if devices > 1 and fits == 1 else clipped_sum
 
-    @jax.jit
-    def fit(layers: Any, batches: jax.Array, hours: jax.Array, label: jax.Array) -> Any:
+    def fit(layers: Any, key: Any, batches: jax.Array, hours: jax.Array, label: jax.Array) -> Any:
+        privatizer = noise_addition.gaussian_privatizer(
+            stddev=inputs.CLIP * inputs.NOISE, prng_key=key
+        )
+
         def step(state: Any, rows: jax.Array) -> Any:
             layers, noise = state
-            total = (shared_sum if devices > 1 else clipped_sum)(layers, rows, hours, label)
+            total = summed(layers, rows, hours, label)
             total, noise = privatizer.update(total, noise)
             return (optax.tree.add_scale(layers, -inputs.LEARNING_RATE / batch, total), noise), None
 
         return jax.lax.scan(step, (layers, privatizer.init(layers)), batches)[0][0]
 
+    keys, each_fit = jax.random.key(0, impl=generator), PartitionSpec("batch")
+    if fits > 1:
+        keys = jax.random.split(keys, fits)
+        fit = jax.shard_map(
+            jax.vmap(fit, (None, 0, 0, None, None)),
+            mesh=mesh,
+            in_specs=(everywhere, each_fit, each_fit, everywhere, everywhere),
+            out_specs=each_fit,
+            check_vma=False,
+        )
+    compiled = jax.jit(fit)
     rng, steps = np.random.default_rng(0), max(1, examples // 4 // batch)
 
     def run() -> None:
-        batches = rng.integers(patients, size=(steps, batch), dtype=np.int32)
-        jax.block_until_ready(fit(start, batches, hours, label))
+        batches = rng.integers(patients, size=(*keys.shape, steps, batch), dtype=np.int32)
+        jax.block_until_ready(compiled(start, keys, batches, hours, label))
 
     checked = np.asarray(jax.jit(losses)(start, hours[: inputs.CHECKED], label[: inputs.CHECKED]))
-    return Job(run, steps * batch, answer=lambda _: checked)
+    return Job(run, fits * steps * batch, answer=lambda _: checked)

@@ -60,6 +60,7 @@ class Report:
     skipped: Sequence[Problem] = ()
     predictors: list[dict[str, Any]] = field(default_factory=list)
     reading: Sequence[str] = ()
+    horizon: str | None = None  # by which a table's cohort counts its events
 
     @property
     def usable(self) -> bool:
@@ -99,7 +100,8 @@ class Report:
         if cohort := self.cohort:
             counts = (f"{cohort[name]:,} {name}" for name in ("patients", "rows", "events"))
             steps = pd.DataFrame(cohort["steps"]).to_string(index=False)
-            lines += ["", f"Cohort: {', '.join(counts)}", steps]
+            by = f" by {self.horizon}" if self.horizon else ""
+            lines += ["", f"Cohort: {', '.join(counts)}{by}", steps]
         if self.chapters:
             lines += ["", "Analyses"]
         for row in self.chapters:
@@ -194,6 +196,7 @@ def _describe_table(table: Table) -> Report:
         stays=0,
         notes=notes,
         cohort=counts,
+        horizon=next(iter(table.horizons), None) if table.question.horizons else None,
         predictors=[
             _describe_column(predictor, table.cells(predictor.name)) for predictor in predictors
         ],
@@ -270,6 +273,12 @@ def _describe(format_name: str, records: Records, task: Task, folds: int, period
     cohort, obstacles = _cohort(records, task)
     # The analyses are those of the papers, which a run on the user's own question leaves out.
     asks_own_question = bool(task.given().keys() - {"outcome"})
+    if not task.given() and not cohort["patients"] and records.stays is not None:
+        obstacles = [
+            "The cohort above is that of the survival paper, which needs months of visits. ICU "
+            "stays do not need it: the analyses say which tasks these records support.",
+            *obstacles,
+        ]
     chapters = []
     if not asks_own_question:
         chapters = support(records, task.outcome, folds, periods).to_dict("records")

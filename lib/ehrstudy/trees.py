@@ -35,10 +35,10 @@ class Stopping(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """The ``arrays`` to save, the ``count`` of trees that were kept, and their validation loss."""
+    """The ``arrays`` to save, the ``size`` in trees that was kept, and their validation loss."""
 
     arrays: dict[str, np.ndarray]
-    count: int
+    size: int
     loss: float
 
 
@@ -65,8 +65,8 @@ def fit(
             settings["metric"] = "None"
     booster = lightgbm.train(settings, data, **options)
     losses = [value for scores in booster.best_score.values() for value in scores.values()]
-    count = booster.best_iteration or booster.current_iteration()
-    return Fitted(as_arrays(booster.model_to_string()), count, min(losses, default=np.nan))
+    size = booster.best_iteration or booster.current_iteration()
+    return Fitted(as_arrays(booster.model_to_string()), size, min(losses, default=np.nan))
 
 
 def as_arrays(text: str) -> dict[str, np.ndarray]:

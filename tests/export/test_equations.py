@@ -185,3 +185,13 @@ def test_a_model_that_is_no_equation_names_the_nearest(suffix, tmp_path):
     with pytest.raises(DataError, match="--model spline"):
         model.export(tmp_path / f"model.{suffix}")
     assert not list(tmp_path.iterdir())
+
+
+def test_sql_reads_a_column_of_women_that_duckdb_imports_as_false(tmp_path):
+    table = simulated(600, 0)[["age", "relapsed"]].assign(sex=["F", "M"] * 300)
+    model, women = Classifier("lr").fit(table, label="relapsed"), table[table.sex == "F"]
+    women.to_csv(tmp_path / "women.csv", index=False)
+    database = duckdb.connect()
+    database.read_csv(tmp_path / "women.csv").create("patients")
+    risks = database.execute(exported(model, tmp_path / "model.sql")).df().risk
+    np.testing.assert_allclose(risks, model.predict_risk(women).risk, atol=1e-5)

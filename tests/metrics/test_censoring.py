@@ -133,7 +133,7 @@ def closed():
 
 def test_an_evaluation_says_whom_its_scores_describe(closed):
     training, new = closed
-    with pytest.warns(UserWarning, match=r"by 5 describe only the 5[456]% .* mainly by year"):
+    with pytest.warns(UserWarning, match=r"by 5 describe only the 5[456]% .* mainly in year"):
         found = evaluate(Cox().fit(training), new, "year", [HORIZON, 0.4], resamples=50)
     assert len(found.remarks) == 1
     assert found.score("calibration_slope").value == pytest.approx(1, abs=0.15)
@@ -166,7 +166,7 @@ def test_censoring_may_follow_a_date_of_entry_that_is_no_predictor(closed):
     frame = cohort.frame.assign(enrolled=dates)
     dated = replace(cohort, frame=frame, predictors=("x", "noise"), question=question)
     follow_up = FollowUp(dated, dated.scored, Bootstrap(len(frame), 0), competing=True)
-    assert "mainly by enrolled" in follow_up.remarks(dated.horizons)[0]
+    assert "mainly in enrolled" in follow_up.remarks(dated.horizons)[0]
 
 
 def test_a_site_that_opened_late_is_left_out():
@@ -176,4 +176,4 @@ def test_a_site_that_opened_late_is_left_out():
     table = table.assign(time=table.time.mask(stopped, 2), event=table.event & ~stopped)
     found = cross_validate(Cox(), Cohort.from_table(table.drop(columns="year"), **ASKED))
     assert np.array_equal(found.reaching().rows_scored, np.flatnonzero(table.site != "new"))
-    assert "mainly by site" in found.remarks[0]
+    assert "mainly in site" in found.remarks[0]

@@ -150,7 +150,9 @@ def test_lower_bound_matches_the_binomial_without_delta():
 @pytest.mark.parametrize("broken", [None, "noise", "clipping"])
 def test_the_audit_catches_a_broken_mechanism_and_no_other(cohort, monkeypatch, broken):
     if broken == "noise":
-        monkeypatch.setattr(loop, "standard_normal", lambda _, *shape: np.zeros(shape, np.float32))
+        monkeypatch.setattr(
+            loop, "standard_normal", lambda _, __, width, room: np.zeros((room, width), np.float32)
+        )
     if broken == "clipping":
         clipped_sum = step.clipped_sum
         monkeypatch.setattr(step, "clipped_sum", lambda *given: clipped_sum(*given[:3], 1e9))

@@ -27,7 +27,7 @@ def test_a_run_compares_models_on_the_question_and_charges_the_private_ones(expo
     assert set(rows.chapter) == {"own_question", "run"}
     assert rows.value[rows.metric == "private_fits"].item() == 4
     scores = rows.query("metric == 'auroc' and group == 'all'")
-    assert len(scores) == 6 and scores.value[scores.setting == "none"].min() > 0.6
+    assert len(scores) == 7 and scores.value[scores.setting == "none"].min() > 0.6
 
 
 def test_a_model_of_a_label_file_needs_one_to_be_evaluated(export, command, tmp_path):

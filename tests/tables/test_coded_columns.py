@@ -125,3 +125,25 @@ def test_no_quantity_of_the_eight_cohorts_is_taken_for_a_code():
         with warnings.catch_warnings(action="ignore"):
             columns = Cohort.from_table(study.table, time="time", event="event").learn_predictors()
         assert not [it.name for it in columns if it.numbered or it.diagnoses], study.name
+
+
+def test_codes_with_leading_zeros_give_the_same_risks_from_a_file(tmp_path):
+    rng = np.random.default_rng(0)
+    codes = ["0389", "00845", "3890", "8450", *map(str, range(4100, 4500, 40))]
+    table = pd.DataFrame({"dx": rng.choice(codes, 2000), "age": rng.normal(60, 10, 2000)})
+    table["died"] = rng.random(2000) < np.where(table.dx.str.startswith("0"), 0.6, 0.1)
+    table.to_csv(tmp_path / "table.csv", index=False)
+    model = Classifier().fit(table, label="died")
+    from_file = model.predict_risk(tmp_path / "table.csv").risk.to_numpy()
+    np.testing.assert_allclose(from_file, model.predict_risk(table).risk, atol=1e-6)
+    assert from_file[table.dx == "0389"].mean() > 0.4 > 0.2 > from_file[table.dx == "3890"].mean()
+
+
+def test_a_private_fit_reads_a_flag_that_is_coded_1_and_2():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"histology": 1 + (rng.random(4000) < 0.11), "x": rng.normal(size=4000)})
+    table["died"] = rng.random(4000) < np.where(table.histology == 2, 0.45, 0.1)
+    cohort = replace(Cohort.from_table(table, label="died"), public=True)
+    terms = Classifier(epsilon=1).fit(cohort).summary().terms
+    term = terms[terms.input == "histology"].iloc[0]
+    assert (float(term.value), float(term.reference)) == (2, 1) and term.ratio > 2

@@ -180,8 +180,11 @@ def test_the_spline_model_finds_the_true_risks_and_explains_them(invented, asked
 
 def test_the_regressions_never_load_tensorflow(tmp_path):
     simulated(300).to_csv(tmp_path / "table.csv", index=False)
+    Classifier(epsilon=1).fit(simulated(2000), **LABEL).save(tmp_path / "private")
     code = f"""if True:
         import sys, ehrstudy
+        ehrstudy.load("private").predict_risk("table.csv")
+        ehrstudy.Classifier("boosting").fit("table.csv", **{LABEL}).predict_risk("table.csv")
         for name, question in ("SplineHazard", {TIMES}), ("Classifier", {LABEL}):
             getattr(ehrstudy, name)().fit("table.csv", **question).save(name)
             model = ehrstudy.load(name)

@@ -238,3 +238,26 @@ def test_the_same_patients_or_another_kind_of_outcome_are_refused():
             updated.update(table)
     with pytest.raises(DataError, match="same kind of outcome"):
         updated.update(Cohort.from_table(site(500, 2)[0], **LABEL))
+
+
+def test_a_site_may_round_its_times_more_coarsely_than_the_first():
+    model, (table, _) = fit(SplineHazard(), site(1500, 0)[0]), site(1500, 1)
+    rounded = model.update(table.assign(days=100 * np.ceil(table.days / 100)))
+    predicted, truth = beside_truth(rounded)
+    assert predicted.mean() == pytest.approx(truth.mean(), rel=0.2)
+    assert error(rounded) < 2 * error(model)
+
+
+def test_a_category_that_is_spelled_differently_is_refused():
+    model, (table, _) = fit(Cox(), site(600, 0)[0]), site(600, 1)
+    with pytest.raises(DataError, match="sex has none of the model's levels"):
+        model.update(table.assign(sex=table.sex.map({"f": 0, "m": 1})))
+
+
+def test_after_a_private_update_a_model_cannot_say_that_patients_are_new():
+    first, second = site(2000, 0)[0], site(2000, 1)[0]
+    model = fit(Cox(), first)
+    cohorts = [Cohort.from_table(table, **TIMES) for table in (first, second)]
+    updated = model.update(replace(cohorts[1], public=True), epsilon=3)
+    assert [model.has_seen(cohort) for cohort in cohorts] == [True, False]
+    assert [updated.has_seen(cohort) for cohort in cohorts] == [True, None]

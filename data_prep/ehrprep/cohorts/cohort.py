@@ -205,7 +205,6 @@ class Table(Cohort):
         training: False if the predictors are a fitted model's.
         settled_date_order: How to read 01/02/2024, if that had to be told from the cells.
         has_own_horizons: False if, given an entry, they and their unit were told from the cells.
-        compacted: The latest `cells` of each column, with the frame that they are of.
     """
 
     frame: pd.DataFrame
@@ -225,7 +224,6 @@ class Table(Cohort):
     checked: bool = False
     settled_date_order: str | None = None
     has_own_horizons: bool = True
-    compacted: dict[str, tuple[pd.DataFrame, pd.Series]] = field(default_factory=dict)
     limits_horizons = True
     length: ClassVar[int] = 1  # a row is one look, like a window of this length
 
@@ -607,10 +605,13 @@ class Table(Cohort):
 
     def cells(self, name: str) -> pd.Series:
         """`column`, made `compact` once for all who read it."""
-        frame, column = self.compacted.get(name, (None, None))
-        if frame is not self.frame:
-            self.compacted[name] = frame, column = self.frame, compact(self.column(name))
-        return column
+        if name not in self._compacted:
+            self._compacted[name] = compact(self.column(name))
+        return self._compacted[name]
+
+    @cached_property
+    def _compacted(self) -> dict[str, pd.Series]:
+        return {}
 
 
 def _median_time(truth: Truth) -> float:

@@ -5,6 +5,8 @@ a constant ``start``. A node is a row of: its input, its threshold, whether a mi
 left, its left and right children within the tree, whether it is a leaf, and its value.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ehrstudy import trees
@@ -32,7 +34,7 @@ def upgrade(arrays: dict[str, np.ndarray]) -> None:
         arrays[prefix + trees.TREES] = trees.as_arrays(text)[trees.TREES]
 
 
-def _fields(tree: np.ndarray) -> dict[str, object]:
+def _fields(tree: np.ndarray) -> dict[str, Any]:
     """LightGBM numbers the splits from 0 upward, and the leaves from -1 downward."""
     is_leaf = tree[:, 5] == 1
     number = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1)
@@ -49,6 +51,6 @@ def _fields(tree: np.ndarray) -> dict[str, object]:
     }
 
 
-def _lines(fields: dict[str, object]) -> str:
+def _lines(fields: dict[str, Any]) -> str:
     values = {name: " ".join(map(str, np.ravel(it).tolist())) for name, it in fields.items()}
     return "\n".join(f"{name}={value}" for name, value in values.items())

@@ -83,7 +83,7 @@ class Boosting(Baseline):
 
     def _trial(self, train: Sample, validation: Sample, setting: TreeSize) -> Trial:
         fitted, _ = self._boosted(train, setting, validation)
-        return Trial(fitted.loss, setting._replace(trees=fitted.count))
+        return Trial(fitted.loss, setting._replace(trees=fitted.size))
 
     def _cumulative_hazard(self, weights: Weights, x: np.ndarray, times: np.ndarray) -> np.ndarray:
         exposure = time_in_intervals(np.interp(times, *weights["clock"]), weights["edges"][:-1])

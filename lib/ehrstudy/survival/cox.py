@@ -22,8 +22,8 @@ _MIN_LOG_RATIO = -600  # against the highest hazard, so that no risk set sums to
 _AGE_AND_SEX = 2  # they are the first columns of the features
 _TOO_MANY = (
     f"Cox's model has fewer than {newton.EVENTS_A_COEFFICIENT} events for each coefficient here, "
-    "so its risks will be too extreme for new patients. Use a penalised model: SplineHazard "
-    "(--model spline), or Cox(penalty=[0.01, 0.1, 1])."
+    "of the outcome or of the competing event, so its risks will be too extreme for new patients. "
+    "Use a penalised model: SplineHazard (--model spline), or Cox(penalty=[0.01, 0.1, 1])."
 )
 
 
