@@ -41,10 +41,10 @@ softplus = tf.nn.softplus
 # %% [markdown]
 # ## The weights
 #
-# Our patients have three latents, six measurements, a sex and four codes. The model's weights say
-# how these are related, and training would normally learn them. We draw them at random instead, so
-# that we know the truth. We keep the library's names for the weights, so that it can check our work
-# later.
+# Our patients have three latents, six measurements, a sex and four diagnosis codes. The model's
+# weights say how these are related, and training would normally learn them. We draw them at random
+# instead, so that we know the truth. We keep the library's names for the weights, so that the
+# library can check our work later.
 
 # %%
 from ehrstudy.survival.config import PAPER
@@ -203,8 +203,10 @@ def log_p_time(z):
 # differ by exactly the KL divergence between $q$ and the true posterior. So raising the bound
 # brings $q$ closer to the posterior.
 #
-# We estimate each mean from a single draw. Writing that draw as mean + scale × noise lets us take
-# its {term}`gradient` with respect to the mean and the scale of $q$ {cite:p}`kingma2014`.
+# We estimate each $\mathbb E_q$ from a single draw of the latents. We write that draw as
+# `mean + scale * noise`, where `mean` and `scale` are the mean and the standard deviation of $q$,
+# and `noise` is standard normal. This lets us take the bound's {term}`gradient` with respect to
+# `mean` and `scale` {cite:p}`kingma2014`.
 
 
 # %%
@@ -221,8 +223,8 @@ def elbo(mean, scale, noise):
 #
 # Given the same $q$ and the same noise, the library's bound must equal ours. The next cell only
 # rearranges our data for the library, so you can skim it. The library's arrays have an extra axis
-# for a patient's months. It also lists only the codes that are present, because most of a
-# hospital's thousands of codes are absent.
+# for the months of a patient's record. The library also lists only the codes that are present,
+# because most of a hospital's thousands of codes are absent.
 
 # %%
 from ehrstudy.survival.deep.batches import Batch, Codes
@@ -301,7 +303,7 @@ left.legend()
 right.scatter(p_time(true_z).scale, p_time(inferred).scale, s=8)
 right.set(xlabel="True scale of the Weibull", ylabel="Inferred from the record")
 alt = "The bound rises to just below the evidence. Inferred scales follow the true ones."
-caption = "The bound at each step (left), and inferred against true scales (right)."
+caption = "The bound at each step (left), and inferred against true Weibull scales (right)."
 show_figure(figure, f"{caption} Data: simulated.", alt)
 
 # %% [markdown]
@@ -330,11 +332,12 @@ for name, score in scores.items():
 assert max(scores, key=scores.get) == "The record and the time"
 
 # %% [markdown]
-# The latents that saw the time score higher than the true latents. No real prediction can do that,
-# so the score is false. For this reason, `DeepSurvival` predicts from the record alone.
+# The latents that were inferred from the record and the time score higher than the true latents. No
+# real prediction can expect to do that. The score is inflated, because those latents already
+# contain the answer. For this reason, `DeepSurvival` predicts from the record alone.
 #
-# This lesson's model is the paper's, which is `DeepSurvival(PAPER)` in the library. The default,
-# `DeepSurvival()`, trains a similar model but [predicts with a spline
+# This lesson's model is that of the Deep Survival Analysis paper, which is `DeepSurvival(PAPER)` in
+# the library. The default, `DeepSurvival()`, trains a similar model but [predicts with a spline
 # regression](../../docs/survival.md).
 #
 # ## Try it

@@ -34,8 +34,9 @@ rotterdam, german = breast.frames().values()
 model = DeepSurvival().fit(rotterdam, time="days", event="relapse_or_death", horizons=1825)
 
 # %% [markdown]
-# We make up three patients, with values that are typical of a German trial. They differ only in the
-# number of lymph nodes with cancer. For the third patient, that number is a {term}`missing value`.
+# We make up three patients, with values that are typical of the patients in a German breast cancer
+# trial. They differ only in the number of lymph nodes with cancer. For the third patient, that
+# number is a {term}`missing value`.
 
 # %%
 usual = german.iloc[:, 3:].mode().iloc[0].to_dict() | german.median(numeric_only=True).to_dict()
@@ -58,15 +59,15 @@ show_figure(figure, caption, "Three falling curves, lowest for twelve nodes.")
 # %% [markdown]
 # Each line is one patient, and a line that falls faster means an earlier event. The patient with
 # twelve nodes has the worst outlook. The third patient's curve lies between the other two. The
-# model infers from her other values which counts she might have, and averages the curves for those
-# counts.
+# model infers from her other values how many nodes she might have, and averages the curves for
+# those numbers.
 #
 # ## How sure is the model?
 #
-# The model's weights were learned from a limited number of patients, so other weights are plausible
-# too. The distribution of plausible weights is called the {term}`posterior`. Each interval below
-# holds 95% of the five-year risks that those weights give. It shows our uncertainty about the risk
-# among patients like this one, and does not say what will happen to her.
+# The model's weights, or coefficients, were learned from a limited number of patients, so other
+# weights are plausible too. The distribution of plausible weights is called the {term}`posterior`.
+# Each interval below holds 95% of the five-year risks that those weights give. It shows our
+# uncertainty about the risk among patients like this one, and does not say what will happen to her.
 
 # %%
 show_table(model.risk_interval(patients), "Five-year risks, with 95% intervals.", {}, 2)
@@ -74,9 +75,11 @@ show_table(model.risk_interval(patients), "Five-year risks, with 95% intervals."
 # %% [markdown]
 # ## Why is the risk high or low?
 #
-# Start from a typical patient of the training data, and give her this patient's values one at a
-# time. The change in risk at each step is that predictor's *contribution*. In each column of the
-# table, the typical patient's risk and the contributions add up to this patient's risk.
+# The model starts from a typical Rotterdam patient, and changes her predictors one at a time to
+# those of our patient. A predictor's *contribution* is [its share of the change in
+# risk](../../docs/survival.md#intervals-and-contributions). A negative contribution lowers the
+# risk. In each column of the table, the typical patient's risk (the row `typical`) and the
+# contributions add up to our patient's risk.
 
 # %%
 parts = model.contributions(patients)
@@ -101,9 +104,10 @@ caption = "How three predictors change the five-year risk, in percentage points.
 show_figure(figure, caption, "Three curves. That of nodes rises steeply, and then flattens.")
 
 # %% [markdown]
-# Each panel shows how many percentage points one predictor adds to the five-year risk. The risk
-# rises steeply with the first few nodes, and then much more slowly. The effect of age is smaller,
-# and is lowest at about 50. Nobody told the model to expect these shapes.
+# Each panel shows how many percentage points one predictor adds to the five-year risk, compared
+# with the typical patient's value of that predictor. The risk rises steeply with the first few
+# nodes, and then much more slowly. The effect of age is smaller, and the risk is lowest in middle
+# age. The progesterone receptor level matters least. Nobody told the model to expect these shapes.
 #
 # Contributions describe the model, and are not the effects of a treatment. For example, hormone
 # therapy was given to the patients who seemed to need it, so its contribution also reflects who was
@@ -146,9 +150,9 @@ caption = "The share of true risks inside 95% intervals. Data: simulated patient
 show_table(coverage, caption, {}, 2)
 
 # %% [markdown]
-# The column *Covered* stays close to the promised 0.95, and the column *Width* shows that the
-# intervals narrow as the cohort grows.
+# *Covered* is the share of intervals that contain the true risk, and it stays close to the promised
+# 0.95. *Width* is the mean width of an interval, which shrinks as the cohort grows.
 #
 # That coverage is an average over patients and cohorts. It is lower for an unusual patient, whose
-# risk the model pulls toward that of others. It also says nothing about a hospital whose patients
-# differ from those in the training data.
+# risk the model pulls toward the risks of more usual patients. It also says nothing about a
+# hospital whose patients differ from those in the training data.

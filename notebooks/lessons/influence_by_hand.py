@@ -11,10 +11,11 @@
 # %% [markdown]
 # # Compute a patient's influence
 #
-# How would a prediction change if one patient had not been in the training data? That change is her
-# {term}`influence`. We could refit the model without her, but that would take one fit for every
-# patient. An *influence function* {cite:p}`cook1980,koh2017` estimates all the answers from the one
-# fit that we have. We write it in NumPy, test it against refits, and find where it fails.
+# How would a prediction change if one patient had not been in the training data? The change in that
+# prediction's error is her {term}`influence`. We could refit the model without her, but that would
+# take one fit for every patient. An *influence function* {cite:p}`cook1980,koh2017` estimates all
+# the answers from the one fit that we have. We write it in NumPy, test it against refits, and find
+# where it fails.
 #
 # **Prerequisites.** You should know NumPy, logistic regression, derivatives and matrix
 # multiplication. The last section builds on [the lesson on a private step](private_step.ipynb).
@@ -88,8 +89,8 @@ theta = fit(everyone)
 # h_{ti} = \frac1n\, g_t^\top H^{-1} g_i .
 # $$
 #
-# We call this the *helpfulness* of patient $i$. It is positive if the prediction for the test
-# patient would be worse without her.
+# This is our estimate of patient $i$'s influence. We call it her *helpfulness*, because it is
+# positive if the prediction for the test patient would be worse without her.
 
 
 # %%
@@ -115,9 +116,9 @@ np.testing.assert_allclose(h, theirs.of_patients(range(N)), atol=1e-10)
 # ## Against a refit
 #
 # Now we do it the slow way: we remove some patients, fit again, and see how each test patient's
-# loss changes. To compare the two methods, we fit a line through the origin to the true changes
-# against the formula's. The *slope* of that line is 1 if the formula has the right size, and above
-# 1 if the true changes are larger.
+# loss changes. To compare the two methods, we regress these true changes on the formula's
+# estimates, with no intercept. The *slope* is 1 if the estimates are the right size, and above 1 if
+# the true changes are larger.
 
 
 # %%
@@ -134,7 +135,8 @@ def slope(formula, truth):
 
 
 # %% [markdown]
-# Most patients hardly matter. So we take the 30 who matter most, and remove them one at a time.
+# Most patients hardly matter. So we take the 30 training patients whose helpfulness is furthest
+# from zero, and remove them one at a time.
 
 # %%
 strongest = np.argsort(-np.linalg.norm(h, axis=0))[:30]
@@ -147,9 +149,9 @@ assert 0.9 < slope(*alone) < 1.1
 # The correlation and the slope are both close to 1, so for one patient the formula is nearly exact.
 #
 # The patients who matter most are those whose outcome surprised the model. Where death is rare,
-# they are mostly the patients who died. They have the longest gradients, so they are also the
-# patients whose gradients {term}`DP-SGD`, the method of private training, shrinks by
-# {term}`clipping`.
+# they are mostly the patients who died. They also have the longest gradients. Private training by
+# {term}`DP-SGD` shrinks long gradients, which is called {term}`clipping`, so it affects these
+# patients most.
 #
 # ## Groups
 #
@@ -192,8 +194,9 @@ show_figure(figure, caption, alt)
 # lowering the intercept.
 #
 # Then we divide the training patients *at random* into a majority of 80% and a minority of 20%, so
-# that the groups differ only in size. We measure a group's influence by the standard deviation of
-# its helpfulness over the test patients.
+# that the groups differ only in size. A group helps some test patients and harms others. So we
+# measure the size of its influence by the standard deviation of its helpfulness over the test
+# patients.
 
 # %%
 lowered = theta - 2 * np.eye(len(theta))[-1]
@@ -208,8 +211,8 @@ assert ratios["With low risks"] > 2 * ratios["At the optimum"]
 # %% [markdown]
 # At the optimum, all the patients' gradients add up to nearly zero. So the two groups pull about
 # equally hard in opposite directions, whatever their sizes. Away from the optimum the gradients no
-# longer cancel, and each group gets a share of the remainder in proportion to its size. The
-# majority then seems to have gained influence, although its patients are just like the others.
+# longer cancel, and each group's part of their sum is in proportion to its size. The majority then
+# seems to have gained influence, although its patients are just like the others.
 #
 # ## Try it
 #

@@ -43,8 +43,8 @@ died = rng.random(N) < expit(x[:, :4].sum(axis=1) / 2 - 3.4)
 # %% [markdown]
 # A patient's {term}`gradient` says how her error changes with each of the model's weights. In
 # logistic regression it is $g_i = (p_i - y_i)\,x_i$. Here $x_i$ holds her predictors, $p_i$ is her
-# predicted risk, and $y_i$ is 1 if she died and 0 otherwise. Ordinary training averages the
-# gradients at once, but we keep one row for each patient.
+# predicted risk, and $y_i$ is 1 if she died and 0 otherwise. Ordinary training needs only the mean
+# of the gradients, but we keep each patient's gradient in its own row.
 
 
 # %%
@@ -55,17 +55,19 @@ def gradients(weights, rows):
 # %% [markdown]
 # ## One step
 #
-# **Sample.** Each patient enters the batch independently, with the chance `RATE`. So the size of a
-# batch varies. An observer cannot tell whether she was in it, which strengthens the guarantee.
+# **Sample.** Each step uses a random sample of the patients, called a *batch*. Each patient enters
+# it independently, with the chance `RATE`, so its size varies. An observer cannot tell whether a
+# given patient was in it, which strengthens the guarantee.
 
 # %%
 weights = np.append(np.zeros(10), -3.0)  # a start that gives everyone a risk of 5%
 batch = rng.random(N) < RATE
 
 # %% [markdown]
-# **Clip.** We shrink any gradient that is longer than a limit $C$ to that length. This is
-# {term}`clipping`, and $C$ is the *clip norm*. Now no patient can move the sum of the gradients by
-# more than $C$. The cell checks this by adding a patient with an enormous gradient.
+# **Clip.** A gradient's *length* is the square root of the sum of its squared entries. We shrink
+# any gradient that is longer than a limit $C$ to that length. This is {term}`clipping`, and $C$ is
+# the *clip norm*. Now no patient can move the sum of the gradients by more than $C$. The cell
+# checks this by adding a patient with an enormous gradient.
 
 
 # %%
@@ -100,8 +102,8 @@ def step(weights, batch, clip, deviation):
 
 
 # %% [markdown]
-# In the library, the class `Ledger` computes and records every private sum. With the noise switched
-# off, its sum equals ours.
+# In the library, the class `Ledger` computes and records every private sum within one analysis.
+# With the noise switched off, its sum equals ours.
 
 # %%
 from ehrstudy.backend import tf  # TensorFlow, without its log lines
@@ -113,7 +115,8 @@ np.testing.assert_allclose(total, theirs, atol=1e-6)
 # %% [markdown]
 # ## The same step with TensorFlow Privacy
 #
-# TensorFlow Privacy's optimisers replace those of Keras. You must give them a separate loss for
+# An *optimiser* is the object that updates the weights. TensorFlow Privacy's optimisers replace the
+# ordinary ones in Keras, TensorFlow's library of models. You must give them a separate loss for
 # *each* patient, and not the mean loss. They divide by the actual size of the batch, so we adjust
 # the learning rate to match our step.
 
@@ -154,8 +157,8 @@ assert np.isclose(np.std(noisy), event.noise_multiplier * CLIP, rtol=0.05)
 # %% [markdown]
 # ## Account for it
 #
-# Every step reveals a little. An {term}`accountant` adds up the events of all the steps, and gives
-# one $\varepsilon$ for the whole of training. We use Google's `dp_accounting`.
+# Every step reveals a little. An {term}`accountant` combines the noise records of all the steps,
+# and gives one $\varepsilon$ for the whole of training. We use Google's `dp_accounting`.
 #
 # We describe our training to it in three parts. A step adds normal (Gaussian) noise. It reads a
 # sample that each patient enters independently, which is called a Poisson sample. And it is
@@ -176,9 +179,10 @@ print(f"One step on all the patients: ε = {epsilon(one_step):.2f}")
 print(f"{STEPS:,} sampled steps: ε = {epsilon(training):.2f}")
 
 # %% [markdown]
-# A thousand steps on small samples spend less than a single step on all the patients. Sampling is
-# what makes long training affordable. The clip norm does not affect $\varepsilon$, because the
-# noise grows in proportion to it. The library's accountant gives the same answer.
+# A thousand steps on small samples give a smaller $\varepsilon$ than a single step on all the
+# patients. Sampling is what makes long training affordable. The clip norm does not affect
+# $\varepsilon$, because the noise grows in proportion to it. The library's accountant gives the
+# same answer.
 
 # %%
 from ehrstudy.privacy import Charge, accounting
@@ -225,9 +229,9 @@ ratios = {name: score(name, fit) for name, fit in fits.items()}
 assert ratios["Clipping alone"] < ratios["Noise alone"] / 2
 
 # %% [markdown]
-# All four models rank the patients about equally well, and the noise alone does no harm. But with
-# clipping, the model predicts fewer than half of the deaths. To see why, we look at the lengths of
-# the gradients in the model without privacy.
+# All four models rank the patients about equally well, and here the noise alone does almost no
+# harm. But with clipping, the model predicts fewer than half of the deaths. To see why, we look at
+# the lengths of the gradients in the model without privacy.
 
 # %% tags=["hide-input"]
 from ehrstudy import plots
@@ -274,10 +278,10 @@ print(f"In all, ε = {epsilon(training, dp.GaussianDpEvent(multiplier)):.2f}")
 # The model now predicts about the right number of deaths. The repair read the patients' data, so it
 # raised the total $\varepsilon$ a little.
 #
-# The same is true of everything that a fit learns from the patients: their means and scales, when
-# to stop training, and even their number `N`, which we treated as public. Our noise also came from
-# a known seed, so anyone could subtract it. [The library](../../docs/methods/privacy.md) takes care
-# of all these points.
+# Everything else that a fit learns from the patients raises $\varepsilon$ too: the predictors'
+# means and scales, when to stop training, and even the number of patients `N`, which we treated as
+# public. Our noise also came from a known seed, so anyone could subtract it. [The
+# library](../../docs/methods/privacy.md) takes care of all these points.
 #
 # ## Try it
 #

@@ -20,7 +20,8 @@
 # smaller ε gives stronger privacy, and needs more noise.
 #
 # We play both sites, with two public cohorts {cite:p}`royston2013` that we treat as confidential.
-# The noise is therefore new in every run, and your numbers will differ from those shown here.
+# Noise that could be reproduced could also be subtracted, so it is new in every run, and your
+# numbers will differ from those shown here.
 #
 # **Prerequisites.** You should be able to read Python that uses pandas. You do not need to know how
 # the noise is added, which [another lesson](private_step.ipynb) explains.
@@ -67,8 +68,9 @@ assert model.statement.guarantees and model.statement.epsilon <= 1
 # %% [markdown]
 # We did not tell the model the range, the mean or the categories of any column. It had to learn
 # them from the patients, with noise added, and those steps are included in its ε. A {term}`schema`
-# could have supplied some of them at no cost. Here is every step that read the patients. The one
-# named {term}`DP-SGD` is the training itself.
+# is a file of what you already know about the columns, and could have supplied some of these facts
+# without spending any ε. Here is every step that read the patients. The one named {term}`DP-SGD` is
+# the training itself.
 
 # %%
 print(*dict.fromkeys(each.name.split(",")[0] for each in model.statement.charges), sep="\n")
@@ -89,9 +91,10 @@ except OverBudget as refusal:
 assert len(rotterdam.entries()) == 1
 
 # %% [markdown]
-# The total would be less than 1 + 1, because the {term}`accountant` that combines the two
-# guarantees finds a tighter bound than their sum. It is still over the budget. So choose the
-# {term}`predictors <predictor>` and the model beforehand, from what you know or from public data.
+# Two fits at ε = 1 would spend less than 2 in all. Adding the two values is safe but pessimistic,
+# and the ledger's {term}`accountant` calculates the total more precisely. That total is still over
+# the budget. So choose the {term}`predictors <predictor>` and the model beforehand, from what you
+# know or from public data.
 #
 # ## What travels
 #
@@ -123,7 +126,7 @@ show_figure(report.plot(), f"{caption} Data: German Breast Cancer Study Group.",
 # %% [markdown]
 # The left panel shows {term}`calibration`. Each point is a group of patients with similar predicted
 # risks, and would lie on the diagonal if those risks were right. The vertical bars are 95%
-# intervals. They are wide because the counts have noise added.
+# intervals. They are wide because each group is small, and its counts have noise added.
 #
 # The right panel shows the {term}`net benefit` of treating the patients whose risk is above a
 # threshold. The model is useful where its solid line is above both the dotted line (treat everyone)
@@ -132,7 +135,7 @@ show_figure(report.plot(), f"{caption} Data: German Breast Cancer Study Group.",
 # ## What did privacy cost?
 #
 # These cohorts are really public, so we can do what the two sites cannot. We score the private
-# model without noise, and also fit a model without privacy.
+# model without noise, which gives its *exact* scores, and also fit a model without privacy.
 #
 # The {term}`AUROC` says how well a model ranks the patients, from 0.5 for guessing to 1 for a
 # perfect ranking. {term}`Expected over observed <expected over observed>` is the number of
@@ -153,10 +156,11 @@ show_table(table, "Scores with 95% intervals. Data: German Breast Cancer Study G
 assert found["Private model, exact scores"].score("auroc").value > 0.55
 
 # %% [markdown]
-# Compare the last two rows to see what it costs to use the private model. Compare the first two
-# rows to see the effect of the noise in the scores. The first row's
+# Compare the last two rows to see what it costs to use the private model. A difference that is
+# small beside the intervals may be chance, and can even favour the private model. Compare the first
+# two rows to see the effect of the noise in the scores. The first row's
 # {term}`confidence intervals <confidence interval>` include that noise, so they are wider. With
-# fewer than 700 patients the noise is large, and it shrinks as a cohort grows.
+# fewer than 700 patients the noise matters, and it matters less as a cohort grows.
 #
 # ## From the command line
 #

@@ -13,7 +13,7 @@
 #
 # Three hospitals want one model of death within ten years, but none may send a patient's data to
 # another. They will pass a model from site to site, validate it at each site, and combine their
-# reports. An outsider will then check their work on a synthetic table.
+# reports. An outsider will then compare models on a synthetic table of invented patients.
 #
 # **Prerequisites.** Read [the lesson on a second site](second_site.ipynb) first. It explains
 # {term}`differential privacy`, its strength {term}`epsilon` (ε), and the {term}`ledger` that
@@ -21,8 +21,11 @@
 #
 # We play every part, with a public {term}`cohort` of residents of Olmsted County (Dispenzieri et
 # al. 2012, from R's `survival` package). We split it at random into three sites, so the sites do
-# not really differ. We treat the patients as confidential. The noise is therefore new in every run,
-# and your numbers will differ from those shown here.
+# not really differ. We treat the patients as confidential, so the privacy noise is new in every
+# run, and your numbers will differ from those shown here.
+#
+# The column `futime` is the follow-up in days. The columns `kappa` and `lambda` are the serum
+# levels of free light chains.
 
 # %%
 import subprocess
@@ -49,8 +52,9 @@ ledgers = {name: Budget(folder / f"{name}.json", say=lambda total: None) for nam
 #
 # Each site keeps half of its patients aside for validation. North fits a private logistic
 # regression to its other half. South and then West [update](../../docs/updating.md) that model with
-# their own training halves, so the model learns from all three sites. Each step spends ε = 2, which
-# is recorded in that site's own ledger.
+# their own training halves, so the model learns from all three sites. Each site spends ε = 2, and
+# records it in its own ledger. An update also adjusts the model's {term}`calibration` to the site
+# that makes it.
 
 # %% tags=["nbval-ignore-output"]
 with ledgers["North"]:
@@ -65,8 +69,8 @@ print(model.about())
 # ## Validate it at each site, and pool the reports
 #
 # The finished model goes back to every site, which scores it privately on the patients that it kept
-# aside. Only these reports leave the sites. [Pooling](../../docs/pooling.md) them gives an average
-# over the sites, and the range of scores to expect at a new hospital.
+# aside. Each site sends out only a report of its scores. [Pooling](../../docs/pooling.md) them
+# gives an average over the sites, and the range of scores to expect at a new hospital.
 
 # %% tags=["nbval-ignore-output"]
 reports = {}
@@ -99,7 +103,8 @@ show_figure(pooled.plot(), caption, alt)
 # An outsider wants to check which kind of model suits North's patients, but may not see their data.
 # So North spends another ε = 2 on a [synthetic copy](../../docs/synthetic.md) of its table, whose
 # patients are invented. The copy comes with a few sentences that say how much the noise may have
-# changed it.
+# changed it. In them, a *number* is a numeric column such as age, and a *level* is one value of a
+# category such as sex.
 
 # %% tags=["nbval-ignore-output"]
 with ledgers["North"]:
@@ -137,16 +142,17 @@ assert both.notna().all(axis=None) and len(both) >= 4
 # see how close the copy comes to the real score. Read down a column to compare the models.
 #
 # The copy keeps the effect of each {term}`predictor`, but no interactions between predictors. So it
-# can show that the outcome is predictable, but not that a simple model is enough. Its intervals do
-# not allow for the noise in the copy. Treat a finding on a copy as a reason to ask the site to
-# confirm it on the real patients.
+# can show that the outcome is predictable. It cannot show that a simple model is enough, because a
+# flexible model has no interactions to find there. The intervals in the column `synthetic` do not
+# allow for the noise in the copy. Treat a finding on a copy as a reason to ask the site to confirm
+# it on the real patients.
 #
 # ## What each site has spent
 #
 # A ledger cannot tell which patients were in which analysis. So it assumes the worst case, a
 # patient who was in all of them. North has spent the most, because it also made the copy. Each
-# total is less than the plain sum of its entries, because the {term}`accountant` finds a tighter
-# bound.
+# total is less than the plain sum of its entries, because that sum is pessimistic and the
+# {term}`accountant` calculates the total more precisely.
 
 # %%
 spent = {name: [len(it.entries()), it.spent().epsilon] for name, it in ledgers.items()}
