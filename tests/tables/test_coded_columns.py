@@ -144,6 +144,6 @@ def test_a_private_fit_reads_a_flag_that_is_coded_1_and_2():
     table = pd.DataFrame({"histology": 1 + (rng.random(4000) < 0.11), "x": rng.normal(size=4000)})
     table["died"] = rng.random(4000) < np.where(table.histology == 2, 0.45, 0.1)
     cohort = replace(Cohort.from_table(table, label="died"), public=True)
-    terms = Classifier(epsilon=1).fit(cohort).summary().terms
+    terms = Classifier(epsilon=1).fit(cohort).summary().table
     term = terms[terms.input == "histology"].iloc[0]
     assert (float(term.value), float(term.reference)) == (2, 1) and term.ratio > 2

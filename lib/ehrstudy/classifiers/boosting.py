@@ -10,7 +10,6 @@ from ehrstudy.survival.weights import Weights
 _SETTINGS = {
     "objective": "binary",
     "num_iterations": 600,
-    "num_leaves": 12,
     "feature_fraction": 0.5,
     "extra_trees": True,  # a threshold is drawn and not searched for, which gives smoother effects
     "max_bin": 63,
@@ -20,9 +19,10 @@ _SETTINGS = {
     "max_cat_threshold": 16,
     "max_cat_to_onehot": 8,
 }
-_RATE, _ROWS_AT_THAT_RATE, _FASTEST_RATE = 0.04, 20_000, 0.15
+_RATE, _ROWS_AT_THAT_RATE, _FASTEST_RATE = 0.04, 80_000, 0.15
 _PATIENCE = 1.6  # the sum of the learning rates of the trees that may pass without a gain
 _LEAF_DIVISOR, _LEAF_LIMITS = 20, (2, 40)  # the smallest leaf holds one row in so many
+_ROWS_A_LEAF, _LEAVES = 2500, (12, 31)  # a longer table supports larger trees
 _HELD_BACK = 10  # one patient in so many of each class chooses the number of trees
 _LEAST_TO_STOP = 20  # rows, in a smaller table all are needed to learn from
 _CATEGORIES = "categories"
@@ -35,6 +35,7 @@ def fit(design: Design, label: np.ndarray, weight: np.ndarray, seed: int) -> Wei
     rate = float(np.clip(_RATE * np.sqrt(design.rows / _ROWS_AT_THAT_RATE), _RATE, _FASTEST_RATE))
     settings = _SETTINGS | {
         "learning_rate": rate,
+        "num_leaves": int(np.clip(design.rows // _ROWS_A_LEAF, *_LEAVES)),
         "min_data_in_leaf": int(np.clip(design.rows // _LEAF_DIVISOR, *_LEAF_LIMITS)),
         "seed": seed,
     }
