@@ -121,7 +121,7 @@ def _beside_peer(case: Case, row: dict[str, Any]) -> str:
 def _tables(results: pd.DataFrame, suite: Sequence[Case]) -> str:
     rows = {row["case"]: row for row in results.to_dict("records")}
     measured = [case for case in suite if case.name in rows]
-    smaller = {case.smaller for case in measured}
+    smaller = {case.smaller for case in suite}
     headlines, raced, alone, grown = {}, [], [], []
     for case in measured:
         row, name = rows[case.name], case.name.removesuffix("_10x")

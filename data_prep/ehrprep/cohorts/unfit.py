@@ -38,7 +38,8 @@ def refuse(causes: dict[str, str]) -> None:
     if problems := [f"The column {name} {cause}." for name, cause in causes.items() if cause]:
         raise DataError(
             f"{' '.join(problems)} Give the column that identifies the patient as id, and list any "
-            "other such column in ignore. To keep one as a predictor, give its kind in schema."
+            "other such column in ignore. If one is a sampling weight, give it as weight. "
+            "To keep one as a predictor, give its kind in schema."
         )
 
 

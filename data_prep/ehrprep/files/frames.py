@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ehrprep import arrays
 from ehrprep.errors import DataError
 from ehrprep.files import cells, margins, spellings, table_formats, text, value_labels
 from ehrprep.files.ambiguous_formats import NUMBERS, CellOptions, Fault
@@ -76,6 +77,8 @@ def read_frame(
         else:
             with standard_interruptions(), scratch_folder() as scratch, database(scratch) as db:
                 frame = _read_text(db, scratch, path, header, request, options or CellOptions())
+        pa.default_memory_pool().release_unused()
+        arrays.release()
         encoding = text.encoding(path) if kind is table_formats.TEXT else text.UTF_8
     except Damaged as error:
         raise Unreadable([error.problem(path.name)], "table") from None

@@ -25,6 +25,7 @@ _LEAF_DIVISOR, _LEAF_LIMITS = 20, (2, 40)  # the smallest leaf holds one row in 
 _ROWS_A_LEAF, _LEAVES = 2500, (12, 31)  # a longer table supports larger trees
 _HELD_BACK = 10  # one patient in so many of each class chooses the number of trees
 _LEAST_TO_STOP = 20  # rows, in a smaller table all are needed to learn from
+_TREES_UNCHECKED = 25  # in such a table, so that its risks stay near the mean
 _CATEGORIES = "categories"
 
 
@@ -42,6 +43,8 @@ def fit(design: Design, label: np.ndarray, weight: np.ndarray, seed: int) -> Wei
     stopping, held = None, _held_back(design.person, label, seed)
     if design.rows > _LEAST_TO_STOP and all(np.ptp(label[it]) for it in (held, ~held) if it.any()):
         stopping, rows = trees.Stopping(rows.at(held), round(_PATIENCE / rate)), rows.at(~held)
+    else:
+        settings["num_iterations"] = _TREES_UNCHECKED
     width = rows.x.shape[1]
     categories = range(width - len(design.categories or ()), width)
     return weights | trees.fit(settings, rows, stopping, categories).arrays

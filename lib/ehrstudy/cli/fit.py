@@ -51,7 +51,7 @@ def fit(data: Path, out: Path, name: str | None, report: Path | None, params: Pa
     from ehrprep.formats.reading import read
     from ehrstudy.estimator.storage import require_new
     from ehrstudy.privacy.budget import Plan
-    from ehrstudy.privacy.statement import unit
+    from ehrstudy.privacy.statement import rounded_up, unit
 
     if require_new(out).resolve().is_relative_to(data.resolve()):
         raise StudyError("Save the model outside the data.")
@@ -91,8 +91,8 @@ def fit(data: Path, out: Path, name: str | None, report: Path | None, params: Pa
         click.echo("\n".join(model.reading_.lines()))
     guarantee = "It has no privacy guarantee."
     if model.statement:
-        epsilon = model.statement.epsilon
-        guarantee = f"Epsilon is {epsilon:.3g}, for {unit(model.question_)}; see privacy.md."
+        epsilon = rounded_up(model.statement.epsilon)
+        guarantee = f"Epsilon is {epsilon}, for {unit(model.question_)}; see privacy.md."
     click.echo(f"{model.about()}\n{guarantee}\nModel: {out}")
     if report:
         _write_report(model, records if data.is_dir() else data, report, params)

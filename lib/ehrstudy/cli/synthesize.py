@@ -35,7 +35,7 @@ def synthesize(table: Path, out: Path, rows: int | None, params: Parameters) -> 
     if not (question.time or question.event or question.label):
         raise StudyError("Name the table's outcome: --time and --event, or --label.")
 
-    from ehrstudy.privacy.statement import unit
+    from ehrstudy.privacy.statement import rounded_up, unit
     from ehrstudy.synthesis import result, synthesizer
 
     plan = synthesizer.plan(params.epsilon, params.delta)
@@ -58,6 +58,7 @@ def synthesize(table: Path, out: Path, rows: int | None, params: Parameters) -> 
         click.echo(copy.kept())
     click.echo(
         f"The {len(copy.table):,} patients of the copy are synthetic.\n"
-        f"Epsilon is {copy.statement.epsilon:.3g}, for {unit(copy.question)}; see {page.name}.\n"
+        f"Epsilon is {rounded_up(copy.statement.epsilon)}, for {unit(copy.question)}; "
+        f"see {page.name}.\n"
         f"Synthetic table: {out}"
     )

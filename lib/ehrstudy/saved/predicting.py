@@ -137,7 +137,10 @@ def predict_file(
     table = table.assign(patient_id=as_text(table.patient_id), note=as_text(table.note))
     write_atomically(out, table.to_csv(index=False, float_format="%.6g").encode(), mode=0o600)
     lines = given.reading(loaded.columns_).lines() if isinstance(given, Table) else []
-    return "\n".join([*lines, loaded.about()])
+    lines.append(loaded.about())
+    if horizons:
+        lines.append(f"In this file, the column risk is by {next(iter(loaded.times(horizons)))}.")
+    return "\n".join(lines)
 
 
 def _holds_risks(path: Path) -> bool:
