@@ -50,8 +50,8 @@ class Case:
 
     `prepare` names a function that writes the inputs, untimed, into the folder in which all
     contenders run. Answers may differ by `tolerance` times the largest; if it is None they are
-    scores, and ours must be no lower. The targets are a least `speedup`, the most `seconds`,
-    seconds `beyond` the peer's and `megabytes`, and the most `growth` in time from the case named
+    scores, and ours must be no lower. The targets are a least `speedup`, the most `seconds`
+    and `megabytes`, and the most `growth` in time from the case named
     `smaller`. A `long` case runs only when asked for. The `limit` is a bare product that does
     as much reading or arithmetic a row, timed in the same run.
     """
@@ -65,7 +65,6 @@ class Case:
     tolerance: float | None = 1e-4
     speedup: float | None = None
     seconds: float | None = None
-    beyond: float | None = None
     megabytes: float | None = None
     growth: float | None = None
     smaller: str | None = None

@@ -93,9 +93,6 @@ def _targets(case: Case, rows: dict[str, Any]) -> Iterator[str]:
         checks.append((f"speed-up {case.speedup:g} or more", row["speedup"] >= case.speedup))
     if case.seconds:
         checks.append((f"within {case.seconds:g} s", row["ours"] <= case.seconds))
-    if case.beyond:
-        more = row["ours"] - row["peer"]
-        checks.append((f"{figure(more)} s more, of at most {case.beyond:g}", more <= case.beyond))
     if case.megabytes:
         checks.append((f"within {case.megabytes:,g} MB", row["peak_mb"] <= case.megabytes))
     if case.growth and case.smaller in rows:

@@ -1,13 +1,14 @@
-"""Whole commands on one table, from start-up to exit."""
+"""Whole commands on one table, from start-up to exit.
+
+Large libraries are imported where they are used, or they would count toward a command's memory.
+"""
 
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-import numpy as np
-import pandas as pd
+from typing import Any
 
 import ehrstudy
 from benchmarks.peers import scripts
@@ -21,8 +22,11 @@ _NEW_PATIENTS = 5  # one in so many is kept back, to score the models on
 _NUMBERS = 20
 
 
-def table(rows: int, numbers: int = _NUMBERS, levels: int = 5, seed: int = 0) -> pd.DataFrame:
+def table(rows: int, numbers: int = _NUMBERS, levels: int = 5, seed: int = 0) -> Any:
     """Simulated numbers with missing values, one category, and a time to an event."""
+    import numpy as np
+    import pandas as pd
+
     rng = np.random.default_rng(seed)
     x = pd.DataFrame(rng.normal(size=(rows, numbers))).add_prefix("x")
     times = rng.exponential([1500 * np.exp(-x.x0), np.full(rows, 1500)])
@@ -33,13 +37,16 @@ def table(rows: int, numbers: int = _NUMBERS, levels: int = 5, seed: int = 0) ->
 
 def _command(*arguments: str, out: str = "out") -> None:
     shutil.rmtree(out, ignore_errors=True)
-    Path(out).unlink(missing_ok=True)
+    for file in Path().glob(f"{Path(out).stem}.*"):
+        file.unlink()
     where = [] if arguments[0] == "check" else ["--out", out]
     subprocess.run([sys.executable, "-m", "ehrstudy", *arguments, *where], check=True)
 
 
 def write_stays(**_: object) -> None:
     """The diabetes stays of EHRSTUDY_DATA, split by patient."""
+    import pandas as pd
+
     file = Path(os.environ.get("EHRSTUDY_DATA", ""), "diabetes130.csv.gz")
     stays = pd.read_csv(file, dtype=str, keep_default_na=False)
     is_new = pd.util.hash_array(stays.patient_nbr.to_numpy()) % _NEW_PATIENTS == 0
@@ -83,5 +90,6 @@ def command(name: str, model: str, levels: int = 5, **_: object) -> Job:
     if name == "pool":
         _command("evaluate", "model", scripts.COHORT, out="first")
         _command("evaluate", "model", "other.csv", out="second")
-    out = {"predict": "risks.csv", "export": "model.sql"}.get(name, "out")
+    files = {"predict": "risks.csv", "export": "equation.sql", "synthesize": "copy.csv"}
+    out = files.get(name, "out")
     return Job(lambda: _command(*arguments, out=out), warm=False)

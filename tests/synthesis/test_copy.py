@@ -1,11 +1,13 @@
 """A copy is like the real table, and a fit reads it with the same question."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from statsmodels.duration.hazard_regression import PHReg
 
-from ehrstudy import Classifier, Cohort, Cox, DataError
+from ehrstudy import Classifier, Cohort, Cox, DataError, synthesize
 from ehrstudy.synthesis import balance
 
 
@@ -30,7 +32,7 @@ def test_it_has_the_real_columns_and_spellings(real, copy):
     assert list(table) == list(real)
     assert table.mrn.is_unique and table.mrn.str.startswith("synthetic-").all()
     assert set(table.ward) == set(real.ward) and set(table.status) == set(real.status)
-    assert set(table.smoker) == {"True", "False"}
+    assert set(table.smoker) == {True, False}
     assert (table.dtypes[["age", "year", "days"]] == "int64").all() and table.days.min() > 0
     assert table.albumin.round(1).equals(table.albumin) and table.albumin.nunique() > 15
 
@@ -168,3 +170,14 @@ def test_a_column_of_ones_and_a_few_twos_is_not_taken_for_a_flag(real, seeded, h
     table["histology"] = 1 + (table.index % 16 == 0)
     made = seeded(table, label="died").table
     assert made.histology.eq(2).mean() == pytest.approx(1 / 16, abs=0.03)
+
+
+def test_truth_values_and_a_flag_coded_1_and_2_keep_their_types():
+    rng = np.random.default_rng(0)
+    real = pd.DataFrame({"histology": 1 + (rng.random(4000) < 0.11), "x": rng.normal(size=4000)})
+    real["died"] = rng.random(4000) < np.where(real.histology == 2, 0.45, 0.1)
+    cohort = replace(Cohort.from_table(real, label="died"), public=True)
+    copy = synthesize(cohort, epsilon=1).table
+    assert copy.died.dtype == bool and copy.histology.isin([1, 2]).mean() > 0.98
+    assert (copy.histology == 2).mean() == pytest.approx(0.11, abs=0.03)
+    assert copy.died[copy.histology == 2].mean() > 2 * copy.died[copy.histology == 1].mean()

@@ -200,8 +200,14 @@ def _as_dates(days: pd.Series, with_hours: bool) -> pd.Series:
 
 
 def _typed(column: pd.Series) -> pd.Series:
-    """A column of words as integers, if that is how all of them are spelled."""
-    if column.dtype != object or not all(map(_is_integer, column.dropna().unique())):
+    """A column of words as integers or as truth values, if that is how all of them are spelled."""
+    if column.dtype != object:
+        return column
+    spelled = set(column.dropna())
+    if spelled and spelled <= {"True", "False"}:
+        is_true = column == "True"
+        return is_true.astype("boolean").mask(column.isna()) if column.hasnans else is_true
+    if not all(map(_is_integer, spelled)):
         return column
     return as_column(column.astype(float).to_numpy(), 0)
 
