@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import statsmodels.formula.api as smf
 from lifelines import CoxPHFitter
 from scipy import special
 
-from ehrstudy import Boosting, Classifier, Cox, DeepSurvival, SplineHazard
+from ehrstudy import Boosting, Classifier, Cohort, Cox, DeepSurvival, SplineHazard
 from ehrstudy.report import model_summary
 
 TIMES = {"time": "days", "event": "died", "horizons": [300], "ignore": ["label"]}
@@ -180,7 +181,8 @@ def test_the_spline_model_finds_the_true_risks_and_explains_them(invented, asked
 
 def test_the_regressions_never_load_tensorflow(tmp_path):
     simulated(300).to_csv(tmp_path / "table.csv", index=False)
-    Classifier(epsilon=1).fit(simulated(2000), **LABEL).save(tmp_path / "private")
+    cohort = replace(Cohort.from_table(simulated(2000), **LABEL), public=True)
+    Classifier(epsilon=1).fit(cohort).save(tmp_path / "private")
     code = f"""if True:
         import sys, ehrstudy
         ehrstudy.load("private").predict_risk("table.csv")
