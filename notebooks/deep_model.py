@@ -302,7 +302,7 @@ study.table(table, "Concordance on the test patients, with 95% intervals.", data
 # on the same patients. The figure shows the differences, each computed within the same resamples of
 # patients. An interval that crosses the line does not show a difference. Where values are hidden
 # at prediction, Cox and the plain spline regression apply whatever a missing value meant in
-# training. [The last chapter](survival_beyond.ipynb#what-a-generative-model-is-for) shows what
+# training. [The last chapter](survival_beyond.ipynb) shows what
 # happens if they are given medians instead.
 
 # %%

@@ -103,7 +103,11 @@ show_parts(report.sections["Decisions"])
 # ## Groups
 
 # %%
-show_parts(report.sections.get("Groups", [Prose("No groups were named.")]))
+of_groups = report.sections.get("Groups", [Prose("No groups were named.")])
+show_parts(of_groups[:-1])
+
+# %%
+show_parts(of_groups[-1:])
 
 # %% [markdown]
 # ## The model's effects

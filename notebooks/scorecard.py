@@ -125,7 +125,7 @@ def printed_loss(row):
 # The claims of {cite:t}`ranganath2016`, for the model as they describe it and with
 # [our changes](survival_beyond.ipynb). With those changes the risks come from a spline regression,
 # so a verdict on that version is not a verdict on the deep model.
-# [What each part buys](survival.ipynb#what-each-part-buys) separates the two.
+# [What each part buys](survival.ipynb) separates the two.
 #
 # ### Does it beat the Framingham score?
 

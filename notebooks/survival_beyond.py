@@ -78,7 +78,7 @@ from ehrstudy.training import Layers, Model, Rows, Schedule, glorot, train
 # all that the network adds. Neither is tuned in each fold. Their settings were chosen once, on
 # [eight other cohorts](lessons/eight_cohorts.ipynb) and on a fifth of the NAFLD and NHANES
 # patients. No fold tests that fifth. The Framingham score applies to fewer patients, so it is
-# compared in [the last chapter](survival.ipynb#what-each-part-buys).
+# compared in [the last chapter](survival.ipynb).
 
 # %%
 splits, refused = {}, {}

@@ -127,7 +127,7 @@ show_table(table, "The default's predicted over observed events at each horizon.
 # %% [markdown]
 # ## What each change buys
 #
-# [An earlier chapter](../survival_beyond.ipynb#from-paper-to-default) builds the default one change
+# [An earlier chapter](../survival_beyond.ipynb) builds the default one change
 # at a time. Each row of the figure is one stage. A point is that stage's mean score minus the
 # default's, so a point left of zero is worse than the default.
 #
