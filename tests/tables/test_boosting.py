@@ -56,3 +56,9 @@ def test_migrated_trees_predict_as_scikit_learn_does():
     }
     old_trees.upgrade(arrays)
     np.testing.assert_allclose(trees.total(arrays, x), fitted.predict(x), rtol=1e-12)
+
+
+def test_two_patients_with_many_rows_are_not_both_held_back():
+    table = clinics(60, 0)[0][["age"]].assign(patient=["a", "b"] * 30, died=[True, False] * 30)
+    model = Classifier("boosting").fit(table, label="died", id="patient")
+    assert model.predict_risk(table).risk.between(0, 1).all()

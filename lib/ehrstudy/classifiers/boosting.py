@@ -41,7 +41,8 @@ def fit(design: Design, label: np.ndarray, weight: np.ndarray, seed: int) -> Wei
         "seed": seed,
     }
     stopping, held = None, _held_back(design.person, label, seed)
-    if design.rows > _LEAST_TO_STOP and all(np.ptp(label[it]) for it in (held, ~held) if it.any()):
+    both_have_both_classes = all(len(np.unique(label[side])) == 2 for side in (held, ~held))
+    if design.rows > _LEAST_TO_STOP and both_have_both_classes:
         stopping, rows = trees.Stopping(rows.at(held), round(_PATIENCE / rate)), rows.at(~held)
     else:
         settings["num_iterations"] = _TREES_UNCHECKED
