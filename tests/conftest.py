@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 _LEDGERS = tempfile.TemporaryDirectory(prefix="ehrstudy-")  # for the fixtures of a whole session
 os.environ[budget.FOLDER] = _LEDGERS.name
+_STARTUP = str(Path(__file__).with_name("startup"))  # for the processes that tests start
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -27,6 +30,17 @@ def ledgers(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(budget.FOLDER, str(folder := tmp_path_factory.mktemp("ledgers")))
         yield folder
+
+
+def pytest_runtest_setup():
+    """Seed the keys of the private fits in a test's wider fixtures, which are set up first."""
+    secrets.token_bytes = np.random.default_rng(1).bytes
+
+
+@pytest.fixture(autouse=True)
+def repeatable_noise(monkeypatch):
+    """Each private fit gets its own key from a fixed series, so that no test fails by chance."""
+    monkeypatch.setattr("secrets.token_bytes", np.random.default_rng(0).bytes)
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +76,7 @@ def python():
 
     def run(*arguments, cwd=None, **variables):
         command = [sys.executable, "-m", *map(str, arguments)]
+        variables = {"NOISE_SEED": secrets.token_hex()} | variables
         environment = os.environ | {name: str(value) for name, value in variables.items()}
         return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 

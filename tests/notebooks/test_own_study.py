@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import pickle
 
 import pandas as pd
@@ -46,12 +45,11 @@ def run(data, python, root):
     before = [content(data), {p: p.stat().st_mtime_ns for p in (root / "notebooks").glob("*.*")}]
     settings = [part for pair in (SETTINGS | {"data": data}).items() for part in ("-p", *pair)]
     (plotted := data.parent / "plotted").mkdir()
-    paths = [str(root / "tests/notebooks/toy/spy"), *filter(None, [os.getenv("PYTHONPATH")])]
-    spy = {"PYTHONPATH": os.pathsep.join(paths), "PLOTTED": plotted}
-    done = python("ehrstudy", "run", "quick", *settings, "--out", data.parent / "run", **spy)
+    out = data.parent / "run"
+    done = python("ehrstudy", "run", "quick", *settings, "--out", out, PLOTTED=plotted)
     assert done.returncode == 0, done.stderr
     assert before == [content(data), {p: p.stat().st_mtime_ns for p in before[1]}]
-    return data.parent / "run"
+    return out
 
 
 @pytest.mark.parametrize("secret", [IDENTIFIER, FOLDER, RARE_GROUP, "most recent call last"])

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from ehrstudy import Cox
-from tests.tables.conftest import asked, command, invented, repeatable_noise
+from tests.tables.conftest import asked, command, invented
 
-__all__ = ["asked", "command", "invented", "repeatable_noise"]
+__all__ = ["asked", "command", "invented"]
 
 
 @pytest.fixture(scope="session")

@@ -43,9 +43,3 @@ def command():
         return done.output
 
     return run
-
-
-@pytest.fixture(autouse=True)
-def repeatable_noise(monkeypatch):
-    """Each private fit gets its own key from a fixed series, so that no test fails by chance."""
-    monkeypatch.setattr("secrets.token_bytes", np.random.default_rng(0).bytes)

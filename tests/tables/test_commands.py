@@ -1,7 +1,6 @@
 """check, fit, predict, evaluate and run on one file, and what they say of a bad one."""
 
 import json
-import os
 import pickle
 import re
 import stat
@@ -81,11 +80,10 @@ def test_predict_keeps_rows_in_order_and_needs_no_outcome(table, fitted, command
 
 
 @pytest.fixture
-def check_figures(root, tmp_path_factory, monkeypatch):
+def check_figures(tmp_path_factory, monkeypatch):
     """Apply a chapter's checks to what kernels started by this test have plotted."""
     plotted = tmp_path_factory.mktemp("plotted")
     monkeypatch.setenv("PLOTTED", str(plotted))
-    monkeypatch.setenv("PYTHONPATH", str(root / "tests/notebooks/toy/spy"), prepend=os.pathsep)
 
     def check(chapter, rows):
         drawn = [pickle.loads(path.read_bytes()) for path in plotted.iterdir()]

@@ -1,11 +1,20 @@
-"""Makes each kernel save what it plots from a user's records, in the folder PLOTTED."""
+"""Python runs this file at start-up in each process that a test starts.
+
+NOISE_SEED seeds the keys of its private fits. With PLOTTED, a kernel saves in that folder what it
+plots from a user's records.
+"""
 
 import os
+import random
+import secrets
 import sys
 import uuid
 from pathlib import Path
 
-if "ipykernel_launcher" in sys.orig_argv:
+if seed := os.environ.get("NOISE_SEED"):
+    secrets.token_bytes = random.Random(seed).randbytes
+
+if "PLOTTED" in os.environ and "ipykernel_launcher" in sys.orig_argv:
     import cloudpickle
 
     from ehrstudy import plots
