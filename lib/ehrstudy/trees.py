@@ -51,10 +51,7 @@ def fit(
     """Fit with LightGBM's ``settings``. The columns ``categories`` hold the numbers of levels."""
     import lightgbm
 
-    settings = settings | _REPEATABLE | {"num_threads": _threads(rows.x)}
-    data = lightgbm.Dataset(
-        rows.x, rows.target, weight=rows.weight, categorical_feature=list(categories)
-    )
+    settings, data = _prepared(settings, rows, categories)
     options: dict[str, Any] = {}
     if stopping:
         (x, target, weight), patience, loss = stopping
@@ -67,6 +64,36 @@ def fit(
     losses = [value for scores in booster.best_score.values() for value in scores.values()]
     size = booster.best_iteration or booster.current_iteration()
     return Fitted(as_arrays(booster.model_to_string()), size, min(losses, default=np.nan))
+
+
+def best_size(
+    settings: dict[str, Any],
+    rows: Rows,
+    folds: Sequence[np.ndarray],
+    patience: int,
+    categories: Sequence[int] = (),
+) -> int:
+    """The number of trees with the least cross-validated loss. Each fold is a mask of its rows."""
+    import lightgbm
+
+    settings, data = _prepared(settings, rows, categories)
+    splits = [(np.flatnonzero(~held), np.flatnonzero(held)) for held in folds]
+    stopping = lightgbm.early_stopping(patience, verbose=False)
+    scores: dict[str, Any] = lightgbm.cv(settings, data, folds=splits, callbacks=[stopping])
+    (losses,) = (values for name, values in scores.items() if name.endswith("-mean"))
+    return int(np.argmin(losses)) + 1
+
+
+def _prepared(
+    settings: dict[str, Any], rows: Rows, categories: Sequence[int]
+) -> tuple[dict[str, Any], Any]:
+    """The complete settings, and the rows as LightGBM's data set."""
+    import lightgbm
+
+    data = lightgbm.Dataset(
+        rows.x, rows.target, weight=rows.weight, categorical_feature=list(categories)
+    )
+    return settings | _REPEATABLE | {"num_threads": _threads(rows.x)}, data
 
 
 def as_arrays(text: str) -> dict[str, np.ndarray]:

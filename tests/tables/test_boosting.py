@@ -41,6 +41,14 @@ def test_a_tiny_table_gives_risks(size):
     )
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_small_table_with_a_strong_predictor_gives_risks_that_vary(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.normal(size=(100, 4))).add_prefix("x")
+    table["died"] = rng.logistic(size=100) < 1.5 * table.x0 - 1
+    assert Classifier("boosting").fit(table, label="died").predict_risk(table).risk.std() > 0.1
+
+
 def test_migrated_trees_predict_as_scikit_learn_does():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 5)).astype(np.float32)

@@ -23,7 +23,8 @@ _RATE, _ROWS_AT_THAT_RATE, _FASTEST_RATE = 0.04, 80_000, 0.15
 _PATIENCE = 1.6  # the sum of the learning rates of the trees that may pass without a gain
 _LEAF_DIVISOR, _LEAF_LIMITS = 20, (2, 40)  # the smallest leaf holds one row in so many
 _ROWS_A_LEAF, _LEAVES = 2500, (12, 31)  # a longer table supports larger trees
-_HELD_BACK = 10  # one patient in so many of each class chooses the number of trees
+_FOLDS = 10  # of patients. One of them chooses the number of trees, or in a small table all do
+_SMALL = 500  # rows, of which one fold would be too few to choose by
 _LEAST_TO_STOP = 20  # rows, in a smaller table all are needed to learn from
 _TREES_UNCHECKED = 25  # in such a table, so that its risks stay near the mean
 _CATEGORIES = "categories"
@@ -40,14 +41,15 @@ def fit(design: Design, label: np.ndarray, weight: np.ndarray, seed: int) -> Wei
         "min_data_in_leaf": int(np.clip(design.rows // _LEAF_DIVISOR, *_LEAF_LIMITS)),
         "seed": seed,
     }
-    stopping, held = None, _held_back(design.person, label, seed)
-    both_have_both_classes = all(len(np.unique(label[side])) == 2 for side in (held, ~held))
-    if design.rows > _LEAST_TO_STOP and both_have_both_classes:
-        stopping, rows = trees.Stopping(rows.at(held), round(_PATIENCE / rate)), rows.at(~held)
-    else:
-        settings["num_iterations"] = _TREES_UNCHECKED
-    width = rows.x.shape[1]
+    width, patience = rows.x.shape[1], round(_PATIENCE / rate)
     categories = range(width - len(design.categories or ()), width)
+    stopping, folds = None, _folds(design.person, label, seed)
+    if design.rows <= _LEAST_TO_STOP or not folds:
+        settings["num_iterations"] = _TREES_UNCHECKED
+    elif design.rows <= _SMALL:
+        settings["num_iterations"] = trees.best_size(settings, rows, folds, patience, categories)
+    else:
+        stopping, rows = trees.Stopping(rows.at(folds[0]), patience), rows.at(~folds[0])
     return weights | trees.fit(settings, rows, stopping, categories).arrays
 
 
@@ -56,12 +58,23 @@ def logits(weights: Weights, design: Design) -> np.ndarray:
     return trees.total(weights, _features(weights, design, design.scored))
 
 
-def _held_back(person: np.ndarray, label: np.ndarray, seed: int) -> np.ndarray:
-    """A mask of the rows of some patients, with and without the event in proportion."""
+def _folds(person: np.ndarray, label: np.ndarray, seed: int) -> list[np.ndarray]:
+    """Masks of the rows of folds of patients, with and without the event in proportion.
+
+    A fold is left out unless both it and the other rows have both classes.
+    """
     has_event = np.bincount(person, label) > 0
     shuffled = np.random.default_rng(seed).permutation(len(has_event))
-    held = [shuffled[has_event[shuffled] == side][::_HELD_BACK] for side in (False, True)]
-    return np.isin(person, np.concatenate(held))
+    fold = np.empty(len(has_event), int)
+    for side in (False, True):
+        patients = shuffled[has_event[shuffled] == side]
+        fold[patients] = np.arange(len(patients)) % _FOLDS
+    masks = (fold[person] == number for number in range(_FOLDS))
+    return [held for held in masks if _has_both(label[held]) and _has_both(label[~held])]
+
+
+def _has_both(label: np.ndarray) -> bool:
+    return bool(label.any() and not label.all())
 
 
 def _features(weights: Weights, design: Design, rows: np.ndarray) -> np.ndarray:
