@@ -230,6 +230,31 @@ def test_bad_input_is_refused_with_its_cause(cause, epsilon):
         model.update(FAULTS[cause](site(4000, 1)[0]), epsilon)
 
 
+def test_a_private_update_refuses_a_handful_of_patients():
+    model = fit(Classifier(), site(2000, 0)[0])
+    with pytest.raises(DataError, match="too few patients for an update"):
+        model.update(site(15, 1)[0], epsilon=1)
+    assert len(model.update(site(150, 1)[0], epsilon=1).steps_) == 2
+
+
+def fading(size, seed):
+    """Simulated patients whose predictor matters until time 1 and not after, with true risks."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=size)
+    early, late = rng.exponential(8 * np.exp(-x)), 1 + rng.exponential(8, size)
+    time = np.where(early < 1, early, late)
+    table = pd.DataFrame({"x": x, "time": time.clip(max=8), "event": time < 8})
+    return table, -np.expm1(-np.exp(x) / 8)
+
+
+def test_the_slope_is_corrected_at_the_horizon_although_effects_fade():
+    model = Cox().fit(fading(4000, 0)[0], time="time", event="event", horizons=1)
+    updated, (new, truth) = model.update(fading(4000, 1)[0]), fading(4000, 2)
+    errors = [np.abs(each.predict(new) - truth).mean() for each in (model, updated)]
+    assert errors[1] < errors[0] / 2
+    assert (np.diff(updated.survival_curves(new[:50])) <= 1e-12).all()
+
+
 def test_the_same_patients_or_another_kind_of_outcome_are_refused():
     (first, _), (second, _) = site(1000, 0), site(1000, 1)
     updated = fit(Cox(), first).update(second)

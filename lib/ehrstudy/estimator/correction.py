@@ -2,10 +2,11 @@
 
 For each outcome, such as the event and a competing one, a row gets in interval k of follow-up
 
-    shifts[k] + slope * lever + linear . features.
+    shifts[k] + sloped[k] * slope * lever + linear . features.
 
-The lever is the row's own score in the model as it was fitted, less the ``pivot``. A label has one
-interval.
+The lever is the row's own score in the model as it was fitted, less the ``pivot``. The slope stops
+with the interval of the longest horizon: effects often fade, and one slope for all of follow-up
+would leave the risks by the horizon miscalibrated. A label has one interval.
 """
 
 from typing import NamedTuple, Self
@@ -29,12 +30,14 @@ class Correction(NamedTuple):
 
     Attributes:
         ends: (K,) of the intervals, but that the last goes on for ever.
+        sloped: (K,) 1 for the intervals in which the slopes apply, and otherwise 0.
         pivot, slopes: (O,).
         shifts: (O, K).
         linear: (O, F). The features are the values, their missing flags, and the ``codes``.
     """
 
     ends: np.ndarray
+    sloped: np.ndarray
     pivot: np.ndarray
     slopes: np.ndarray
     shifts: np.ndarray
@@ -42,12 +45,16 @@ class Correction(NamedTuple):
     codes: np.ndarray
 
     @classmethod
-    def none(cls, ends: np.ndarray, pivot: np.ndarray, population: Population) -> Self:
-        """One that changes nothing yet."""
+    def none(
+        cls, ends: np.ndarray, horizon: float, pivot: np.ndarray, population: Population
+    ) -> Self:
+        """One that changes nothing yet, for a model with this longest ``horizon``."""
+        sloped = 1.0 * (np.r_[0, ends[:-1]] < horizon)
         of_values, of_codes = np.split(np.array(population.share), [len(population.mean)])
         codes = np.sort(np.argsort(-of_codes, kind="stable")[:_MOST_CODES])
         linear = np.zeros((len(pivot), 2 * len(of_values) + len(codes)))
-        return cls(ends, pivot, 0 * pivot, np.zeros((len(pivot), len(ends))), linear, codes)
+        shifts = np.zeros((len(pivot), len(ends)))
+        return cls(ends, sloped, pivot, 0 * pivot, shifts, linear, codes)
 
     @classmethod
     def of(cls, weights: dict[str, np.ndarray]) -> Self | None:
@@ -78,18 +85,26 @@ class Correction(NamedTuple):
         return (scores - self.pivot).clip(-_LARGEST_LEVER, _LARGEST_LEVER)
 
     def of_rows(self, scores: np.ndarray, inputs: Inputs | None) -> np.ndarray:
-        """All but the shifts, shape (rows, O). The ``inputs`` are needed if it `reads_inputs`."""
+        """All but the shifts by any of the model's horizons, shape (rows, O).
+
+        The ``inputs`` are needed if it `reads_inputs`.
+        """
         change = self.slopes * self.lever(scores)
         return change if inputs is None else change + self.features(inputs) @ self.linear.T
+
+    def by_interval(self, scores: np.ndarray, inputs: Inputs | None) -> np.ndarray:
+        """The whole correction of each row in each interval, shape (rows, O, K)."""
+        lapsed = (self.slopes * self.lever(scores))[..., None] * (1 - self.sloped)
+        return self.shifts + self.of_rows(scores, inputs)[..., None] - lapsed
 
     @property
     def reads_inputs(self) -> bool:
         """Whether it has moved the coefficients, and not only recalibrated."""
         return bool(self.linear.any())
 
-    def shifts_until(self, times: np.ndarray) -> np.ndarray:
-        """Those of the intervals in which some ``times`` end, shape (O, times)."""
-        return self.shifts[:, self.ends.searchsorted(times).clip(max=len(self.ends) - 1)]
+    def intervals(self, times: np.ndarray) -> np.ndarray:
+        """The position of the interval in which each of some ``times`` ends."""
+        return self.ends.searchsorted(times).clip(max=len(self.ends) - 1)
 
     def equation(self, columns: Columns, outcome: int, score: Term) -> Term:
         """`of_rows` for one outcome, given its ``score``."""

@@ -60,8 +60,8 @@ class Recalibration:
         """Recalibrate, move the coefficients, and recalibrate again."""
         earlier, rows = self.earlier, len(self.patient)
         self.membership = sparse.csr_matrix((np.ones(rows), (self.patient, np.arange(rows))))
-        self.lever = earlier.lever(self.scores)
-        self.offset = earlier.shifts + earlier.of_rows(self.scores, self.inputs)[..., None]
+        self.lever = earlier.lever(self.scores)[..., None] * earlier.sloped
+        self.offset = earlier.by_interval(self.scores, self.inputs)
         self.moves = np.zeros((len(earlier.pivot), len(earlier.ends) + 1))  # shifts, then slope
         self.levels = np.zeros_like(earlier.shifts)
         self.clip, self.rounds = _CLIP, 0
@@ -86,15 +86,17 @@ class Recalibration:
         return earlier._replace(shifts=shifts, slopes=slopes, linear=linear)
 
     def _change(self) -> np.ndarray:
-        return self.offset + self.moves[:, :-1] + (self.lever * self.moves[:, -1])[..., None]
+        return self.offset + self.moves[:, :-1] + self.lever * self.moves[:, -1:]
 
     def _records(self) -> np.ndarray:
         """For each patient, her part of the gradient and of the Hessian in the ``moves``."""
         residual, curvature = self.residuals(self._change())
-        lever, curvature = _LEVER_SCALE * self.lever[..., None], _CURVATURE_SCALE * curvature
-        whole_residual, whole_curvature = (it.sum(2, keepdims=True) for it in (residual, curvature))
-        parts = [residual, whole_residual * lever, curvature]
-        parts += [whole_curvature * lever, whole_curvature * lever**2]
+        lever, curvature = _LEVER_SCALE * self.lever, _CURVATURE_SCALE * curvature
+        of_slope, first, second = (
+            part.sum(axis=2, keepdims=True)
+            for part in (residual * lever, curvature * lever, curvature * lever**2)
+        )
+        parts = [residual, of_slope, curvature, first, second]
         return self.membership @ np.concatenate(parts, axis=2).reshape(len(self.patient), -1)
 
     def _round(self, share: float) -> np.ndarray:
@@ -106,7 +108,8 @@ class Recalibration:
         totals, unit = totals.reshape(len(self.moves), -1), np.r_[np.ones(intervals), _LEVER_SCALE]
         curvatures = []
         for outcome, (moves, own) in enumerate(zip(self.moves, totals, strict=True)):
-            gradient, hessian = own[: intervals + 1], _hessian(own[intervals + 1 :], noise)
+            gradient = own[: intervals + 1]
+            hessian = _hessian(own[intervals + 1 :], self.earlier.sloped, noise)
             if self.sums.private:
                 spread = hessian * self.clip / _CLIP + noise**2 * np.eye(len(unit))
             else:  # a patient's rows are not independent, and may have sampling weights
@@ -119,7 +122,7 @@ class Recalibration:
             # From far too few expected events, Newton's step overshoots its logarithm.
             moves += np.where(step > 0, np.log1p(np.abs(step)), np.maximum(step, -1.5))
             curvatures.append(hessian[:-1, :-1].sum())
-            mean_lever = hessian[-1, :-1].sum() / curvatures[-1] / _LEVER_SCALE
+            mean_lever = hessian[-1, :-1] / hessian.diagonal()[:-1] / _LEVER_SCALE
             self.levels[outcome] = moves[:-1] + moves[-1] * mean_lever
         return np.array(curvatures)
 
@@ -161,14 +164,15 @@ class Recalibration:
         return np.mean(path[steps // 3 :], axis=0) / scale
 
 
-def _hessian(totals: np.ndarray, noise: float) -> np.ndarray:
+def _hessian(totals: np.ndarray, sloped: np.ndarray, noise: float) -> np.ndarray:
     """From the curvature in each interval, and its first two moments in the lever."""
     *by_interval, first, second = totals / _CURVATURE_SCALE
     curvature = np.maximum(by_interval, max(noise / 2, 1e-6))
-    mean = np.clip(first / curvature.sum(), -1, 1)
-    variance = max(second - curvature.sum() * mean**2, noise, 1e-3 * curvature.sum())
-    hessian = np.diag([*curvature, variance + curvature.sum() * mean**2])
-    hessian[-1, :-1] = hessian[:-1, -1] = curvature * mean
+    with_slope = curvature @ sloped
+    mean = np.clip(first / with_slope, -1, 1)
+    variance = max(second - with_slope * mean**2, noise, 1e-3 * with_slope)
+    hessian = np.diag([*curvature, variance + with_slope * mean**2])
+    hessian[-1, :-1] = hessian[:-1, -1] = curvature * sloped * mean
     return hessian
 
 

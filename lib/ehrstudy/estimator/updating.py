@@ -18,7 +18,7 @@ from ehrprep.splits import MIN_EVENTS
 from ehrstudy.estimator.correction import Correction
 from ehrstudy.estimator.population import Population
 from ehrstudy.estimator.recalibration import Recalibration
-from ehrstudy.privacy import accounting, local, outcomes
+from ehrstudy.privacy import accounting, local, outcomes, shares
 from ehrstudy.privacy.steps import Step
 from ehrstudy.privacy.sums import Sums
 
@@ -119,9 +119,25 @@ def _read_privately(model: Any, cohort: Cohort, sums: Sums) -> tuple[Cohort, Rea
     elif isinstance(cohort, IndexRows) and cohort.horizons:
         cohort = local.with_private_end(cohort, sums)
     sums.count(len(cohort.patients))
+    _require_patients(sums)
     if cohort.limits_horizons and model.horizons_:
         outcomes.require_follow_up(cohort, dict(list(model.horizons_.items())[:1]), sums)
     return cohort, reading
+
+
+def _require_patients(sums: Sums) -> None:
+    """Refuse a site unless a count with noise added shows enough patients to hold the events."""
+    needed = 2 * MIN_EVENTS
+    if sums.size > needed + 3 * sums.noise(shares.COHORT_SIZE):
+        return
+    everyone, share = np.ones((sums.patients, 1)), shares.SIZE_OF_A_SMALL_SITE
+    (count,), noise = sums.total("cohort size, look 2", everyone, 1.0, share)
+    if count < needed + 2 * noise:
+        raise Unsupported(
+            f"There are too few patients for an update at epsilon {sums.epsilon:g}. By a count "
+            f"with noise added there are about {_rounded(max(count, 0)):,}, and it needs about "
+            f"{_rounded(needed + 2 * noise):,}. Give more patients, or a larger epsilon."
+        )
 
 
 def _require_levels(model: Any, cohort: Any, population: Population, private: bool) -> None:
@@ -153,7 +169,8 @@ def _no_correction(model: Any) -> Correction:
     typical, _ = model.encoder_.varied(model.population_)
     scores = model._scores(model.encoder_.design_of(typical[None].astype(np.float32)))
     pivot = np.concatenate(list(scores.values()))
-    return Correction.none(model._interval_ends(), pivot, model.population_)
+    horizon = max(model.horizons_.values(), default=np.inf)
+    return Correction.none(model._interval_ends(), horizon, pivot, model.population_)
 
 
 def _has_repeated_rows(cohort: Cohort, design: Design, sums: Sums) -> bool:

@@ -66,7 +66,9 @@ SURVIVAL_CENTRE = 0.03
 SURVIVAL_RECALIBRATION = 0.1
 LATER_VISITS = 0.1
 
-# An update. These are shares of what its checks have left
+# An update
+SIZE_OF_A_SMALL_SITE = 0.05  # only if the first count cannot show that there are enough patients
+# These are shares of what its checks have left.
 UPDATE_ROUNDS = (0.07, 0.08, 0.2)  # of recalibration: one before the coefficients, and two after
 UPDATE_CENTRE = 0.05
 UPDATE_COEFFICIENTS = 0.6

@@ -52,7 +52,7 @@ class WrittenHazards(NamedTuple):
         def between(start: float, end: float) -> list[Term]:
             within = correction.ends[(correction.ends > start) & (correction.ends < end)]
             pieces = [self.between(*piece) for piece in pairwise([start, *within, end])]
-            factors = np.exp(correction.shifts_until(np.append(within, end)))
+            factors = np.exp(correction.shifts[:, correction.intervals(np.append(within, end))])
             return [
                 ratio * total(weighted(factors[cause], [piece[cause] for piece in pieces]))
                 for cause, ratio in enumerate(ratios)

@@ -103,11 +103,11 @@ class SurvivalEstimator(Estimator):
         cumulative = hazards_by(grid)
         main = grid.searchsorted(next(iter(self.horizons_.values())))
         scores = np.log(np.maximum(cumulative[:, :causes, main], 1e-300))
-        ratios, risks = np.exp(correction.of_rows(scores, inputs))[..., None], []
+        ratios, risks = np.exp(correction.by_interval(scores, inputs)), []
         for time in times:
             ends = np.append(correction.ends[correction.ends < time], time)
             steps = Hazards.of_steps(cumulative[..., grid.searchsorted(ends)])
-            steps.rates[:, :causes] *= ratios * np.exp(correction.shifts_until(ends))
+            steps.rates[:, :causes] *= ratios[..., correction.intervals(ends)]
             risks.append(steps.cumulative_incidence(np.array([len(ends)]), competing))
         return np.hstack(risks)
 
