@@ -14,7 +14,7 @@ from ehrprep.cohorts import events
 from ehrprep.cohorts.at_index import REACH, IndexRows, at_times
 from ehrprep.cohorts.cohort import Cohort
 from ehrprep.cohorts.design import Names
-from ehrprep.cohorts.label_file import read_labels
+from ehrprep.cohorts.label_file import NOT_IN_RECORDS, read_labels
 from ehrprep.errors import DataError
 from ehrprep.follow_up import day_start
 from ehrprep.question import ENCOUNTERS, OF_TABLES, WORDS, Question, days, horizons
@@ -208,11 +208,11 @@ def _labels(records: Records, file: str) -> tuple[pd.DataFrame, Attrition]:
     rows = labels.assign(
         patient=pd.Index(records.patients.patient_id).get_indexer(labels.patient_id)
     )
-    if (rows.patient < 0).mean() > 0.5:
-        raise DataError("Most subject_id of the label file are not patients of these records.")
+    if (rows.patient < 0).all():
+        raise DataError("No subject_id of the label file is a patient of these records.")
     rows = rows.sort_values(["patient", "time"], ignore_index=True)
     steps = Attrition(len(rows), pd.DataFrame([["In the label file", 0, len(rows)]]))
-    steps.drop("Not in the records", rows.patient < 0)
+    steps.drop(NOT_IN_RECORDS, rows.patient < 0)
     steps.drop("Repeats another row", rows.duplicated())
     labels_given = rows.groupby(["patient", "time"]).event.transform("nunique")
     steps.drop("Labelled both true and false at one time", labels_given > 1)

@@ -172,6 +172,30 @@ def test_hours_after_a_date_count_from_the_end_of_that_day(build):
     assert Task(index="E11", outcome="I21", horizons="24h").cohort(records).summary()["events"] == 2
 
 
+@pytest.mark.parametrize(("recurrent", "members"), [(False, [1, 2]), (True, [0, 1, 2])])
+def test_a_diagnosis_dated_on_the_day_of_discharge_does_not_follow_it(build, recurrent, members):
+    times = [100 + DAY_END, 101 + DAY_END, 100.75]
+    events = {"patient": range(3), "time": times, "kind": "diagnosis", "code": "I50"}
+    stays = {"patient": range(3), "start": 95.5, "end": 100.5}
+    records = build({"birth": [0] * 3, "last_contact": 500.0}, events, stays)
+    task = Task(index="discharge", outcome="I50", horizons="30d", recurrent=recurrent)
+    cohort = task.cohort(records)
+    assert list(cohort.patients.number) == members
+    assert list(cohort.patients.number[cohort.event]) == [1, 2]
+
+
+def test_one_patients_labels_cannot_stop_a_private_fit(tables, build, tmp_path):
+    records, path = build(*tables), tmp_path / "labels.csv"
+    known = records.patients.patient_id.tolist()
+    labels = pd.DataFrame({"subject_id": known + ["a stranger"] * (len(known) + 1)})
+    labels = labels.assign(prediction_time="2013-01-01", boolean_value=labels.index % 2)
+    labels.to_csv(path, index=False)
+    cohort = Task(label_file=path).cohort(records)  # as a private fit builds it
+    assert len(cohort.patients) == len(known)
+    with pytest.raises(DataError, match="Most subject_id"):
+        cohort.require_events()
+
+
 @pytest.mark.parametrize("stray", [25_000, 18_000], ids=["in the future", "years later"])
 def test_one_late_date_does_not_move_the_end_of_the_records(hospital, build, stray):
     (patients, events, stays), task = hospital(400)[0], Task(**READMISSION)

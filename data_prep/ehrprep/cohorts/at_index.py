@@ -10,12 +10,13 @@ import pandas as pd
 
 from ehrprep import arrays, catalogue, question, splits
 from ehrprep.catalogue import vocabulary
-from ehrprep.cohorts.cohort import require_follow_up
+from ehrprep.cohorts.cohort import reasons, require_follow_up
 from ehrprep.cohorts.features import feature_tables
 from ehrprep.cohorts.input_names import input_names
+from ehrprep.cohorts.label_file import NOT_IN_RECORDS
 from ehrprep.cohorts.monthly import Entries, Months
 from ehrprep.cohorts.outcomes import Truth
-from ehrprep.errors import Unsupported
+from ehrprep.errors import DataError, Unsupported
 from ehrprep.follow_up import latest_times
 from ehrprep.records import MONTH, OLDEST, YEAR, Records, maleness
 
@@ -33,7 +34,7 @@ class IndexRows(Months):
     its time. Where a label file gave the outcome, ``duration`` is NaN.
 
     Where a row is followed to the end of the records, ``unbounded`` is its duration if they never
-    ended, and elsewhere NaN. That end is table from all patients, so a private fit finds its own.
+    ended, and elsewhere NaN. That end is found from all patients, so a private fit finds its own.
     """
 
     records: Records
@@ -88,6 +89,8 @@ class IndexRows(Months):
         return replace(self, duration=duration, event=self.event & kept, died=self.died & kept)
 
     def require_events(self) -> None:
+        if reasons(self.dropped).get(NOT_IN_RECORDS, 0) > self.dropped.remaining.max() / 2:
+            raise DataError("Most subject_id of the label file are not patients of these records.")
         if self.task != "label" and self.event.any():
             super().require_events()
             name, horizon = max(self.horizons.items(), key=lambda item: item[1])

@@ -12,6 +12,8 @@ from ehrprep.files.request import Request
 from ehrprep.question import spelled
 from ehrprep.records import DAY_END
 
+NOT_IN_RECORDS = "Not in the records"
+"""The step of a cohort's selection that drops the labels of unknown patients."""
 _COLUMNS = ["subject_id", "prediction_time", "boolean_value"]
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
