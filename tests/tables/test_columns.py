@@ -94,6 +94,36 @@ def test_a_minus_sign_is_a_level_beside_a_plus_sign(clean, epsilon, tmp_path):
     assert (negative - untested).mean() > 0.03
 
 
+def with_negatives(table, form):
+    """Ages less 60, in which a negative number is written in this form."""
+    return table.assign(age=[form.format(-x) if x < 0 else str(x) for x in table.age - 60])
+
+
+@pytest.mark.parametrize("form", ["\u2212{}", "\u2013{}"])
+def test_a_printed_minus_sign_is_a_minus_sign(clean, form):
+    typed, meant = with_negatives(clean, form), clean.assign(age=clean.age - 60)
+    np.testing.assert_allclose(fit(typed).predict_risk(typed), fit(meant).predict_risk(meant))
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-"])
+def test_an_accountants_negative_numbers_are_refused_unless_they_are_levels(clean, form):
+    with pytest.raises(DataError, match="age has numbers that are written like"):
+        fit(with_negatives(clean, form))
+    assert fit(with_negatives(clean, form), schema={"age": "category"}).columns_[0].levels
+
+
+def test_a_decimal_comma_in_a_frame_is_remarked_on(clean):
+    with pytest.warns(UserWarning, match="cost, a cell such as 1,5 is read as 1.5"):
+        model = fit(clean.assign(cost=clean.cost.map("{:.2f}".format).str.replace(".", ",")))
+    np.testing.assert_allclose(model.predict_risk(clean), fit(clean).predict_risk(clean))
+
+
+def test_one_absurd_value_among_few_rows_is_noted_in_its_own_row_alone(clean):
+    model, few = Classifier("lr").fit(clean, label="died"), clean[:5]
+    with pytest.warns(UserWarning, match=r"Rows with notes: 1 of 5\. Extreme value of age\.$"):
+        model.predict_risk(few.assign(age=few.age.mask(few.index == 0, 7000)))
+
+
 def test_a_minus_sign_is_otherwise_a_missing_value(clean):
     site = pd.Series(np.where(clean.receptor, "north", "south")).mask(seventh(clean), "-")
     assert set(fit(clean.assign(receptor=site)).columns_[2].levels) == {

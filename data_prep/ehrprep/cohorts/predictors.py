@@ -22,6 +22,7 @@ from ehrprep.cohorts.values import (
     as_numbers,
     as_words,
     coded,
+    has_decimal_comma,
     is_categorical,
     is_numeric,
     other_spellings,
@@ -44,6 +45,7 @@ _MOST_UNITS = 5  # with more different endings, cells are codes and not quantiti
 _LEAST_ROWS = 3  # of a level, or of a unit
 _KNOTS = 64  # of a number's normal scores
 _SAMPLE = 50_000  # rows behind a number's scale
+_ACCOUNTANTS_NEGATIVE = re.compile(r"\([$€£¥]?[\d.,]*\d\)|[$€£¥]?[\d.,]*\d-")
 # Every float32 of 16 significant bits or so, at the middle of those that round to it.
 _GRID = (np.arange(2**16, dtype=np.uint32) << 16 | 1 << 15).view(np.float32)
 _GRID = np.where(np.isfinite(_GRID), _GRID, np.nan).astype(np.float64)
@@ -83,12 +85,14 @@ class Predictor:
         """Learn it from all of a column's cells, and from what the schema has ``declared``.
 
         Raises:
-            DataError: If its numbers are written in several units.
+            DataError: If its numbers are written in several units, or with unclear signs.
         """
         name, declared = str(column.name), declared or Declared()
         kind = declared.stated or ("category" if is_categorical(column) else None)
         if declared.stated != "number" and not declared.levels and diagnoses.holds_codes(column):
             return cls(name, diagnoses.common_levels(column, MOST_LEVELS), diagnoses=True)
+        if kind != "category":
+            _refuse_unclear_signs(column)
         unit = "" if kind == "category" else _unit(column, stated=kind == "number")
         if kind == "category" or (kind is None and not _holds_numbers(column, unit)):
             return cls(name, _common_levels(column, declared))
@@ -267,6 +271,8 @@ class Predictor:
             sentences.append(self.about_words())
         if worded(distinct, self.unit)[1].any():
             sentences.append(self.about_limits())
+        if any(map(has_decimal_comma, distinct)):
+            sentences.append(f"In the column {self.name}, a cell such as 1,5 is read as 1.5.")
         return sentences
 
     def _how_levels_are_read(self, column: pd.Series) -> list[str]:
@@ -342,6 +348,19 @@ def mixed_units(name: str, units: Iterable[str]) -> DataError:
         f"The column {name} has numbers in several units: {', '.join(sorted(units))}. Convert them "
         "to one unit, or give the column's kind as category in schema."
     )
+
+
+def _refuse_unclear_signs(column: pd.Series) -> None:
+    """Refuse many numbers such as (5) or 5-. They may be negative, estimated or open-ended."""
+    if is_numeric(column):
+        return
+    cells = (cell.strip() for cell in column.unique() if isinstance(cell, str))
+    if sum(bool(_ACCOUNTANTS_NEGATIVE.fullmatch(cell)) for cell in cells) > _FEW:
+        raise DataError(
+            f"The column {column.name} has numbers that are written like (5) or 5-. If they are "
+            "negative, write them as -5. If they are names, give the column's kind as category in "
+            "schema."
+        )
 
 
 def _unit(column: pd.Series, stated: bool) -> str:

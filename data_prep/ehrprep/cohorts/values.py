@@ -57,6 +57,7 @@ _UNIT_SPELLINGS = {
     "lbs": "lb",
     "kgs": "kg",
 }
+_MINUS_SIGNS = str.maketrans("−–", "--")  # as word processors and journals print them
 _DISTINCT = "distinct cells"
 _TRUTH = {"true": "1", "false": "0"}
 
@@ -106,7 +107,7 @@ def _number(cell: Any, limits: bool = False, unit: str = "") -> float:
     if isinstance(cell, timedelta):
         return cell.total_seconds() / 86_400
     if isinstance(cell, str):
-        text = spelled(cell).lower()
+        text = spelled(cell).lower().translate(_MINUS_SIGNS)
         if limits:
             text = text.lstrip(_LIMITS)
         if unit:
@@ -131,7 +132,8 @@ def quantity(cell: Any) -> tuple[str, str]:
     """
     if not isinstance(cell, str) or not math.isnan(_number(cell)):
         return "", ""
-    parts = _QUANTITY.fullmatch(spelled(cell).lower().replace("\u00a0", " "))
+    text = spelled(cell).lower().translate(_MINUS_SIGNS)
+    parts = _QUANTITY.fullmatch(text.replace("\u00a0", " "))
     if not parts:
         return "", ""
     unit = parts["currency"] + (parts["unit"] or "").rstrip(". ")
@@ -139,6 +141,13 @@ def quantity(cell: Any) -> tuple[str, str]:
     if not unit or math.isnan(_number(digits)):
         return "", ""
     return digits, _UNIT_SPELLINGS.get(unit, unit)
+
+
+def has_decimal_comma(cell: Any) -> bool:
+    """Whether a cell is a number in which a comma is read as the decimal mark, such as ``1,5``."""
+    if not isinstance(cell, str) or "," not in cell or math.isnan(_number(cell)):
+        return False
+    return not _COMMA_THOUSANDS.fullmatch(spelled(cell).translate(_MINUS_SIGNS))
 
 
 def quantities(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -164,7 +173,7 @@ def _word(cell: Any, infinity: str) -> str | None:
     if math.isinf(number):
         return infinity or None
     text = spelled(cell if math.isnan(number) else number + 0.0)  # -0.0 becomes 0.0
-    word = unicodedata.normalize("NFKC", text).lower().replace("−", "-").replace("–", "-")
+    word = unicodedata.normalize("NFKC", text).lower().translate(_MINUS_SIGNS)
     return None if word.upper() in _EMPTY else word
 
 

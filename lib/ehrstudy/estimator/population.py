@@ -19,6 +19,7 @@ from ehrstudy.privacy.sums import Sums
 _CLEAR = 3.0  # standard deviations
 _PROFILE_CLIP = 4.0  # the clip norm of a patient's values and flags in a private fit
 _LARGEST_VALUE = 3.0  # standard deviations, at which a value is cut in that sum
+_OUTLIER = 10.0  # standard deviations, at which a value is cut so that it cannot move a mean alone
 _RARER = 0.25  # of the training share, under which an input is lacking
 _CHANCE = 1e-3
 _FAR = 1.75  # standard deviations between two means, past which the unit is in doubt
@@ -109,13 +110,12 @@ class Population:
         weight = share * _can_be_miscoded(names)
         missed, expected = weight * is_lacking, weight * would_show
         parts = [np.s_[: known.width], np.s_[:]] if units else [np.s_[:]]
+        remedy = " If it is under other codes or in other units, say so with code_map." * units
         if any(missed[part].sum() > expected[part].sum() / 2 for part in parts):
-            remedy = " If it is under other codes or in other units, say so with code_map."
             raise DataError(
-                f"These patients lack most of what the model learned from: {listed}."
-                + (remedy if units else "")
+                f"These patients lack most of what the model learned from: {listed}.{remedy}"
             )
-        return [f"The model's patients had {listed}, which these lack."] if listed else []
+        return [f"The model's patients had {listed}, which these lack.{remedy}"] if listed else []
 
     def shifted(self, known: Known, units: bool) -> list[str]:
         """A remark on the variables whose means are clearly far from the training patients'.
@@ -127,9 +127,9 @@ class Population:
         comparable = (counts * np.array(self.share[: known.width]) > 0) & _can_be_miscoded(names)
         error = np.hypot(self.error, self.spread / np.sqrt(np.maximum(counts, 1)))
         spread = np.maximum(self.spread, _LEAST_SPREAD)
-        if self.winsorised:
-            limits = self.mean + np.outer([-_LARGEST_VALUE, _LARGEST_VALUE], spread)
-            known = known._replace(values=known.values.clip(*limits))
+        largest = _LARGEST_VALUE if self.winsorised else _OUTLIER
+        limits = self.mean + np.outer([-largest, largest], spread)
+        known = known._replace(values=known.values.clip(*limits))
         least_shift = np.abs(known.scale()[0] - self.mean) - _CLEAR * error
         distance = np.where(comparable, least_shift / spread, 0)
         if units and (distance > _FAR).any():
