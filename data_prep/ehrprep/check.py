@@ -79,7 +79,9 @@ class Report:
         """The report for a terminal."""
         lines = [f"Format: {self.format or 'unknown'}"]
         if not self.usable:
-            return "\n".join([*lines, str(Unreadable(self.problems))])
+            is_of_files = any(problem.file for problem in self.problems)
+            heading = f"The data cannot be {'read' if is_of_files else 'used as asked'}:"
+            return "\n".join([*lines, heading, *(f"- {problem}" for problem in self.problems)])
         lines += self.reading or [
             f"Patients: {self.patients:,}  Events: {self.events:,}  ICU stays: {self.stays:,}"
         ]

@@ -61,7 +61,8 @@ def test_records_that_name_most_inputs_otherwise_are_refused(models, site, as_re
     renamed = events.replace({"code": {"systolic_bp": "RR_SYS", "hdl": "HDL_C"}})
     with pytest.raises(DataError, match=r"lack most.*(systolic_bp, hdl|hdl, systolic_bp)"):
         saved.predict(models[kind], as_records(patients, renamed))
-    risks = saved.predict(models[kind], as_records(patients, events[events.code != "hdl"]))
+    with pytest.warns(UserWarning, match="had hdl, which these lack"):
+        risks = saved.predict(models[kind], as_records(patients, events[events.code != "hdl"]))
     assert risks.note[risks.risk.notna()].str.contains("had hdl, which these lack").all()
 
 

@@ -41,6 +41,7 @@ _SNOMED = r"\d{6,18}"
 _SERIAL = ("SNOMED", "OMOP", "RXNORM", "LOINC")  # serial numbers, of which a prefix means nothing
 _BILLING = {"ICD9PROC": "ICD9", "ICD10PCS": "ICD10"}  # OMOP's names for ICD's procedures
 _BY_CODE = ("diagnosis", *catalogue.UNLISTED)  # kinds of event that have a code, and not a name
+_LOOK_LIKE_DIGITS = str.maketrans("oil", "011")
 _MAX_SUGGESTIONS = 3  # offered in place of each code that matches nothing
 
 
@@ -388,7 +389,9 @@ def _no_match(absent: Sequence[str], common: Sequence[str], names: Mapping[str, 
     sentences = []
     for code in absent:
         typed = code.strip().lower().replace(".", "")
-        close = difflib.get_close_matches(typed, offers, _MAX_SUGGESTIONS)
+        as_digits = typed[:1] + typed[1:].translate(_LOOK_LIKE_DIGITS)
+        close = [it for it in offers if as_digits != typed and it.startswith(as_digits)]
+        close += difflib.get_close_matches(typed, offers, _MAX_SUGGESTIONS)
         if len(typed) > 3:  # A shorter text is part of too many names.
             close += sorted((spelling for spelling in offers if typed in spelling), key=len)
         suggestions = [offer for spelling in close for offer in offers[spelling] if offer != code]

@@ -37,9 +37,9 @@ def refuse(causes: dict[str, str]) -> None:
     """Refuse the columns that have a cause."""
     if problems := [f"The column {name} {cause}." for name, cause in causes.items() if cause]:
         raise DataError(
-            f"{' '.join(problems)} Give the column that identifies the patient as id, and list any "
-            "other such column in ignore. If one is a sampling weight, give it as weight. "
-            "To keep one as a predictor, give its kind in schema."
+            f"{' '.join(problems)} If such a column identifies the patient, give it as id. If it "
+            "is a sampling weight, give it as weight. Otherwise list it in ignore, or "
+            "give its kind in schema to keep it as a predictor."
         )
 
 

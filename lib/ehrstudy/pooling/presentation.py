@@ -81,9 +81,10 @@ def _finding(score: PooledScore) -> Iterator[str]:
     yield f"At a new site, expect {spelled_ends(analysis.prediction)}."
     if analysis.p_value < _HETEROGENEITY_LEVEL:
         lowest, highest = score.used.value.idxmin(), score.used.value.idxmax()
+        differ = "differ by more than chance" if analysis.p_value < 0.05 else "may differ"
         yield (
-            f"The sites differ by more than chance (I² {analysis.i_squared:.0%}): it is lowest at "
-            f"{lowest} and highest at {highest}."
+            f"The sites {differ} (I² {analysis.i_squared:.0%}): it is lowest at {lowest} and "
+            f"highest at {highest}."
         )
     else:
         yield "The differences between the sites could be chance."

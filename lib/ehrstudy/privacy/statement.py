@@ -27,9 +27,9 @@ a known seed so that the result can be repeated. Anyone can recompute that noise
 are what the same steps give on your own records, where the noise is secret."""
 _UNBOUNDED = "**This {subject} carries no guarantee**, because a step below added no noise."
 _GUARANTEED = """\
-**This {subject} is ({epsilon}, {delta:.2g})-differentially private for each {each}.** Whatever \
-can be concluded from it would have been at most e^{epsilon} times less likely, plus delta, had \
-any one {each} been left out."""
+**This {subject} is ({epsilon}, {delta:.2g})-differentially private for each {each}.** Adding or \
+removing any one {each} changes the probability of any result by a factor of at most e^{epsilon}, \
+apart from a small allowance called delta."""
 _ROW = "one row, since no id was given"
 _SECRET = (
     "from a cryptographic generator (AES-128 in counter mode), which also draws the batches. "
@@ -90,9 +90,9 @@ bins, clip norms, noise and the number of steps, from the noisy results of earli
 steps may be chosen so at no further cost, because their total is capped beforehand: this is fully
 adaptive composition for Gaussian differential privacy (Smith and Thakurta, 2022).
 
-Unless it was given, delta is the smaller of 1e-5 and a tenth of one over the noisy size. The
-guarantee then holds with 1e-5 over all results, and with the delta above over all those that state
-it or less."""
+Unless it was given, delta is the smaller of 1e-5 and a tenth of one over the noisy size. That size
+could have come out differently, and with it the delta above. A delta of 1e-5 holds whatever the
+noisy size was. A smaller one holds among the runs whose noisy size is at least as large as here."""
 _BOUNDED = """
 
 The steps with a sampling rate under 1 reveal no more than one Gaussian step over all the patients

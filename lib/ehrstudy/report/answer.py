@@ -280,8 +280,9 @@ def _events(findings: Findings) -> str:
     is_private = isinstance(findings.evaluation, PrivateEvaluation)
     if is_private and findings.one("auroc") is None:
         return "No. At this epsilon they are too few to tell from the noise."
+    event = "the event by the horizon" if findings.evaluation.horizons else "the event"
     counted = "".join(
-        f"Of {findings.count(row.patients)} patients, {findings.count(row.events)} had the event. "
+        f"Of {findings.count(row.patients)} patients, {findings.count(row.events)} had {event}. "
         for row in rows.itertuples()
     )
     minimum = f"the usual minimum of {EVENTS_NEEDED} patients with the event and as many without"

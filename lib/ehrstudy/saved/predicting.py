@@ -51,7 +51,9 @@ def predict(
     known, population = model.encode(table).known(), model.population_
     if unusual := model.encoder_.unusual(table, known, population):
         warnings.warn(" ".join(unusual), stacklevel=2)
-    of_all_rows = [*population.lacking(known, units=False), *population.shifted(known, units=False)]
+    if lacking := population.lacking(known, units=False):
+        warnings.warn(" ".join(lacking), stacklevel=2)
+    of_all_rows = [*lacking, *population.shifted(known, units=False)]
     risks = _risks(model, table, horizons)
     risks.insert(0, "patient_id", table.patients.patient_id.to_numpy()[table.patient])
     return risks.assign(note=pd.Series(notes + " ".join(of_all_rows)).str.strip())
@@ -78,6 +80,8 @@ def _of_records(model: Estimator, records: Records, horizons: Any, at: str | Non
     else:
         cohort = task.at(records, times, (model.variables_, model.codes_), at == "latest")
     population, remarks = model.population_, model.check(cohort)
+    if remarks:
+        warnings.warn(" ".join(remarks), stacklevel=3)
     if not task.given():
         remarks.append(
             "This model does not know its outcome, so earlier events were not ruled out."
