@@ -219,3 +219,19 @@ def test_the_readmes_tables_raise_no_warning(model):
         model.fit(tables["rotterdam"], **breast.QUESTION)
         model.predict_risk(tables["german"])
         assert not evaluate(model, tables["german"], resamples=0).remarks
+
+
+@pytest.mark.parametrize("values", [[-1, 1], [-1, 0, 0, 0, 1]])
+def test_minus_one_among_small_numbers_is_a_number_in_a_private_fit(clean, values):
+    table = clean.assign(smoker=np.resize(values, SIZE))
+    smoker = fit(table, epsilon=1).columns_[1]
+    np.testing.assert_array_equal(smoker.numbers(table.smoker), table.smoker)
+
+
+def test_clipping_does_not_make_unusual_values_of_a_useless_predictor_protective():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(20_000, 2)), columns=["useful", "useless"])
+    table["died"] = rng.logistic(size=len(table)) < 0.7 * table.useful - 2.5
+    new = pd.DataFrame({"useful": 0.0, "useless": [-2.0, 0.0, 2.0]})
+    low, typical, high = fit(table, epsilon=8).predict_risk(new).risk
+    assert typical / np.mean([low, high]) == pytest.approx(1, abs=0.15)

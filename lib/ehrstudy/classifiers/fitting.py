@@ -69,6 +69,7 @@ class Descent:
             self.scaling = FeatureScale.emphasis(len(design.variables), design.categories or ())
         self.sampled_sums, sampled = sums.sample(self.layout.width)
         self.sampled_rows = design.first_rows[sampled]
+        self.usual_norm = 0.0  # of the features, where a private rule has needed it
 
     def run(self, seed: int, without: np.ndarray | None) -> Weights:
         """The weights. Patients in the mask ``without`` are left out of the gradients alone."""
@@ -120,26 +121,27 @@ class Descent:
         """The recipe with its learning rate, clip norm and ridge, where it left them to rules."""
         recipe, sums = self.recipe, self.sums
         if recipe.private and (recipe.learning_rate is None or recipe.clip is None):
+            self.usual_norm = self._norm()
             recipe = recipes.with_private_rules(
-                recipe, sums.size, sums.noise(), self._norm(), steps
+                recipe, sums.size, sums.noise(), self.usual_norm, steps
             )
         if recipe.ridge is None:
             recipe = recipe.but(ridge=recipes.PRIOR / sums.size)
         if recipe.learning_rate is None:
-            square = 1 + self.layout.network.length * (self._norms() ** 2).mean()
+            square = 1 + self.layout.network.length * (self._norms(self.sampled_rows) ** 2).mean()
             if not self.overlapping:
                 square *= self.design.rows / len(self.design.patients)
             recipe = recipe.but(learning_rate=recipes.stable_rate(recipe, square))
         return recipe
 
-    def _norms(self) -> np.ndarray:
-        pieces = self.layout.pieces(self.sampled_rows)
+    def _norms(self, rows: np.ndarray) -> np.ndarray:
+        pieces = self.layout.pieces(rows)
         return np.hstack([np.linalg.norm(piece, axis=1) for piece in pieces])
 
     def _norm(self) -> float:
         """The typical norm of a patient's window, from one private sum."""
         bound, name = self.scaling.bound, "typical length of the features"
-        norms = self._norms()[:, None]
+        norms = self._norms(self.sampled_rows)[:, None]
         (mean,) = self.sampled_sums.mean(name, norms, bound, shares.LENGTH_OF_FEATURES)
         return float(np.clip(mean, bound / 8, bound) * np.sqrt(self.layout.network.length))
 
@@ -150,7 +152,19 @@ class Descent:
         is_weighted = self.labels.followed is not None or self.design.weights is not None
         if is_weighted or self.emphasised or usual_rows > 1:
             data["weight"] = self.weight / np.float32(usual_rows)
+        if self.emphasised and self.usual_norm:
+            data["weight"] *= self._equalising_weights()
         return self.layout.tensors() | as_tensors(data)
+
+    def _equalising_weights(self) -> np.ndarray:
+        """Weights that give every row's features, with the intercept, the usual norm.
+
+        A gradient is the features times the residual. So clipping would cut the events of unusual
+        patients most, and the model would learn that any unusual value lowers the risk. With these
+        weights, which do not depend on the outcome, it cuts the residual at one size for everyone.
+        """
+        norms = self._norms(np.arange(self.design.rows))
+        return np.sqrt((1 + self.usual_norm**2) / (1 + norms**2)).astype(np.float32)
 
     def _recalibration_share(self, repeated_rows: bool) -> float:
         if repeated_rows:

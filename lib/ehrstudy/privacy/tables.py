@@ -194,7 +194,10 @@ def _numeric_columns(
         size = max(filled[name], noise)
         # Coded 1 and 2, say. Quantiles would all close in on the 1.
         starts_at_one = max(counts.zeros, others - counts.small) < _CLEAR * noise
-        if starts_at_one and counts.ones > 0.75 * size and counts.small > counts.zeros + noise:
+        if _is_signed(counts, noise):
+            codes = () if blank.range else tuple(code for code in MISSING_CODES if code != -1)
+            measured.append(replace(blank, missing_codes=codes))
+        elif starts_at_one and counts.ones > 0.75 * size and counts.small > counts.zeros + noise:
             flags[name] = _flag(blank, MOSTLY_ONES, 1, counts.small / size)
         elif is_binary and counts.small < counts.zeros + _CLEAR * noise:
             flags[name] = _flag(blank, FLAG_RANGE, 0, (1 + (counts.ones - counts.zeros) / size) / 2)
@@ -208,6 +211,8 @@ def _numeric_columns(
         repeated = {
             c for c, n in zip(MISSING_CODES, counts.codes, strict=True) if n > _SURE * noise
         }
+        if _is_signed(counts, noise):
+            repeated.discard(-1)
         if not predictor.range:
             # The outer knots mark the tails, and are no quantiles.
             usual = np.array([0, 1] if name in flags else predictor.values[2:-2])
@@ -222,6 +227,12 @@ def _numeric_columns(
         if counts.limits > _SURE * noise:
             remarks.append(predictor.about_limits())
     return found, remarks
+
+
+def _is_signed(counts: Sorts, noise: float) -> bool:
+    """Whether a column clearly has -1 among small whole numbers, where it is no missing value."""
+    has_minus_one = counts.codes[MISSING_CODES.index(-1)] > _SURE * noise
+    return bool(has_minus_one and counts.others < _CLEAR * noise)
 
 
 def _count_sorts(
