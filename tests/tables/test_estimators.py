@@ -142,3 +142,19 @@ def test_categories_alone_fit_from_a_frame_and_predict_from_its_file(table, tmp_
         model.predict_risk(tmp_path / "rows.csv"), model.predict_risk(frame)
     )
     assert model.predict_risk(frame).risk.std() > 0.08
+
+
+@pytest.mark.parametrize("ages", [600, 2], ids=["by their cells", "by their numbers"])
+def test_other_patients_whose_rows_match_by_chance_are_not_the_models_own(ages):
+    def coarse(seed):
+        rng, size = np.random.default_rng(seed), 8000
+        table = pd.DataFrame({"who": range(size), "died": rng.random(size) < 0.2})
+        table = table.assign(
+            age=rng.integers(ages, size=size), dose=rng.integers(ages // 20 + 1, size=size)
+        )
+        return Cohort.from_table(table, label="died", id="who")
+
+    model = Classifier("lr").fit(own := coarse(0))
+    assert model.sketch_.named == (ages == 2)
+    assert model.has_seen(own.subset(np.arange(8000) < 4000))
+    assert not model.has_seen(coarse(1))

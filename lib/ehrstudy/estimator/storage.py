@@ -55,7 +55,7 @@ ENCODER_FIELDS = (
     "descriptions",
 )
 """The keys under ``model`` that are attributes of the encoder."""
-SCALE, SKETCH, SKETCH_IS_NAMED = "scale", "sketch", "named"
+SCALE, SKETCH, SKETCH_IS_NAMED, SKETCH_CHANCE = "scale", "sketch", "named", "sketch_chance"
 """The arrays in `weights.npz` that are not in the model's ``weights_``."""
 
 _SCALING = ["unit", "log", "centre", "spread", "icu_centre", "icu_spread"]
@@ -121,12 +121,13 @@ def catalogue_scaling(encoder: Encoder) -> dict[str, Any]:
 
 def _archive(model: Any) -> bytes:
     arrays = dict(model.weights_)
-    if taken := arrays.keys() & {SCALE, SKETCH, SKETCH_IS_NAMED}:
+    if taken := arrays.keys() & {SCALE, SKETCH, SKETCH_IS_NAMED, SKETCH_CHANCE}:
         raise StudyError(f"A model cannot name an array {min(taken)}: a saved folder uses that.")
     if model.encoder_.scale is not None:
         arrays[SCALE] = model.encoder_.scale
     if model.sketch_:
         arrays |= {SKETCH: model.sketch_.sums, SKETCH_IS_NAMED: np.array(model.sketch_.named)}
+        arrays[SKETCH_CHANCE] = np.array(model.sketch_.chance)
     np.savez(archive := io.BytesIO(), **arrays)
     return archive.getvalue()
 

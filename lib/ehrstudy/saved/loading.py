@@ -15,7 +15,7 @@ from ehrstudy.errors import StudyError
 from ehrstudy.estimator import Estimator, storage
 from ehrstudy.estimator.base import new_encoder
 from ehrstudy.estimator.encoder import Encoder
-from ehrstudy.estimator.overlap import Sketch
+from ehrstudy.estimator.overlap import MOST_CHANCE, Sketch
 from ehrstudy.saved import migrations
 
 _UNKNOWN_FIELD = ("extra_forbidden", "unexpected_keyword_argument")  # pydantic's error types
@@ -79,7 +79,8 @@ def _model(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Estimator
         setattr(model.encoder_, key, value)
     model.encoder_.scale = arrays.pop(storage.SCALE, None)
     sums, is_named = arrays.pop(storage.SKETCH, None), arrays.pop(storage.SKETCH_IS_NAMED, False)
-    model.sketch_ = None if sums is None else Sketch(sums, bool(is_named))
+    chance = float(arrays.pop(storage.SKETCH_CHANCE, MOST_CHANCE))
+    model.sketch_ = None if sums is None else Sketch(sums, bool(is_named), chance)
     model.weights_ = arrays
     return model
 
