@@ -164,7 +164,8 @@ def test_evaluations_pool_as_their_reports_do(tmp_path):
         days = rng.exponential(1 / (hazard * np.exp(marker)))
         return pd.DataFrame({"marker": marker, "days": days.clip(max=2), "died": days < 2})
 
-    model = ehrstudy.Cox().fit(patients(0.3), time="days", event="died", horizons=[1])
+    trained = patients(0.3)
+    model = ehrstudy.Cox().fit(trained, time="days", event="died", horizons=[1])
     north = patients(0.3)
     evaluations = {
         "north": ehrstudy.evaluate(model, north, resamples=50),
@@ -184,6 +185,11 @@ def test_evaluations_pool_as_their_reports_do(tmp_path):
     internal = ehrstudy.cross_validate(model, model.cohort(north, model.question_), resamples=50)
     with pytest.raises(StudyError, match="internal validation"):
         pool([evaluations["south"], internal])
+    with pytest.warns(UserWarning, match="no validation"):
+        apparent = ehrstudy.evaluate(model, trained, resamples=50)
+    assert make_report(apparent).identity.validation == "apparent"
+    with pytest.raises(StudyError, match="was fitted to its patients"):
+        pool([evaluations["south"], apparent])
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")

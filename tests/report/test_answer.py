@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ehrstudy import evaluate
+from ehrstudy import Cox, evaluate
 from ehrstudy.report import results
 from ehrstudy.report.validation import make_report
 from tests.report import simulations
@@ -99,3 +99,35 @@ def test_table_1_describes_each_outcome_and_flags_shifts(model, site):
 def test_a_correct_model_is_seldom_called_miscalibrated_in_ten_groups():
     # At a true rate of 5%, more than 8 of 60 has a chance of 0.3%. Unadjusted, it is about a half.
     assert simulations.false_alarms(700, 60, resamples=100).sum() <= 8
+
+
+@pytest.mark.parametrize("where", ["here", "in training"])
+def test_table_1_does_not_give_an_outliers_value_away(site, asked, where):
+    tables = {"here": site(600), "in training": site(600, seed=2)}
+    tables[where].loc[0, "marker"] = 48_213
+    columns = ["days", "status", "marker", "stage"]
+    model = Cox().fit(tables["in training"][columns], **asked, horizons=[365])
+    evaluation = evaluate(model, tables["here"], resamples=0)
+    shown = {
+        min_count: make_report(evaluation, min_count=min_count).rows.query("value > 1000")
+        for min_count in (0, 11)
+    }
+    assert "predictor=marker" in set(shown[0].setting)
+    assert "predictor=marker" not in set(shown[11].setting)
+
+
+def test_an_outlier_leaves_the_thirds_of_a_group_as_they_were(model, site):
+    table = site(1500)
+    table.loc[0, "truth"] = 5000
+    sizes = evaluate(model, table, ["truth"], resamples=0).table.groupby("group").patients.max()
+    assert sizes.drop("all").between(450, 550).tolist() == [True] * 3
+
+
+def test_a_private_report_does_not_take_rows_for_patients(invented, asked):
+    def repeated(seed):
+        table = invented(300, seed)[0].rename_axis("who").reset_index()
+        return table.loc[table.index.repeat(4)]
+
+    model = Cox().fit(repeated(0), **asked, id="who", horizons=[365])
+    said = answer(model, repeated(1), epsilon=30)
+    assert re.search(r"Enough events\?\*\* No\. Of about 1,[12]\d0 rows", said)

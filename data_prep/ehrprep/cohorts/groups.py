@@ -17,7 +17,9 @@ def as_groups(column: pd.Series) -> pd.Categorical:
         numbers = predictor.numbers(column)
         if pd.Series(numbers).nunique() > _FEW:
             cuts = np.nanquantile(numbers, [1 / 3, 2 / 3])
-            low, high = cuts.round(1 - int(np.floor(np.log10(np.nanstd(numbers)))))
+            usual_range = np.ptp(np.nanquantile(numbers, [0.1, 0.9]))  # which outliers cannot widen
+            spread = min(np.nanstd(numbers), usual_range or np.inf)
+            low, high = cuts.round(1 - int(np.floor(np.log10(spread))))
             names = [f"up to {low:g}", f"{low:g} to {high:g}", f"over {high:g}", MISSING]
             third = np.where(np.isnan(numbers), 3, np.searchsorted([low, high], numbers))
             return pd.Categorical.from_codes(third, names).remove_unused_categories()

@@ -26,6 +26,7 @@ def table(
     is of the ``rows``. ``mean`` and ``sd`` are in the input's own unit, and ``shift`` is the
     difference of means in the training patients' standard deviations. ``differing`` counts the
     patients who differ from a number's most common value; in training it is a lower bound.
+    ``dominance`` is the share of its variance that comes from the two most extreme patients.
     ``effect`` is the mean absolute change in the main risk when the input is permuted among the
     rows. Levels share their column's. Shares, means and effects use any sampling weights, and
     ``unweighted share`` is for the rules on small counts.
@@ -72,11 +73,13 @@ def in_training(model: Estimator) -> pd.DataFrame:
     having = (share * population.size).round()
     summary = pd.DataFrame({"share": share, "unweighted share": share, "patients": having})
     summary = summary.assign(lacking=round(population.size) - having, rows=population.size)
-    numbers = pd.DataFrame(index=names[: len(model.variables_)])
+    numbers = pd.DataFrame({"dominance": np.nan}, names[: len(model.variables_)])
     if model.columns_:
         columns = [column for column in model.columns_ if column.name in numbers.index]
         numbers["mean"] = [column.centre for column in columns]
         numbers["sd"] = [column.spread for column in columns]
+        if not model.statement:
+            numbers["dominance"] = [_dominance_in_training(it, having[it.name]) for it in columns]
     else:
         numbers["mean"], numbers["sd"] = _unscaled(model, population.mean, population.spread)
     numbers["differing"] = _differing_in_training(model, numbers["mean"])
@@ -109,6 +112,7 @@ def _numbers(
     else:
         numbers["mean"], numbers["sd"] = _unscaled(model, mean, spread)
     numbers["differing"] = [_differing(cells, patient) for cells in values]
+    numbers["dominance"] = [_dominance(cells, patient, weight) for cells in values]
     return numbers
 
 
@@ -152,6 +156,22 @@ def _differing(values: np.ndarray, patient: np.ndarray) -> int:
     if cells.empty:
         return 0
     return cells.patient[cells.value != cells.value.mode().iloc[0]].nunique()
+
+
+def _dominance(values: np.ndarray, patient: np.ndarray, weight: np.ndarray) -> float:
+    """The share of the sum of squares that comes from the two patients who add most to it."""
+    present = np.isfinite(values)
+    if not present.any() or not np.ptp(values[present]):
+        return np.nan
+    deviations = values[present] - np.average(values[present], weights=weight[present])
+    squares = np.bincount(patient[present], weight[present] * deviations**2)
+    return float(np.sort(squares)[-2:].sum() / squares.sum())
+
+
+def _dominance_in_training(column: Predictor, rows: float) -> float:
+    """A lower bound on `_dominance`, from the least and the greatest of a column's ``values``."""
+    extremes = (np.unique(np.take(column.values, [0, -1])) - column.centre) / column.spread
+    return float((extremes**2).sum() / max(min(rows, _ROWS_BEHIND_SCORES), 1))
 
 
 def _differing_in_training(model: Estimator, means: pd.Series) -> pd.Series:

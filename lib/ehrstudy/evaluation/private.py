@@ -50,6 +50,7 @@ class PrivateEvaluation(BaseEvaluation):
         competing: Whether competing events were kept apart from censoring.
         thresholds: The risks at which the user would act.
         reading: How the table was read, if the patients came from one.
+        row_limit: The most rows that one patient counts for.
     """
 
     privacy: ClassVar[str] = "This whole report is differentially private"
@@ -65,6 +66,7 @@ class PrivateEvaluation(BaseEvaluation):
     competing: bool
     thresholds: tuple[float, ...]
     reading: Reading | None = None
+    row_limit: int = 1
 
     def score(self, metric: str, horizon: Any = None, group: str = "all") -> Estimate:
         """A metric at a horizon, by default the main one."""
@@ -141,6 +143,7 @@ class PrivateEvaluation(BaseEvaluation):
             competing=competing,
             thresholds=thresholds,
             reading=reading,
+            row_limit=row_limit,
         )
 
 

@@ -93,6 +93,12 @@ def read_sites(sources: Sources) -> dict[str, Site]:
         names = [Path(os.path.abspath(site.folder)).name if site.folder else "" for site in sites]
     groups = {"all", *(group for site in sites for group in site.scores.group)}
     named = dict(zip(_distinct(names, groups), sites, strict=True))
+    for name, site in named.items():
+        if site.identity.validation == "apparent":
+            raise StudyError(
+                f"{site.folder or name} is no validation, because the model was fitted to its "
+                "patients. Leave it out."
+            )
     for (name, site), (other_name, other) in combinations(named.items(), 2):
         pair = f"{site.folder or name} and {other.folder or other_name}"
         _require_same_question(site.identity, other.identity, pair)
@@ -138,6 +144,8 @@ def _of_evaluation(evaluation: Evaluation | PrivateEvaluation) -> Site:
         return Site(identity, _scores(rows, identity), spent.epsilon, spent.delta)
     if evaluation.refits or not evaluation.fits[0].test.all():
         identity = identity.model_copy(update={"validation": "internal"})
+    elif evaluation.model.has_seen(evaluation.cohort):
+        identity = identity.model_copy(update={"validation": "apparent"})
     rows = results.tidy(evaluation.to_share().table)
     if not evaluation.cohort.public:
         rows = disclosure.protect_results(rows)

@@ -84,7 +84,13 @@ def _has_enough_events(findings: Findings) -> bool:
     if "all" in set(rows.group):
         rows = rows[rows.group == "all"]
     fewest = min([*rows.events, *(rows.patients - rows.events)], default=0)
-    return bool(fewest >= EVENTS_NEEDED)
+    return bool(fewest >= EVENTS_NEEDED * _row_limit(findings))
+
+
+def _row_limit(findings: Findings) -> int:
+    """The most that one patient adds to a count. A private report counts rows, not patients."""
+    evaluation = findings.evaluation
+    return evaluation.row_limit if isinstance(evaluation, PrivateEvaluation) else 1
 
 
 def _conclusion(findings: Findings, seen: bool | None) -> tuple[str, str]:
@@ -206,7 +212,8 @@ def _groups(findings: Findings) -> str:
             lines.append(f"{subject} clearly differs from the patients as a whole.")
         lines.append("This allows for the number of groups, and a small one could hide a fault.")
     if untested:
-        lines.append(f"There are too few events to tell in {listed(untested)}.")
+        lacking = "events, or too little follow-up," if findings.evaluation.horizons else "events"
+        lines.append(f"There are too few {lacking} to tell in {listed(untested)}.")
     return " ".join(lines)
 
 
@@ -281,13 +288,16 @@ def _events(findings: Findings) -> str:
     if is_private and findings.one("auroc") is None:
         return "No. At this epsilon they are too few to tell from the noise."
     event = "the event by the horizon" if findings.evaluation.horizons else "the event"
+    each, short = "patients", "That is"
+    if _row_limit(findings) > 1:
+        each, short = "rows", "A patient may have several of those rows, so that may be"
     counted = "".join(
-        f"Of {findings.count(row.patients)} patients, {findings.count(row.events)} had {event}. "
+        f"Of {findings.count(row.patients)} {each}, {findings.count(row.events)} had {event}. "
         for row in rows.itertuples()
     )
     minimum = f"the usual minimum of {EVENTS_NEEDED} patients with the event and as many without"
     if not _has_enough_events(findings):
-        return f"No. {counted}That is short of {minimum}, so a fault could be missed."
+        return f"No. {counted}{short} short of {minimum}. A fault could be missed."
     if not _is_settled(findings):
         cause = ", with the noise," if is_private else ""
         return (

@@ -14,14 +14,15 @@ FILE = "report.json"
 
 
 class Identity(BaseModel):
-    """What a report is of. It depends on no patient who was scored.
+    """What a report is of. That of a private report depends on no patient who was scored.
 
     Attributes:
         model: A hash of the model's weights, which is the same wherever the model is loaded.
         name, about: The kind of model, and its sentence on what it predicts.
         horizons: Those that were scored, by name, with the main one first.
         competing: Whether competing events counted as such.
-        validation: Whether the patients were new to the model, or its own under cross-validation.
+        validation: Whether the patients were new to the model (external), its own under
+            cross-validation (internal), or its own as it was fitted to them (apparent).
     """
 
     ehrstudy_report: Literal[1] = 1
@@ -30,7 +31,7 @@ class Identity(BaseModel):
     about: str
     horizons: dict[str, float]
     competing: bool
-    validation: Literal["external", "internal"] = "external"
+    validation: Literal["external", "internal", "apparent"] = "external"
 
     @classmethod
     def of(cls, model: Estimator, horizons: dict[str, float], competing: bool) -> Self:

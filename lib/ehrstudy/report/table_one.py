@@ -17,6 +17,7 @@ from ehrstudy.report.parts import MISSING
 
 LARGE_SHIFT = 0.25  # in standard deviations; it must also be beyond chance
 _BEYOND_CHANCE = 3.0  # standard errors
+_DOMINANT = 0.75  # of a variance, past which the mean and the sd give an outlier's value away
 _TRAINING = "_in_training"
 # The ending of a metric's name in results.csv, and the heading of its column.
 _SIDES = {
@@ -81,9 +82,9 @@ def _safe(side: pd.DataFrame, smallest: int) -> pd.DataFrame:
         if name not in levels.index:  # a categorical column, and not a number or a code
             share.loc[_leaving_few(levels, side.rows.max(), smallest)] = np.nan
     is_number = side.differing.notna()
-    moments = (
-        side[["mean", "sd"]].where(side.differing >= smallest).map(_rounded, exact=not smallest)
-    )
+    shows_a_patient = (side.differing < smallest) | ((side.dominance > _DOMINANT) & bool(smallest))
+    moments = side[["mean", "sd"]].where(is_number & ~shows_a_patient)
+    moments = moments.map(_rounded, exact=not smallest)
     return moments.assign(
         missing=(1 - share).where(is_number).round(2), share=share.mask(is_number).round(2)
     )

@@ -86,8 +86,8 @@ def make_report(
     shown["Reporting checklist"] = list(context.checklist(findings))
 
     identity = Identity.of(evaluation.model, evaluation.horizons, evaluation.competing)
-    if findings.is_internal:
-        identity = identity.model_copy(update={"validation": "internal"})
+    if findings.is_internal or seen:
+        identity = identity.model_copy(update={"validation": "apparent" if seen else "internal"})
     return ValidationReport(
         _captioned(context.opening(findings), findings),
         shown,
