@@ -67,7 +67,8 @@ def test_a_chain_of_regressions_is_the_joint_fit(model):
     found, expected = (each.summary().table.set_index("term")[:9] for each in (chained, joint))
     errors = np.log(expected.high / expected.low) / 3.92
     assert (abs(found.coefficient - expected.coefficient) < 0.5 * errors).all()
-    np.testing.assert_allclose(np.log(found.high / found.low) / 3.92, errors, rtol=0.08)
+    # A strong effect's interval is a little wider, since it allows for the last site's slope too.
+    assert (np.log(found.high / found.low) / 3.92 / errors).between(0.92, 1.2).all()
     pd.testing.assert_frame_equal(first.predict_risk(sites[0]), before)
 
 
@@ -286,3 +287,11 @@ def test_after_a_private_update_a_model_cannot_say_that_patients_are_new():
     updated = model.update(replace(cohorts[1], public=True), epsilon=3)
     assert [model.has_seen(cohort) for cohort in cohorts] == [True, False]
     assert [updated.has_seen(cohort) for cohort in cohorts] == [True, None]
+
+
+def test_intervals_allow_for_the_slope_that_an_update_finds():
+    first, covered = fit(Cox(), site(4000, 0)[0]), []
+    for seed in range(1, 21):
+        terms = first.update(site(1000, seed, slope=0.5)[0]).summary().table.set_index("term")
+        covered.append(terms.low["x0"] < np.exp(0.5 * EFFECTS[0] / 10) < terms.high["x0"])
+    assert sum(covered) >= 15

@@ -31,7 +31,7 @@ class Correction(NamedTuple):
     Attributes:
         ends: (K,) of the intervals, but that the last goes on for ever.
         sloped: (K,) 1 for the intervals in which the slopes apply, and otherwise 0.
-        pivot, slopes: (O,).
+        pivot, slopes, slope_errors: (O,). The last are the slopes' standard errors.
         shifts: (O, K).
         linear: (O, F). The features are the values, their missing flags, and the ``codes``.
     """
@@ -40,6 +40,7 @@ class Correction(NamedTuple):
     sloped: np.ndarray
     pivot: np.ndarray
     slopes: np.ndarray
+    slope_errors: np.ndarray
     shifts: np.ndarray
     linear: np.ndarray
     codes: np.ndarray
@@ -54,7 +55,7 @@ class Correction(NamedTuple):
         codes = np.sort(np.argsort(-of_codes, kind="stable")[:_MOST_CODES])
         linear = np.zeros((len(pivot), 2 * len(of_values) + len(codes)))
         shifts = np.zeros((len(pivot), len(ends)))
-        return cls(ends, sloped, pivot, 0 * pivot, shifts, linear, codes)
+        return cls(ends, sloped, pivot, 0 * pivot, 0 * pivot, shifts, linear, codes)
 
     @classmethod
     def of(cls, weights: dict[str, np.ndarray]) -> Self | None:

@@ -63,7 +63,7 @@ class Recalibration:
         self.lever = earlier.lever(self.scores)[..., None] * earlier.sloped
         self.offset = earlier.by_interval(self.scores, self.inputs)
         self.moves = np.zeros((len(earlier.pivot), len(earlier.ends) + 1))  # shifts, then slope
-        self.levels = np.zeros_like(earlier.shifts)
+        self.levels, self.slope_errors = np.zeros_like(earlier.shifts), np.zeros_like(earlier.pivot)
         self.clip, self.rounds = _CLIP, 0
         if self.sums.private and has_repeated_rows:
             self.clip = clip_norm(self._records(), self.sums, least=_CLIP)
@@ -83,7 +83,8 @@ class Recalibration:
         for share in later:
             self._round(share)
         shifts, slopes = shifts + self.moves[:, :-1], earlier.slopes + self.moves[:, -1]
-        return earlier._replace(shifts=shifts, slopes=slopes, linear=linear)
+        errors = np.maximum(earlier.slope_errors, self.slope_errors)
+        return earlier._replace(shifts=shifts, slopes=slopes, slope_errors=errors, linear=linear)
 
     def _change(self) -> np.ndarray:
         return self.offset + self.moves[:, :-1] + self.lever * self.moves[:, -1:]
@@ -118,7 +119,8 @@ class Recalibration:
                 spread = hessian * max(effect, 1)
             evidence = gradient + hessian @ (moves / unit)
             slopes = _SLOPES_AFTER_NOISE if self.earlier_noisy else _SLOPES
-            step = _posterior_mean(evidence, hessian, spread, self.worth, slopes) * unit - moves
+            mean, slope_error = _posterior(evidence, hessian, spread, self.worth, slopes)
+            step, self.slope_errors[outcome] = mean * unit - moves, slope_error * _LEVER_SCALE
             # From far too few expected events, Newton's step overshoots its logarithm.
             moves += np.where(step > 0, np.log1p(np.abs(step)), np.maximum(step, -1.5))
             curvatures.append(hessian[:-1, :-1].sum())
@@ -176,21 +178,22 @@ def _hessian(totals: np.ndarray, sloped: np.ndarray, noise: float) -> np.ndarray
     return hessian
 
 
-def _posterior_mean(
+def _posterior(
     evidence: np.ndarray,
     hessian: np.ndarray,
     spread: np.ndarray,
     worth: float,
     slopes: dict[float, float],
-) -> np.ndarray:
-    """That of the shifts and the slope, given ``evidence`` ~ N(hessian . those, ``spread``).
+) -> tuple[np.ndarray, float]:
+    """The posterior mean of the shifts and the slope, and the slope's standard deviation.
 
+    The ``evidence`` is normal, with mean hessian . those and covariance ``spread``.
     It is Bayesian model averaging over spike-and-slab priors, so a model that is right stays as it
     is, and one that is clearly wrong is corrected in full. Even where the sites do not differ, the
     shifts are as uncertain as the earlier patients left them.
     """
     steps = np.arange(len(evidence) - 1)
-    means, log_chances = [], []
+    means, slope_squares, log_chances = [], [], []
     for choice in itertools.product(_LEVELS.items(), _DRIFTS.items(), slopes.items()):
         (level, drift, slope), chances = zip(*choice, strict=True)
         walk = np.minimum.outer(steps, steps) - steps / 2 - steps[:, None] / 2 + steps[-1] / 2
@@ -201,6 +204,11 @@ def _posterior_mean(
         covariance = hessian @ prior @ hessian + spread
         solved = np.linalg.solve(covariance, evidence)
         means.append(prior @ hessian @ solved)
+        explained = hessian @ prior[-1]
+        variance = prior[-1, -1] - explained @ np.linalg.solve(covariance, explained)
+        slope_squares.append(variance + means[-1][-1] ** 2)
         log_density = -(evidence @ solved + np.linalg.slogdet(covariance)[1]) / 2
         log_chances.append(np.log(chances).sum() + log_density)
-    return special.softmax(log_chances) @ np.array(means)
+    weights = special.softmax(log_chances)
+    mean = weights @ np.array(means)
+    return mean, float(np.sqrt(max(weights @ slope_squares - mean[-1] ** 2, 0)))

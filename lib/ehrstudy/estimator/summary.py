@@ -148,9 +148,12 @@ def summarise(model: Any) -> Summary:
     scores = model._scores(design)
     logs, errors = np.column_stack(list(scores.values())), model._errors(design, reference)
     if correction := model.correction_:
+        if errors is not None and not correction.reads_inputs:
+            of_slope = (logs - logs[reference]) * correction.slope_errors
+            errors = np.hypot(errors * (1 + correction.slopes), of_slope)
+        else:
+            errors = None
         logs = logs + correction.of_rows(logs, model._inputs_of(design))
-        if errors is not None:
-            errors = None if correction.reads_inputs else errors * abs(1 + correction.slopes)
     contrasts = Contrasts(list(scores), logs - logs[reference], errors)
     return Summary._of(model.measure, inputs, contrasts, _notes(model, contrasts))
 
