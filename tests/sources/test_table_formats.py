@@ -194,10 +194,18 @@ def test_a_status_is_named_by_its_label_or_its_code(labelled, labels, question, 
     assert table.outcomes[0].tolist() == (codes[codes != 9] == event).tolist()
 
 
-@pytest.mark.parametrize("labels", [{0: "dead", 1: "alive"}, {1: "alive", 2: "dead"}])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {0: "dead", 1: "alive"},
+        {1: "alive", 2: "dead"},
+        {0: "infected", 1: "not infected"},
+        {0: "died", 1: "discharged"},
+    ],
+)
 def test_a_status_whose_1_is_no_event_needs_an_outcome(labelled, labels):
     path = labelled(np.tile(list(labels), 20), labels, "status")
-    with pytest.raises(DataError, match=r"not understood.*alive, dead"):
+    with pytest.raises(DataError, match=f"not understood.*{', '.join(sorted(labels.values()))}"):
         Table.of(path, Question.of(time="days", event="status"))
 
 

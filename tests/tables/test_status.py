@@ -175,7 +175,7 @@ def test_every_command_says_what_it_understood(command, tmp_path, private):
             name
         )
         assert "The horizon is 5, in the unit of the column years." in text, name
-        assert re.search(r"left out: (about )?\d{3} \(no value of status\)", text), name
+        assert re.search(r"left out: (about )?\d{3} \(no value of status( or years)?\)", text), name
         assert unit in text, name
     assert ("2,600" in said["fit"]) or private
     assert load(tmp_path / "m").reading_.noisy == bool(private)

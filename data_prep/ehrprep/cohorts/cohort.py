@@ -342,8 +342,10 @@ class Table(Cohort):
 
     def is_screened(self, name: str) -> bool:
         """Whether a column may be refused for what it seems to be."""
-        is_entry = name == find(self.frame, self.question.entry or "", required=False)
-        return self.screen and name not in self.schema and not is_entry
+        return self.screen and name not in self.schema and not self._is_entry(name)
+
+    def _is_entry(self, name: str) -> bool:
+        return name == find(self.frame, self.question.entry or "", required=False)
 
     def possible_entries(self) -> list[str]:
         """The columns that could be an entry which the question fails to name, ignored or not."""
@@ -388,7 +390,8 @@ class Table(Cohort):
         columns, firsts = [], self.headline
         label = self.labels.label[firsts]
         for name in self.predictors:
-            predictor = Predictor.of(self.cells(name), self.schema.get(name))
+            usual = Declared(kind="number") if self._is_entry(name) else None
+            predictor = Predictor.of(self.cells(name), self.schema.get(name, usual))
             if self.may_be_numbered(name):
                 predictor = predictor.numbered_if_unordered(self.cells(name), firsts, label)
             columns.append(predictor)
@@ -396,8 +399,7 @@ class Table(Cohort):
 
     def may_be_numbered(self, name: str) -> bool:
         """Whether it is left to the data to say if a column's numbers only name levels."""
-        is_entry = name == find(self.frame, self.question.entry or "", required=False)
-        return not (is_entry or self.schema.get(name, Declared()).stated)
+        return not (self._is_entry(name) or self.schema.get(name, Declared()).stated)
 
     def reading(self, columns: Sequence[Predictor]) -> Reading:
         """What is understood of the table when its predictors are read as ``columns``.

@@ -153,6 +153,14 @@ def only_events(question: Question) -> str:
     )
 
 
+def only_events_have_times(question: Question) -> str:
+    """The message for a time that is filled in only for those who had an event."""
+    return (
+        f"The column {question.time} is empty for most of those who had no event, and leaving them "
+        "out would inflate every risk. Fill it in with the time at which each was last seen."
+    )
+
+
 def sentence(question: Question, others: Iterable[str], more: bool = False) -> str:
     """Which values are the event and the competing one, and that the ``others`` are neither.
 

@@ -166,8 +166,10 @@ def outcomes_of(
 
     for name in timed:
         attrition.drop(f"No value of {name}", _is_empty(frame[name]))
+    if question.time and _is_timed_only_for_events(_is_empty(frame[timed[-1]]), statuses):
+        problems.append(DataError(status.only_events_have_times(question)))
     counts = status.count_words(frame[of_status][attrition.kept])
-    no_status = statuses.missing & attrition.kept
+    no_status = statuses.missing | ~attrition.kept
     attrition.drop(f"No value of {of_status}", statuses.missing)
     times = _Times.of(frame[timed], question, date_order)
     for cause, (rows, remedy) in times.faults.items():
@@ -181,6 +183,15 @@ def outcomes_of(
     used = [*(timed if question.dated else timed[-1:]), of_status]
     unread = faulty | statuses.unreadable
     return OutcomeCells(truth, used, unread, no_status, counts, problems, times.entry, times.order)
+
+
+def _is_timed_only_for_events(has_no_time: pd.Series, statuses: status.Statuses) -> bool:
+    """Whether most censored rows lack a time, as under a date of death, and far fewer events do."""
+    is_censored = ~(statuses.event | statuses.competing | statuses.missing)
+    if not (is_censored.any() and statuses.event.any()):
+        return False
+    of_censored, of_events = (has_no_time[rows].mean() for rows in (is_censored, statuses.event))
+    return bool(of_censored > max(0.5, 2 * of_events))
 
 
 def _is_empty(column: pd.Series) -> pd.Series:
@@ -221,6 +232,8 @@ class _Times(NamedTuple):
                 remedy = _remedy(column, columns, question, dates)
                 faults[f"The column {column.name} is not {kind}"] = np.isnan(values), remedy
         entry, exit = dates.days
+        if question.dated:  # an exit with no time of day, on the day of the entry, is not before it
+            exit = np.where(exit == np.floor(entry), entry, exit)
         cause = f"The exit in the column {cells[1].name} is before the entry in {cells[0].name}"
         remedy = " With entry, time is when follow-up ends, and not its length."
         return cls(entry, exit, faults | {cause: (exit < entry, remedy)}, dates.order)
@@ -234,6 +247,8 @@ def _remedy(column: pd.Series, both: pd.DataFrame, question: Question, dates: Da
         return " Dates are mixed with numbers: entry and time must both be one or the other."
     if holds_dates(column) == question.dated:
         return " Write a date as 2024-01-31." if question.dated else ""
+    if question.dated and np.isnan(as_numbers(column)).all():
+        return " Write a date as 2024-01-31, with four digits for the year."
     if question.dated:
         return " It holds numbers, so give horizons as plain numbers in the same unit."
     return " It holds dates, so give horizons with a unit, as in 30d or 5y."

@@ -15,13 +15,17 @@ from ehrprep.errors import DataError
 from ehrprep.problems import Unreadable
 from ehrprep.question import Question
 from ehrprep.records import Attrition
+from ehrprep.splits import MIN_EVENTS
 
 SYNTHETIC_ID = "synthetic-"
 """How every identifier in a synthetic copy starts."""
 
 
 class Excluded(NamedTuple):
-    """How many patients have no row left: for an ``unreadable`` outcome, or else ``no_status``."""
+    """How many patients have no row left: for an ``unreadable`` outcome, or else for a missing one.
+
+    ``no_status`` counts the latter, whether it is the status or a time that is missing.
+    """
 
     unreadable: int = 0
     no_status: int = 0
@@ -93,6 +97,14 @@ def usable_rows(
                 )
             )
             faulty |= np.isin(owner, owner[overlaps]) & attrition.kept
+        if _repeats_final_status(outcomes.truth, owner, attrition.kept & ~faulty):
+            faults.append(
+                DataError(
+                    f"The column {question.event} is the same in all the rows of each patient. "
+                    "With entry, it must say how each row ended: give the event only in the row "
+                    "in which it happened, and mark the earlier rows as censored."
+                )
+            )
     if faulty.any():
         if not (attrition.kept & ~faulty).any():
             raise table_columns.unreadable(question) if private else faults[0]
@@ -148,6 +160,12 @@ def _overlapping(outcomes: OutcomeCells, owner: np.ndarray, kept: np.ndarray) ->
     if kept.any():
         overlaps[kept] = _spells(outcomes, owner, kept).overlapping()
     return overlaps
+
+
+def _repeats_final_status(truth: Truth, owner: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether many patients have the event in several rows, and none has a row without it."""
+    rows, events = np.bincount(owner[kept]), np.bincount(owner[kept], truth.label[kept])
+    return bool((events > 1).sum() >= MIN_EVENTS and (events == rows)[events > 0].all())
 
 
 def _landmarked(outcomes: OutcomeCells, owner: np.ndarray, kept: np.ndarray, dated: bool) -> Truth:

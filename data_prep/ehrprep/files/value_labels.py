@@ -23,8 +23,9 @@ _SAYS_MISSING = re.compile(
     r"|measured|ascertained)|inapplicable|unavailable|unspecified"
 )
 _SAYS_NO_EVENT = re.compile(
-    r"(still )?(alive|living|surviv(ed|or|ing)|censor|no\b(?! longer)).*|.*\bfree|none"
+    r"(still )?(alive|living|surviv(ed|or|ing)|censor|not?\b(?! longer)).*|.*\bfree|none"
 )
+_SAYS_EVENT = re.compile(r"(dead|death|died|deceased|expired|event|fail(ed|ure)|relapsed?)\b.*")
 _YES_OR_NO = {"yes", "y", "true", "1", "no", "n", "false", "0"}
 # Codes that surveys keep for answers that are not measurements, such as -1, 88, 98 and 997.
 _RESERVED_CODE = re.compile(r"-.*|9+[4-9]|6{3,}|7{2,}|8{2,}")
@@ -112,8 +113,13 @@ def _for_status(labels: Labels, values: Collection[str]) -> tuple[Labels, list[f
 def _is_event_indicator(words: Mapping[str, str]) -> bool:
     """Whether the codes are 0 and 1, and their labels neither replace nor contradict that."""
     are_yes_or_no = len(words) == 2 and set(words.values()) <= _YES_OR_NO
-    is_reversed = _SAYS_NO_EVENT.fullmatch(words.get("1", ""))
+    is_reversed = _SAYS_NO_EVENT.fullmatch(words.get("1", "")) or _is_event(words.get("0", ""))
     return words.keys() <= {"0", "1"} and not (are_yes_or_no or is_reversed)
+
+
+def _is_event(word: str) -> bool:
+    """Whether a label names an event, and not its absence, as "event-free" does."""
+    return bool(_SAYS_EVENT.fullmatch(word) and not _SAYS_NO_EVENT.fullmatch(word))
 
 
 def _as_named(value: float | str) -> str:

@@ -49,7 +49,8 @@ def read_outcomes(table: Table, sums: Sums) -> tuple[Table, Reading]:
         if not (few_events or few_others or unread > 2 * noise):
             break
     if few_others and no_status > 2.5 * noise:
-        raise DataError(status.only_events(asked))
+        of_time = f" Or else: {status.only_events_have_times(asked)}" if asked.time else ""
+        raise DataError(status.only_events(asked) + of_time)
     if few_others and censored + competing < 3 * noise and (asked.label or not asked.outcome):
         raise Unsupported(_next_to_all(table))
     if few_events:
@@ -60,7 +61,8 @@ def read_outcomes(table: Table, sums: Sums) -> tuple[Table, Reading]:
     statements = table.statements(status.sentence(asked, others, more=not others))
     left_out = {}
     if no_status > 3 * noise:
-        left_out[f"No value of {asked.event or asked.label}"] = int(float(f"{no_status:.2g}"))
+        columns = " or ".join(filter(None, [asked.event or asked.label, asked.time, asked.entry]))
+        left_out[f"No value of {columns}"] = int(float(f"{no_status:.2g}"))
     reading = Reading(int(sums.size), left_out=left_out, noisy=True)
     return table, replace(reading, statements=tuple(statements), remarks=table.layout)
 
