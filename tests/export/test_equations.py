@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from ehrprep.cohorts.buckets import is_unnamed
-from ehrstudy import Boosting, Classifier, DataError, load
+from ehrstudy import Boosting, Classifier, Cox, DataError, SplineHazard, load
 from ehrstudy.cli import app
 from tests.export.conftest import ALONE, LABEL, MODELS, ODD_LEVEL, ODD_NAME, simulated
 
@@ -195,3 +195,23 @@ def test_sql_reads_a_column_of_women_that_duckdb_imports_as_false(tmp_path):
     database.read_csv(tmp_path / "women.csv").create("patients")
     risks = database.execute(exported(model, tmp_path / "model.sql")).df().risk
     np.testing.assert_allclose(risks, model.predict_risk(women).risk, atol=1e-5)
+
+
+def test_sql_reads_a_capital_letter_that_is_two_characters_in_lower_case(tmp_path):
+    table = simulated(600, 0)[["age", "relapsed"]]
+    table["city"] = np.where(table.relapsed ^ (table.index % 3 == 0), "İzmir", "Ankara")
+    model = Classifier("lr").fit(table, label="relapsed")
+    risks = in_sqlite(exported(model, tmp_path / "model.sql"), table).risk
+    np.testing.assert_allclose(risks, model.predict_risk(table).risk, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", [Cox(), SplineHazard()], ids=repr)
+def test_sql_allows_for_competing_events_at_time_zero(model, tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1500)
+    times = rng.exponential([3 * np.exp(-x), 3 * np.exp(x / 2), np.full(len(x), 8)])
+    table = pd.DataFrame({"x": x, "years": np.floor(times.min(axis=0))})
+    table["status"] = np.array([1, 2, 0])[times.argmin(axis=0)]
+    model.fit(table, time="years", event="status", outcome=1, competing=2, horizons=1)
+    risks = in_sqlite(exported(model, tmp_path / "model.sql"), table).risk
+    np.testing.assert_allclose(risks, model.predict(table), atol=1e-5)

@@ -19,7 +19,7 @@ _SIGNIFICANT_BITS = 8  # to which `Predictor.scaled` cuts a distance from the me
 _FLOAT32_ROUNDING = 2.0**-17  # of such a step: the distance is first rounded to float32
 _ALPHABETS = "".join(map(chr, [*range(0xA0, 0x180), *range(0x391, 0x3CA), *range(0x400, 0x460)]))
 _BOOLEANS = {"true": "t", "false": "f"}  # DuckDB imports a column of only F or T as booleans
-_UNLIKE_ASCII = "\xa0²³µ–−"  # other characters that a level's spelling replaces
+_UNLIKE_ASCII = "\xa0²³µ–−İ"  # other characters that a level's spelling replaces
 
 
 class Columns:

@@ -12,6 +12,7 @@ from ehrstudy.export.script import Script, Term, as_term, total, weighted
 from ehrstudy.survival.clock import LEAST_TIME
 from ehrstudy.survival.hazards import time_in_intervals
 
+_AT_ONCE = 1e-12  # of the horizon
 _LARGEST_HAZARD = 100.0  # cumulative; PostgreSQL takes an underflow for an error
 
 
@@ -69,9 +70,8 @@ class WrittenHazards(NamedTuple):
         event, *competing = self.between(0, horizon)
         if not competing:
             return script.let("risk", 1 - survival(event))
-        times = np.r_[
-            0, np.unique(self.breaks[(self.breaks > 0) & (self.breaks < horizon)]), horizon
-        ]
+        breaks = np.maximum(self.breaks, _AT_ONCE * horizon)  # events at time zero have a step too
+        times = np.r_[0, np.unique(breaks[breaks < horizon]), horizon]
         parts, before, so_far = [], as_term(1), []
         for start, end in pairwise(times):
             event, other = (script.let("over_step", hazard) for hazard in self.between(start, end))
