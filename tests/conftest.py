@@ -76,7 +76,7 @@ def python():
 
     def run(*arguments, cwd=None, **variables):
         command = [sys.executable, "-m", *map(str, arguments)]
-        variables = {"NOISE_SEED": secrets.token_hex()} | variables
+        variables = {"NOISE_SEED": secrets.token_hex(16)} | variables
         environment = os.environ | {name: str(value) for name, value in variables.items()}
         return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 

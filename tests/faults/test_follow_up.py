@@ -159,7 +159,8 @@ def test_a_patient_of_unknown_sex_is_kept(invent, as_records):
 @pytest.mark.parametrize("model", [Classifier(), Classifier(epsilon=1), Classifier("boosting")])
 def test_a_classifiers_mean_risk_is_true_at_first_and_later_visits(town, records, model):
     windows = presets.windows(records, "mortality")
-    risk = model.fit(windows).predict_proba(windows.at(np.arange(len(windows.label))))[:, 1]
+    every_row, draws = windows.at(np.arange(len(windows.label))), 4 if model.private else 1
+    risk = np.mean([model.fit(windows).predict_proba(every_row)[:, 1] for _ in range(draws)], 0)
     true = truth(town[0], windows.patients.patient_id[windows.patient], 3)
     first = np.diff(windows.patient, prepend=-1) != 0
     assert len(windows.patients) == len(town[0])
