@@ -43,6 +43,9 @@ def test_a_model_of_a_label_file_needs_one_to_be_evaluated(export, command, tmp_
     command(*asked, "--label-file", file)
     rows = pd.read_csv(tmp_path / "report" / "results.csv").set_index("metric")
     assert rows.value["auroc"] > 0.72
+    strangers = pd.read_csv(file).assign(subject_id="a stranger")
+    pd.concat([pd.read_csv(file), strangers, strangers]).to_csv(file, index=False)
+    assert "Most subject_id" in command(*asked, "--label-file", file, fails=True)
 
 
 @pytest.mark.open_data

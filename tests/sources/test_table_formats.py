@@ -299,3 +299,12 @@ def test_other_formats_are_refused_by_name(tmp_path, suffix, message):
 def test_pyreadstat_is_imported_only_when_it_is_needed():
     code = "import sys, ehrprep.files.given; assert 'pyreadstat' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("Censored", "Not censored"), ("Event absent", "Event present"), ("Alive", "Not alive")],
+)
+def test_labels_that_agree_with_the_codes_need_no_outcome(labelled, words):
+    path = labelled(np.tile([0, 1], 20), dict(enumerate(words)), "status")
+    assert Table.of(path, Question.of(time="days", event="status")).truth.label[1] == 1

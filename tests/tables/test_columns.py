@@ -228,6 +228,12 @@ def test_minus_one_among_small_numbers_is_a_number_in_a_private_fit(clean, value
     np.testing.assert_array_equal(smoker.numbers(table.smoker), table.smoker)
 
 
+@pytest.mark.parametrize("values", [[1, 2] * 3, [f"{kg} kg" for kg in range(60, 100, 3)]])
+def test_minus_one_far_from_the_others_is_missing_in_a_private_fit(clean, values):
+    table = clean.assign(smoker=pd.Series(np.resize(values, SIZE)).mask(clean.index % 5 == 0, -1))
+    assert -1 in fit(table, epsilon=2).columns_[1].missing_codes
+
+
 def test_clipping_does_not_make_unusual_values_of_a_useless_predictor_protective():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(20_000, 2)), columns=["useful", "useless"])

@@ -146,8 +146,8 @@ def test_categories_alone_fit_from_a_frame_and_predict_from_its_file(table, tmp_
 
 @pytest.mark.parametrize("ages", [600, 2], ids=["by their cells", "by their numbers"])
 def test_other_patients_whose_rows_match_by_chance_are_not_the_models_own(ages):
-    def coarse(seed):
-        rng, size = np.random.default_rng(seed), 8000
+    def coarse(seed, size=8000):
+        rng = np.random.default_rng(seed)
         table = pd.DataFrame({"who": range(size), "died": rng.random(size) < 0.2})
         table = table.assign(
             age=rng.integers(ages, size=size), dose=rng.integers(ages // 20 + 1, size=size)
@@ -157,4 +157,7 @@ def test_other_patients_whose_rows_match_by_chance_are_not_the_models_own(ages):
     model = Classifier("lr").fit(own := coarse(0))
     assert model.sketch_.named == (ages == 2)
     assert model.has_seen(own.subset(np.arange(8000) < 4000))
-    assert not model.has_seen(coarse(1))
+    assert not model.has_seen(coarse(1)) and not model.has_seen(coarse(2, size=60_000))
+    few = coarse(3, size=300).frame.assign(age=0, dose=0)
+    wider = model.sketch_.adding(Cohort.from_table(few, label="died", id="who"), model.encoder_)
+    assert wider.overlaps(own, model.encoder_)

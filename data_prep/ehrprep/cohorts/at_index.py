@@ -88,9 +88,13 @@ class IndexRows(Months):
         duration = np.where(np.isnan(self.unbounded), self.duration, np.fmin(self.unbounded, left))
         return replace(self, duration=duration, event=self.event & kept, died=self.died & kept)
 
-    def require_events(self) -> None:
+    def require_known_patients(self) -> None:
+        """Refuse a label file that is mostly of other patients. It reads exact counts."""
         if reasons(self.dropped).get(NOT_IN_RECORDS, 0) > self.dropped.remaining.max() / 2:
             raise DataError("Most subject_id of the label file are not patients of these records.")
+
+    def require_events(self) -> None:
+        self.require_known_patients()
         if self.task != "label" and self.event.any():
             super().require_events()
             name, horizon = max(self.horizons.items(), key=lambda item: item[1])

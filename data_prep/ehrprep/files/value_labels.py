@@ -22,10 +22,11 @@ _SAYS_MISSING = re.compile(
     r"|not (known|recorded|reported|stated|specified|available|applicable|assessed|asked|done"
     r"|measured|ascertained)|inapplicable|unavailable|unspecified"
 )
+_WELL = r"alive|living|surviv(ed|or|ing)|censor"
 _SAYS_NO_EVENT = re.compile(
-    r"(still )?(alive|living|surviv(ed|or|ing)|censor|not?\b(?! longer)).*|.*\bfree|none"
+    rf"(still )?({_WELL}|no\b(?! longer)|not\b(?! ({_WELL}))).*|.*\b(free|absent)|none"
 )
-_SAYS_EVENT = re.compile(r"(dead|death|died|deceased|expired|event|fail(ed|ure)|relapsed?)\b.*")
+_SAYS_EVENT = re.compile(r"(dead|death|died|deceased|expired|event|fail(ed|ure)|relapsed?)")
 _YES_OR_NO = {"yes", "y", "true", "1", "no", "n", "false", "0"}
 # Codes that surveys keep for answers that are not measurements, such as -1, 88, 98 and 997.
 _RESERVED_CODE = re.compile(r"-.*|9+[4-9]|6{3,}|7{2,}|8{2,}")
@@ -113,13 +114,10 @@ def _for_status(labels: Labels, values: Collection[str]) -> tuple[Labels, list[f
 def _is_event_indicator(words: Mapping[str, str]) -> bool:
     """Whether the codes are 0 and 1, and their labels neither replace nor contradict that."""
     are_yes_or_no = len(words) == 2 and set(words.values()) <= _YES_OR_NO
-    is_reversed = _SAYS_NO_EVENT.fullmatch(words.get("1", "")) or _is_event(words.get("0", ""))
+    is_reversed = _SAYS_NO_EVENT.fullmatch(words.get("1", "")) or _SAYS_EVENT.fullmatch(
+        words.get("0", "")
+    )
     return words.keys() <= {"0", "1"} and not (are_yes_or_no or is_reversed)
-
-
-def _is_event(word: str) -> bool:
-    """Whether a label names an event, and not its absence, as "event-free" does."""
-    return bool(_SAYS_EVENT.fullmatch(word) and not _SAYS_NO_EVENT.fullmatch(word))
 
 
 def _as_named(value: float | str) -> str:

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from ehrprep import question
+from ehrprep.cohorts.at_index import IndexRows
 from ehrprep.cohorts.cohort import Cohort, Table, require_follow_up
 from ehrprep.cohorts.design import Design, Inputs
 from ehrprep.cohorts.predictors import Predictor
@@ -237,6 +238,8 @@ class Estimator(BaseEstimator, ABC):
 
     def check(self, cohort: Cohort) -> list[str]:
         """Remarks on how new patients differ from the model's; a `DataError` if too much."""
+        if isinstance(cohort, IndexRows):
+            cohort.require_known_patients()
         return self.encoder_.check(cohort, self.encode(cohort), self.population_)
 
     def has_seen(self, cohort: Cohort) -> bool | None:

@@ -45,14 +45,16 @@ class Sketch:
         """With the rows of a further cohort."""
         hashes, counts = _distinct_hashes(encoder.identities(cohort, self.named))
         sums = self.sums + _signed_counts(hashes, len(self.sums))
-        return Sketch(sums, self.named, self.chance + (0 if self.named else _chance(counts, False)))
+        chances = [self.chance, self.chance if self.named else _chance(counts, False)]
+        chance = np.average(chances, weights=[(self.sums**2).sum(), len(hashes)])
+        return Sketch(sums, self.named, round(float(chance), 2))
 
     def overlaps(self, cohort: Cohort, encoder: Encoder) -> bool:
         """Whether a cohort clearly has many of the same rows."""
         hashes, _ = _distinct_hashes(encoder.identities(cohort, self.named))
         own, other = self.sums, _signed_counts(hashes, len(self.sums))
         error = np.sqrt((own**2).sum() * (other**2).sum() / len(own))
-        by_chance = _MARGIN * self.chance * min(len(hashes), (own**2).sum())
+        by_chance = _MARGIN * min(self.chance * len(hashes), (own**2).sum())
         return bool((own == other).all() or own @ other > by_chance + _CLEAR * error)
 
 

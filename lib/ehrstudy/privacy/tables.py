@@ -230,9 +230,14 @@ def _numeric_columns(
 
 
 def _is_signed(counts: Sorts, noise: float) -> bool:
-    """Whether a column clearly has -1 among small whole numbers, where it is no missing value."""
+    """Whether a column clearly has -1 beside 0 or 1 among small whole numbers.
+
+    There it is no missing value, as it is beside 1 and 2.
+    """
     has_minus_one = counts.codes[MISSING_CODES.index(-1)] > _SURE * noise
-    return bool(has_minus_one and counts.others < _CLEAR * noise)
+    all_small = max(counts.others, counts.quantities, counts.limits) < _CLEAR * noise
+    is_adjacent = counts.zeros > _CLEAR * noise or counts.small < _CLEAR * noise
+    return bool(has_minus_one and all_small and is_adjacent)
 
 
 def _count_sorts(

@@ -79,7 +79,8 @@ def _model(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Estimator
         setattr(model.encoder_, key, value)
     model.encoder_.scale = arrays.pop(storage.SCALE, None)
     sums, is_named = arrays.pop(storage.SKETCH, None), arrays.pop(storage.SKETCH_IS_NAMED, False)
-    chance = float(arrays.pop(storage.SKETCH_CHANCE, MOST_CHANCE))
+    unsaved = MOST_CHANCE if model.columns_ and not is_named else 0
+    chance = float(arrays.pop(storage.SKETCH_CHANCE, unsaved))
     model.sketch_ = None if sums is None else Sketch(sums, bool(is_named), chance)
     model.weights_ = arrays
     return model
