@@ -12,9 +12,9 @@
 #
 # `DeepSurvival()` has two parts. It trains a {term}`deep exponential family`, which is a neural
 # network that models a patient's whole record. It then predicts with a {term}`spline` regression,
-# to which the network gives one extra predictor and a guess at each missing value. `SplineHazard()`
-# is the same regression without the network. [The last chapter](survival_beyond.ipynb) compares the
-# two on the records as they are.
+# to which the network gives one extra predictor and an estimate of each missing value.
+# `SplineHazard()` is the same regression without the network.
+# [The previous chapter](survival_beyond.ipynb) compares the two on the records as they are.
 #
 # A model of the whole record could be worth more when the records are harder to learn from: when
 # many values are missing, when there are many codes, or when few patients have a known outcome.
@@ -65,7 +65,10 @@ from ehrstudy.survival.config import DEFAULT
 #
 # The cohorts and folds are those of [the first survival chapter](survival.ipynb), cut down to one
 # row a patient. That row holds her latest lab results and vital signs (the *values*), and her
-# diagnoses and medications so far (the *codes*), at the time when her risk starts.
+# diagnoses and medications so far (the *codes*), at the time when her risk starts. The outcome is
+# the same as there: by default, coronary heart disease. The previous chapter's models can also
+# learn from each patient's later visits, so its figures differ a little from those that are called
+# "As recorded" here.
 
 
 # %%
@@ -227,7 +230,8 @@ def keeping_outcomes(c, is_known):
 
 # %% [markdown]
 # Every model is cross-validated, and scored by {term}`concordance` on the same test patients in
-# every condition. Deaths from other causes count as censored.
+# every condition. On the open cohorts, a fifth of the patients helped to choose the default's
+# settings, so they are never scored. Deaths from other causes count as censored.
 
 # %%
 compared = partial(compare, resamples=p.resamples, seed=p.seed, grid=study.grid, competing=False)
@@ -300,10 +304,12 @@ study.table(table, "Concordance on the test patients, with 95% intervals.", data
 # %% [markdown]
 # Those intervals overlap widely, but most of their width is shared, because all models are scored
 # on the same patients. The figure shows the differences, each computed within the same resamples of
-# patients. An interval that crosses the line does not show a difference. Where values are hidden
-# at prediction, Cox and the plain spline regression apply whatever a missing value meant in
-# training. [The last chapter](survival_beyond.ipynb) shows what
-# happens if they are given medians instead.
+# patients. An interval that crosses the line does not show a difference.
+#
+# Cox and the plain spline regression learn an effect for a value being missing. Where values are
+# hidden only at prediction, they wrongly apply that effect to the hidden values.
+# [The previous chapter](survival_beyond.ipynb) shows what happens if they are given medians
+# instead.
 
 # %%
 leads = shown[(shown.metric == "dsa_lead") & shown.model.isin(RIVALS)]
@@ -331,14 +337,16 @@ if len(gains := shown.query("metric == 'dsa_lead' and model == 'dsa_known'")):
 # ## The answer
 #
 # The network helps in a condition if the deep model is ahead of both spline regressions, by
-# [the book's rule](scorecard.ipynb#how-a-verdict-is-reached). So its lead is taken over whichever
-# of the two scores higher on the test patients, which favours the regressions a little.
+# [the book's rule](scorecard.ipynb#how-a-verdict-is-reached). Both intervals must therefore lie
+# above zero. So of its two leads we take the weaker. That is the smaller one or, if only one
+# interval lies above zero, the other.
 
 # %%
 rows = []
 for (_, label), models in conditions.items():
     splines = [models[name].score("concordance") for name in ("spline", "imputed_spline")]
-    lead = models["dsa"].score("concordance") - max(splines, key=lambda each: each.value)
+    both_leads = [models["dsa"].score("concordance") - spline for spline in splines]
+    lead = min(both_leads, key=lambda each: (each.low > 0, each.value))
     rows.append(models["dsa"].judged("target_network_helps", lead, 0, group=label))
 judged = study.report(rows, setting="default").sort_values("dataset", kind="stable")
 
@@ -353,7 +361,7 @@ def listed(rows):
 SMALL_GAIN = 0.005
 largest = judged.value.max()
 study.say(
-    f"**The network adds {'little' if largest < SMALL_GAIN else 'something'} to the better spline "
+    f"**The network adds {'little' if largest < SMALL_GAIN else 'something'} to a spline "
     f"regression.** Its gain in concordance runs from {judged.value.min():+z.3f} to "
     f"{largest:+z.3f}. Of the {len(judged)} comparisons, it is clearly ahead in "
     f"{listed(judged[judged.low > 0])}, and clearly behind in {listed(judged[judged.high < 0])}."
@@ -371,7 +379,7 @@ for row in leads.query("model == 'spline'").nlargest(1, "value").itertuples():
     )
 
 # %%
-headings = {"target_network_helps": "Lead over the better spline regression"}
+headings = {"target_network_helps": "The weaker of the two leads"}
 judged = judged.assign(condition=judged.group, verdict="")
 table = tables.pivot(judged, ["dataset", "condition"], "metric", "+.3f", headings, counts=True)
 study.table(table, "The network's gain in concordance, with paired 95% intervals.", data=cohorts)

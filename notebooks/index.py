@@ -24,7 +24,11 @@
 #
 # Our default
 # : The model that `DeepSurvival()` fits. It is a {term}`spline` regression, to which the paper's
-#   kind of deep network gives one extra predictor and a guess at each missing value.
+#   kind of deep network gives one extra predictor and an estimate of each missing value.
+#
+# Deep Survival Analysis, DeepSurv, boosting
+# : Deep Survival Analysis is the first paper's model. DeepSurv is an unrelated neural-network form
+#   of Cox regression. Boosting adds up many small decision trees.
 #
 # ε (epsilon)
 # : The most that one patient's presence can sway a private model. No result becomes more than about
@@ -151,9 +155,10 @@ def against_rivals(results: pd.DataFrame) -> str:
     ours, spline = lead(results, "rivals"), lead(results, "spline")
     if ours.empty or spline.empty:
         return ""
+    leads = on_each(ours.set_index("dataset").value.map("{:+z.3f}".format))
     return (
-        f"{yes_or_no(ours)} Against the best of the three it is {standing(ours)}. Its largest lead "
-        f"in concordance is {ours.value.max():+z.3f}, and that of its spline regression alone is "
+        f"{yes_or_no(ours)} Against the best of the three it is {standing(ours)}. Its lead in "
+        f"concordance over that rival is {leads}. Its spline regression alone leads by at most "
         f"{spline.value.max():+z.3f}."
     )
 
@@ -176,9 +181,9 @@ def what_the_network_adds(results: pd.DataFrame) -> str:
         )
         answer += (
             f" With values, codes or outcomes removed, its largest gain is {best.value:+z.3f} "
-            f"({plots.spelled('dataset', best.dataset)}, {best.group.lower()}). If the regression "
-            "uses multiple imputation wherever that helps it, the network's largest gain is "
-            f"{over_best.value.max():+z.3f}."
+            f"({plots.spelled('dataset', best.dataset)}, {best.group.lower()}). It is clearly "
+            "ahead of the regression both with and without multiple imputation in "
+            f"{(over_best.low > 0).sum() or 'none'} of {len(over_best)} comparisons."
         )
     return answer
 
@@ -207,8 +212,8 @@ def cost(results: pd.DataFrame, private: str, without: str) -> str:
     is_ranked, is_calibrated = loss.max() < SMALL_LOSS, ratio.between(0.9, 1.1).all()
     ranking = "still ranks patients nearly as well" if is_ranked else "ranks patients much worse"
     answer = (
-        f"A model of death {ranking}, {'and' if is_ranked == is_calibrated else 'but'} it predicts "
-        f"{on_each(ratio.map(deaths_predicted))}. Privacy lowers its AUROC by "
+        f"A model of death {ranking}, {'and' if is_ranked == is_calibrated else 'but'} its risks "
+        f"add up to {on_each(ratio.map(deaths_predicted))}. Privacy lowers its AUROC by "
         f"{on_each(loss.map('{:z.3f}'.format))}."
     )
     if len(other := (auroc[BEST] - auroc[without]).loc[lambda gap: gap > 0]):
@@ -256,7 +261,7 @@ SURVIVAL_FINDINGS = [
     ("What does the deep network add?", what_the_network_adds, "deep_model"),
 ]
 PRIVACY_FINDINGS = [
-    ("What does the paper's strong privacy cost?", paper_privacy, "privacy_causes"),
+    ("What does the privacy paper's High setting cost?", paper_privacy, "privacy_causes"),
     ("What does our own private recipe cost?", our_privacy, "private_models"),
 ]
 
@@ -296,10 +301,11 @@ if len(table := survival_table(study.results())):
     study.table(table, "Paired differences in concordance, with 95% intervals.", data=None)
 
 # %% [markdown]
-# ### What does the paper's strong privacy cost?
+# ### What does the privacy paper's High setting cost?
 #
 # The model here is a logistic regression that predicts death, [trained
-# privately](lessons/private_step.ipynb) with the setting that the privacy paper calls High.
+# privately](lessons/private_step.ipynb) with the second paper's strongest setting, which it calls
+# High.
 
 # %% tags=["remove-input", "nbval-check-output"]
 say_answer(paper_privacy)
@@ -314,6 +320,7 @@ say_answer(our_privacy)
 
 # %% [markdown]
 # Read [how the recipe works](private_models.ipynb). The table and the figure show both recipes.
+# *Our best* is the best of our logistic regressions without privacy.
 
 # %% tags=["remove-input", "nbval-check-output"]
 if len(table := privacy_table(study.results())):

@@ -63,7 +63,7 @@ w = {name: tf.constant(value, tf.float32) for name, value in w.items()}
 #
 # A {term}`deep exponential family` {cite:p}`ranganath2015` is a stack of layers of latents. The top
 # layer $u$ is standard normal. It sets the mean and the variance of the layer $z$ below it, through
-# two small neural networks, or *perceptrons*, $\mu$ and $v$:
+# two small {term}`neural networks <neural network>`, or *perceptrons*, $\mu$ and $v$:
 #
 # $$
 # z \mid u \sim \mathcal N\big(\mu(u),\ \operatorname{softplus} v(u)\big).

@@ -151,6 +151,9 @@ alt = "Concordance and scaled Brier score after each change, minus those of the 
 show_figure(figure, f"Scores minus the default's, on {total:,} patients (95% intervals).", alt)
 
 # %% [markdown]
+# The learned clock helps a little, averaging four networks does not help, and the spline regression
+# gives the largest gain. Removing the network again costs little, unless values are hidden.
+#
 # ## Competing events
 #
 # A {term}`competing event` is one after which the outcome can no longer happen. The default, Spline

@@ -42,6 +42,8 @@ model = DeepSurvival().fit(rotterdam, time="days", event="relapse_or_death", hor
 usual = german.iloc[:, 3:].mode().iloc[0].to_dict() | german.median(numeric_only=True).to_dict()
 patients = pd.DataFrame([usual] * 3, index=["one node", "twelve nodes", "nodes unknown"])
 patients["nodes"] = [1, 12, np.nan]
+predictors = patients[list(model.feature_names_in_)].astype(str).replace("nan", "missing")
+show_table(predictors.T, "The predictors of the three made-up patients.")
 
 # %% [markdown]
 # ## When is the event likely?
@@ -68,6 +70,8 @@ show_figure(figure, caption, "Three falling curves, lowest for twelve nodes.")
 # weights are plausible too. The distribution of plausible weights is called the {term}`posterior`.
 # Each interval below holds 95% of the five-year risks that those weights give. It shows our
 # uncertainty about the risk among patients like this one, and does not say what will happen to her.
+# The third interval is for the average risk over her possible numbers of nodes. It does not show
+# how much counting them could change her risk.
 
 # %%
 show_table(model.risk_interval(patients), "Five-year risks, with 95% intervals.", {}, 2)
@@ -87,7 +91,9 @@ assert np.allclose(parts.sum(axis=1), model.predict(patients), atol=1e-6)
 show_table(100 * parts.T, "Contributions to the five-year risk, in percentage points.", {}, 1)
 
 # %% [markdown]
-# The row `nodes` explains nearly all of the difference between the three patients.
+# The row `nodes` explains nearly all of the difference between the three patients. Effects do not
+# add up on the scale of risk, so the same value, such as the grade, can contribute a little
+# differently for each patient.
 #
 # To see the shape of a predictor's effect, we vary that predictor while the others stay fixed, and
 # plot its contribution.

@@ -103,7 +103,8 @@ def step(weights, batch, clip, deviation):
 
 # %% [markdown]
 # In the library, the class `Ledger` computes and records every private sum within one analysis.
-# With the noise switched off, its sum equals ours.
+# It is not the {term}`ledger` file, which `Budget` keeps across analyses. With the noise switched
+# off, its sum equals ours.
 
 # %%
 from ehrstudy.backend import tf  # TensorFlow, without its log lines

@@ -12,8 +12,8 @@
 # # Take a private model to a second site
 #
 # A hospital in Rotterdam wants to share a model of relapse in breast cancer. A German group will
-# check it on their own patients, and publish the result. Neither site may reveal anything about an
-# individual patient.
+# check it on their own patients, and publish the result. Each site must strictly limit what its
+# results reveal about any one patient.
 #
 # So both sites use {term}`differential privacy`, which adds random noise to whatever leaves the
 # site. The number {term}`epsilon` (ε) says how much a result can reveal about one patient. A
@@ -69,8 +69,9 @@ assert model.statement.guarantees and model.statement.epsilon <= 1
 # We did not tell the model the range, the mean or the categories of any column. It had to learn
 # them from the patients, with noise added, and those steps are included in its ε. A {term}`schema`
 # is a file of what you already know about the columns, and could have supplied some of these facts
-# without spending any ε. Here is every step that read the patients. The one named {term}`DP-SGD` is
-# the training itself.
+# without spending any ε. Here is every step that read the patients. You need not follow each name.
+# The one named {term}`DP-SGD` is the training itself. The steps before it check and scale the data,
+# and the one after it corrects the level of the risks.
 
 # %%
 print(*dict.fromkeys(each.name.split(",")[0] for each in model.statement.charges), sep="\n")

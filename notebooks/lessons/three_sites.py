@@ -96,15 +96,16 @@ show_figure(pooled.plot(), caption, alt)
 #
 # A black square is one site's score, and its line is the 95% {term}`confidence interval`. The
 # diamond is the pooled estimate with its interval. The bottom bar is the range to expect at a new
-# hospital. That range is wide, because three sites say little about how much hospitals differ.
+# hospital. Three sites say little about how much hospitals differ, so even the pooled interval can
+# be wider than one site's. If the sites differ no more than chance explains, the bar equals that
+# interval.
 #
 # ## An outsider reruns a chapter
 #
 # An outsider wants to check which kind of model suits North's patients, but may not see their data.
 # So North spends another ε = 2 on a [synthetic copy](../../docs/synthetic.md) of its table, whose
 # patients are invented. The copy comes with a few sentences that say how much the noise may have
-# changed it. In them, a *number* is a numeric column such as age, and a *level* is one value of a
-# category such as sex.
+# changed it. In them, a *level* is one value of a category, such as sex.
 
 # %% tags=["nbval-ignore-output"]
 with ledgers["North"]:
