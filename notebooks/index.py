@@ -32,7 +32,7 @@
 #
 # ε (epsilon)
 # : The most that one patient's presence can sway a private model. No result becomes more than about
-#   $e^\varepsilon$ times as likely. Around 1 is strong, and far above 10 promises little.
+#   exp(ε) times as likely. Around 1 is strong, and far above 10 promises little.
 #
 # NAFLD, NHANES, PhysioNet 2012
 # : [Open data](../docs/data-sources.md): a Minnesota cohort with and without fatty liver disease, a
@@ -179,11 +179,13 @@ def what_the_network_adds(results: pd.DataFrame) -> str:
         best = (
             tests.query("metric == 'dsa_lead' and model == 'spline'").nlargest(1, "value").iloc[0]
         )
+        wins = (over_best.low > 0).sum()
+        beats = "it clearly beats" if wins else "does it clearly beat"
         answer += (
             f" With values, codes or outcomes removed, its largest gain is {best.value:+z.3f} "
-            f"({plots.spelled('dataset', best.dataset)}, {best.group.lower()}). It is clearly "
-            "ahead of the regression both with and without multiple imputation in "
-            f"{(over_best.low > 0).sum() or 'none'} of {len(over_best)} comparisons."
+            f"({plots.spelled('dataset', best.dataset)}, {best.group.lower()}). In "
+            f"{wins or 'none'} of {len(over_best)} comparisons "
+            f"{beats} the regression both with and without multiple imputation."
         )
     return answer
 

@@ -68,7 +68,9 @@ def test_a_chain_of_regressions_is_the_joint_fit(model):
     errors = np.log(expected.high / expected.low) / 3.92
     assert (abs(found.coefficient - expected.coefficient) < 0.5 * errors).all()
     # A strong effect's interval is a little wider, since it allows for the last site's slope too.
-    assert (np.log(found.high / found.low) / 3.92 / errors).between(0.92, 1.2).all()
+    widths = np.log(found.high / found.low) / 3.92 / errors
+    assert widths[["x0", "x1"]].between(1, 1.2).all()
+    np.testing.assert_allclose(widths.drop(["x0", "x1"]), 1, rtol=0.08)
     pd.testing.assert_frame_equal(first.predict_risk(sites[0]), before)
 
 
